@@ -1,0 +1,1 @@
+"""Vectors to scores: whitening, reductions, PLDA, normalisation and calibration."""

@@ -1,0 +1,1 @@
+"""Where passes over the data run: threads, memory, disk and clusters."""

@@ -1,0 +1,1 @@
+"""Statistics to vectors: i-vectors and local variability vectors."""

@@ -1,0 +1,32 @@
+"""The errors that fastfa raises on purpose."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+
+class FastfaError(ValueError):
+    """A file, array or setting that cannot be used. The message names it and the remedy."""
+
+
+class NotFittedError(FastfaError, AttributeError):
+    """A learned value was needed before ``fit``."""
+
+
+class UnusableRecordingsError(FastfaError):
+    """Recordings that give no features. ``problems`` maps the id of each to the reason."""
+
+    def __init__(self, problems: Mapping[str, str], remedy: str) -> None:
+        super().__init__(dict(problems), remedy)
+        self.problems, self.remedy = dict(problems), remedy
+
+    def __str__(self) -> str:
+        lines = "".join(f"\n  {name}: {reason}" for name, reason in self.problems.items())
+        return f"{len(self.problems)} unusable recording(s):{lines}\n{self.remedy}"
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """List the first few names for a message, and count the others."""
+    rest = iter(names)
+    shown = ", ".join(str(name) for name in islice(rest, most))
+    more = sum(1 for _ in rest)
+    return f"{shown} and {more} more" if more else shown

@@ -1,0 +1,1 @@
+"""Scores to evidence: metrics, confidence intervals and plots."""

@@ -1,0 +1,1 @@
+"""Samples to frames: MFCC, deltas, voice activity detection and normalisation."""

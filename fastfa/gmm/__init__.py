@@ -1,0 +1,1 @@
+"""Frames to statistics: the universal background model and Baum-Welch statistics."""

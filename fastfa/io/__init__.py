@@ -1,0 +1,1 @@
+"""Audio, corpora, trials, Kaldi files and model files."""
