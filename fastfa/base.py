@@ -88,3 +88,24 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse an option that is not one of ``choices``."""
     if value not in choices:
         raise FastfaError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def as_flags(is_target: ArrayLike, count: int) -> Array:
+    """Return ``count`` labels as booleans. They may be True and False, 1 and 0, or 1 and -1."""
+    labels = np.asarray(is_target)
+    if labels.shape != (count,):
+        raise FastfaError(f"is_target must hold {count} labels, one a trial, not {labels.shape}")
+    if labels.dtype == bool:
+        return labels
+    if count and (labels.dtype.kind not in "iuf" or not np.isin(labels, (-1, 0, 1)).all()):
+        raise FastfaError("is_target must hold True and False, or 1 and 0")
+    return labels > 0
+
+
+def as_targets(is_target: ArrayLike, count: int, name: str = "the trial list") -> Array:
+    """Return ``count`` labels as booleans, of which both kinds must occur."""
+    labels = as_flags(is_target, count)
+    if labels.all() or not labels.any():
+        lacking = "non-target" if labels.any() else "target"
+        raise FastfaError(f"{name} has no {lacking} trials: add some, as both kinds are needed")
+    return labels

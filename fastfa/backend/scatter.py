@@ -32,6 +32,7 @@ def check_speakers(counts: Array) -> None:
 class Scatter:
     """Vectors summarised by speaker, in float64."""
 
+    codes: Array  # (R,) the speaker of each vector, from 0
     counts: Array  # (S,) recordings of each speaker
     mean: Array  # (D,) of all vectors
     offsets: Array  # (S, D) each speaker's mean, less the overall mean
@@ -47,9 +48,34 @@ class Scatter:
         x = x - mean
         offsets = sum_by(codes, x, len(counts)) / counts[:, None]
         x -= offsets[codes]
-        return cls(counts, mean, offsets, x.T @ x)
+        return cls(codes, counts, mean, offsets, x.T @ x)
 
     @property
     def between(self) -> Array:
         """(D, D) summed outer products of the offsets, each weighted by its recordings."""
         return (self.offsets.T * self.counts) @ self.offsets
+
+    def within_prior(self) -> tuple[Array, float]:
+        """A diagonal guess at the within-speaker covariance, and the weight that it deserves.
+
+        The weight is next to nothing when vectors far outnumber dimensions, and nears 1 when
+        they are too few for the scatter to have full rank.
+        """
+        freedom, dim = len(self.codes) - len(self.counts), len(self.mean)
+        within = np.diag(self.within) / freedom
+        total = (np.diag(self.within) + self.counts @ self.offsets**2) / len(self.codes)
+        varies = total > 1e-20 * total.max()
+        if not varies.any() or (share := np.mean(within[varies] / total[varies])) < 1e-12:
+            raise FastfaError(
+                "each speaker's vectors are all equal, so nothing shows how a voice varies: "
+                "remove duplicate recordings, and add different ones"
+            )
+        guess = share * np.where(varies, total, total.mean())
+        return np.diag(guess), max(dim**2 / (dim**2 + freedom**2), 1e-9)
+
+    def covariances(self) -> tuple[Array, Array]:
+        """The between-speaker covariance, and a within-speaker one that is never singular."""
+        prior, weight = self.within_prior()
+        return self.between / len(self.codes), (
+            (1 - weight) * self.within / len(self.codes) + weight * prior
+        )

@@ -1,11 +1,13 @@
 """The likelihood ratio that every kind of PLDA ends in."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, Estimator, as_array, learned
+from fastfa.backend.linear import Projection, length_normalise
+from fastfa.base import Array, as_array, learned
 from fastfa.compute.threads import launch
 from fastfa.errors import FastfaError
 from fastfa_kernels import scoring as kernels
@@ -13,49 +15,54 @@ from fastfa_kernels import scoring as kernels
 _PRODUCTS_PER_LAUNCH = 2**29
 
 
-def score_pairs(
-    between: Array | None,
-    enrol: Array,
-    test: Array,
-    pairs: tuple[Array, Array],
-    counts: Array | None = None,
-) -> Array:
-    """Score ``enrol[i]`` against ``test[j]`` for each ``i, j`` of ``pairs``.
+class Comparison(NamedTuple):
+    """How to compare projected vectors.
 
-    The vectors lie in a space where the within-speaker covariance is the identity and the
-    between-speaker covariance is ``diag(between)``. ``enrol[i]`` is the mean of ``counts[i]``
-    recordings. With ``between=None`` the score is the cosine.
+    They lie in a space where the within-speaker covariance is the identity and the
+    between-speaker covariance is ``diag(between)``. The score adds up each dimension's
+    log-likelihood ratio times its weight. With ``between=None`` it is the cosine.
     """
-    left, right = (np.ascontiguousarray(side, dtype=np.int32) for side in pairs)
-    if between is None:
-        return _dots(unit_length(enrol), unit_length(test), left, right)
-    if counts is None or len(counts) == 0:
-        return _ratios(between, enrol, test, left, right, 1)
-    scores = np.empty(len(left))
-    for count in np.unique(counts):
-        members = np.flatnonzero(counts == count)
-        chosen = np.flatnonzero(counts[left] == count)
-        rows = np.searchsorted(members, left[chosen]).astype(np.int32)
-        scores[chosen] = _ratios(between, enrol[members], test, rows, right[chosen], count)
-    return scores
 
+    between: Array | None
+    weights: Array | float = 1.0
 
-def unit_length(vectors: Array) -> Array:
-    """Scale each row to length 1. A zero row stays zero."""
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / np.where(lengths > 0, lengths, 1)
+    def pairs(
+        self, enrol: Array, test: Array, left: Array, right: Array, counts: Array | None = None
+    ) -> Array:
+        """Score ``enrol[left[i]]``, a mean of ``counts[left[i]]`` vectors, on ``test[right[i]]``."""
+        if counts is not None and len(distinct := np.unique(counts)) > 1:
+            scores = np.empty(len(left))
+            for count in distinct:
+                members = np.flatnonzero(counts == count)
+                chosen = np.flatnonzero(counts[left] == count)
+                rows = np.searchsorted(members, left[chosen])
+                scores[chosen] = self.pairs(enrol[members], test, rows, right[chosen], counts[members])
+            return scores
+        count = counts[0] if counts is not None and len(counts) else 1
+        enrol, test, enrol_terms, test_terms = self._sides(enrol, test, count)
+        scores = _dots(enrol, test, *(np.ascontiguousarray(x, np.int32) for x in (left, right)))
+        scores += enrol_terms[left]
+        scores += test_terms[right]
+        return scores
 
+    def matrix(self, enrol: Array, test: Array, counts: Array) -> Array:
+        """Score every enrolment against every test."""
+        scores = np.empty((len(enrol), len(test)))
+        for count in np.unique(counts):
+            a, b, enrol_terms, test_terms = self._sides(enrol[counts == count], test, count)
+            scores[counts == count] = a @ b.T + enrol_terms[:, None] + test_terms
+        return scores
 
-def _ratios(b: Array, enrol: Array, test: Array, left: Array, right: Array, n: float) -> Array:
-    """The ratio is a weighted dot product plus one term for each side and a constant."""
-    joint = b / (1 + (n + 1) * b)
-    constant = np.sum(np.log1p(n * b) + np.log1p(b) - np.log1p((n + 1) * b)) / 2
-    enrol_terms = np.einsum("rk,rk,k->r", enrol, enrol, n * n * (joint - b / (1 + n * b)) / 2)
-    test_terms = np.einsum("rk,rk,k->r", test, test, (joint - b / (1 + b)) / 2)
-    scores = _dots(enrol * (n * joint), test, left, right)
-    scores += (enrol_terms + constant)[left]
-    scores += test_terms[right]
-    return scores
+    def _sides(self, enrol: Array, test: Array, n: float) -> tuple[Array, ...]:
+        """A score is a dot product plus one term for each side."""
+        if self.between is None:
+            return *map(length_normalise, (enrol, test)), np.zeros(len(enrol)), np.zeros(len(test))
+        b, half = self.between, self.weights / 2
+        joint = b / (1 + (n + 1) * b)
+        constant = np.sum(half * (np.log1p(n * b) + np.log1p(b) - np.log1p((n + 1) * b)))
+        enrol_terms = np.einsum("rk,rk,k->r", enrol, enrol, half * n * n * (joint - b / (1 + n * b)))
+        test_terms = np.einsum("rk,rk,k->r", test, test, half * (joint - b / (1 + b)))
+        return enrol * (2 * half * n * joint), test, enrol_terms + constant, test_terms
 
 
 def _dots(enrol: Array, test: Array, left: Array, right: Array) -> Array:
@@ -68,21 +75,15 @@ def _dots(enrol: Array, test: Array, left: Array, right: Array) -> Array:
     return dots
 
 
-@dataclass(eq=False)
-class LinearPLDA(Estimator):
+@dataclass(eq=False, kw_only=True)
+class LinearPLDA(Projection):
     """A Gaussian speaker model in its diagonal form.
 
     ``(x - mean_) @ projection_.T`` has within-speaker covariance I and between-speaker
     covariance ``diag(between_)``, and holds everything in x that depends on the speaker.
     """
 
-    mean_: Array = learned("D")
-    projection_: Array = learned("K D")
-    between_: Array = learned("K")
-
-    def transform(self, vectors: ArrayLike) -> Array:
-        """Project vectors (R, D) into the diagonal space (R, K)."""
-        return (as_array(vectors, "vectors", "R", len(self.mean_)) - self.mean_) @ self.projection_.T
+    between_: Array = learned("Q")
 
     def score(self, enrol: ArrayLike, test: ArrayLike, counts: ArrayLike | None = None) -> Array:
         """Log-likelihood ratios (R,) of ``enrol[r]`` against ``test[r]``, both (R, D).
@@ -98,4 +99,4 @@ class LinearPLDA(Estimator):
             if (counts <= 0).any():
                 raise FastfaError("counts must be positive")
         rows = np.arange(len(left))
-        return score_pairs(self.between_, left, right, (rows, rows), counts)
+        return Comparison(self.between_).pairs(left, right, rows, rows, counts)

@@ -1,5 +1,6 @@
 """Progress bars on standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,12 +10,12 @@ from tqdm import tqdm
 
 Item = TypeVar("Item")
 
-_shown: ContextVar[bool] = ContextVar("fastfa_progress", default=False)
+_shown: ContextVar[bool | None] = ContextVar("fastfa_progress", default=None)
 
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Draw progress bars for long work inside the block."""
+    """Turn progress bars on or off inside the block. By default a terminal gets them."""
     token = _shown.set(shown)
     try:
         yield
@@ -24,6 +25,7 @@ def show_progress(shown: bool = True) -> Iterator[None]:
 
 def track(items: Iterable[Item], label: str | None, total: int | None = None) -> Iterable[Item]:
     """Iterate, with a bar if bars are on, there is a label, and the work takes over a second."""
-    if label is None or not _shown.get():
+    shown, terminal = _shown.get(), sys.stderr is not None and sys.stderr.isatty()
+    if label is None or not (terminal if shown is None else shown):
         return items
-    return tqdm(items, label, total, delay=1, mininterval=0.5, unit="step", dynamic_ncols=True)
+    return tqdm(items, label, total, delay=1, mininterval=0.2 if terminal else 5, unit="step")

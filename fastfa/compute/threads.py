@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from fastfa.base import check_count
 from fastfa.compute.machine import available_cores
+from fastfa.compute.progress import show_progress
 from fastfa.errors import FastfaError
 
 Item = TypeVar("Item")
@@ -29,6 +30,7 @@ class _Process:
 
     def __init__(self, *, forked_from_openmp: bool = False) -> None:
         self.kernel_lock = threading.Lock()
+        self.task_lock = threading.Lock()
         self.blas_lock = threading.Lock()
         self.blas_limits: list[int] = []
         self.blas_original: Any = None
@@ -93,6 +95,11 @@ def use_threads(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
+def one_task_at_a_time() -> AbstractContextManager[bool]:
+    """Held by a cluster task, which uses all of its worker's threads."""
+    return _process.task_lock
+
+
 def launch(kernel: Callable[..., Result], *arguments: object) -> Result:
     """Call a parallel kernel.
 
@@ -125,7 +132,8 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
     def run(start: int) -> list[Result]:
         _threads.set(1)
-        return [function(item) for item in items[start : start + step] if not stopped.is_set()]
+        with show_progress(False):
+            return [function(x) for x in items[start : start + step] if not stopped.is_set()]
 
     step = math.ceil(len(items) / (16 * count))
     pool = ThreadPoolExecutor(count)

@@ -1,0 +1,76 @@
+"""Statistics to vectors."""
+
+from copy import copy
+
+import numpy as np
+
+import fastfa
+
+from .common import (
+    DIM,
+    THREADS,
+    Benchmark,
+    fastest,
+    gemm_peak,
+    ivector_operations,
+    random_stats,
+    random_ubm,
+    sizes,
+)
+
+RECORDINGS = 512
+
+
+class _Embedding(Benchmark):
+    def finish(self, model: fastfa.TotalVariability | fastfa.LocalVariability) -> None:
+        self.model = model
+        self.sums = model.accumulate(self.stats)
+        copy(model).update(self.sums)
+        model.transform(self.stats[:2])
+
+    def time_e_step(self, *_: object) -> None:
+        self.model.accumulate(self.stats)
+
+    def time_m_step(self, *_: object) -> None:
+        copy(self.model).update(self.sums)
+
+    def time_extract(self, *_: object) -> None:
+        self.model.transform(self.stats)
+
+    def peakmem_e_step(self, *_: object) -> None:
+        self.time_e_step()
+
+    def track_negative_loglik(self, *_: object) -> float:
+        """Below the UBM's, after training. The offset keeps it positive for asv's ratios."""
+        return 10 - copy(self.model).fit(self.stats, self.ubm).history_[-1]
+
+
+class IVector(_Embedding):
+    params = (sizes((64, 50), (256, 200), (512, 400)), THREADS)
+    param_names = ("components and rank", "threads")
+
+    def prepare(self, size: tuple[int, int]) -> None:
+        components, rank = size
+        self.ubm = random_ubm(self.rng, components)
+        self.stats = random_stats(self.rng, components, RECORDINGS)
+        loadings = self.rng.normal(0, 0.3 / np.sqrt(rank), (components, DIM, rank))
+        self.finish(fastfa.TotalVariability(rank=rank).set_parameters(loadings, self.ubm))
+        fastfa.TotalVariability(rank=2, iterations=0).fit(self.stats[:4], self.ubm)
+
+    def time_svd_start(self, size: tuple[int, int], *_: object) -> None:
+        fastfa.TotalVariability(rank=size[1], iterations=0).fit(self.stats, self.ubm)
+
+    def track_idle_share_of_peak(self, size: tuple[int, int], *_: object) -> float:
+        """One minus the share of the peak, because asv takes a rise for a regression."""
+        return 1 - ivector_operations(RECORDINGS, *size) / fastest(self.time_e_step) / gemm_peak()
+
+
+class LVM(_Embedding):
+    params = (sizes(64, 512), ["rows", "exact"], THREADS)
+    param_names = ("components", "solver", "threads")
+
+    def prepare(self, components: int, solver: str) -> None:
+        self.ubm = random_ubm(self.rng, components, full=solver == "exact")
+        self.stats = random_stats(self.rng, components, RECORDINGS)
+        model = fastfa.LocalVariability(solver=solver)
+        self.finish(model.set_parameters(0.3 * np.eye(DIM), self.ubm))

@@ -1,0 +1,42 @@
+"""Samples to frames. Threads share recordings, so one recording runs on one."""
+
+import numpy as np
+
+import fastfa
+from fastfa.io.audio import resample
+from fastfa.synthetic import Voice
+
+from .common import Benchmark, sizes
+
+
+class FrontEnd(Benchmark):
+    params = (sizes(60, 600), [1])
+    param_names = ("seconds", "threads")
+
+    def prepare(self, seconds: int) -> None:
+        self.samples = np.tile(Voice.random(self.rng).speak(10, self.rng), seconds // 10)
+        self.cepstra = fastfa.mfcc(self.samples, 16000)
+        self.frames = fastfa.FrontEnd().transform(self.samples, 16000)
+        fastfa.warp_features(self.frames[:10])
+        resample(self.samples[:100], 48000, 16000)
+
+    def time_whole(self, *_: object) -> None:
+        fastfa.FrontEnd().transform(self.samples, 16000)
+
+    def peakmem_whole(self, *_: object) -> None:
+        fastfa.FrontEnd().transform(self.samples, 16000)
+
+    def time_mfcc(self, *_: object) -> None:
+        fastfa.mfcc(self.samples, 16000)
+
+    def time_deltas(self, *_: object) -> None:
+        fastfa.add_deltas(self.cepstra)
+
+    def time_sliding_mean(self, *_: object) -> None:
+        fastfa.sliding_mean_normalise(self.frames)
+
+    def time_warping(self, *_: object) -> None:
+        fastfa.warp_features(self.frames)
+
+    def time_resampling(self, *_: object) -> None:
+        resample(self.samples, 48000, 16000)

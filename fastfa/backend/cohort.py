@@ -1,0 +1,31 @@
+"""Adaptive symmetric score normalisation (AS-norm)."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, as_array, check_count
+from fastfa.errors import FastfaError
+
+TOP = 200
+
+
+def cohort_moments(cohort_scores: ArrayLike, top: int = TOP) -> Array:
+    """The mean and deviation (R, 2) of each row's ``top`` scores against a cohort (R, M)."""
+    check_count("top", top, least=2)
+    scores = as_array(cohort_scores, "cohort_scores", "R", "M")
+    best = best_scores(scores, top)
+    if best.shape[1] < 2 or not (deviations := best.std(axis=1)).all():
+        raise FastfaError("a cohort needs at least 2 recordings, and they must differ")
+    return np.column_stack([best.mean(axis=1), deviations])
+
+
+def best_scores(scores: Array, top: int) -> Array:
+    """The ``top`` highest scores of each row, in no order."""
+    return np.partition(scores, -top, axis=1)[:, -top:] if scores.shape[1] > top else scores
+
+
+def normalise_scores(scores: ArrayLike, enrol_moments: ArrayLike, test_moments: ArrayLike) -> Array:
+    """Average each score's two z-scores, given the ``cohort_moments`` (N, 2) of its sides."""
+    values = as_array(scores, "scores", "N")
+    sides = (as_array(x, "moments", len(values), 2) for x in (enrol_moments, test_moments))
+    return np.mean([(values - side[:, 0]) / side[:, 1] for side in sides], axis=0)

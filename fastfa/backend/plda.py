@@ -1,0 +1,171 @@
+"""PLDA in its simplified form: a speaker subspace and a full residual covariance."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from fastfa.backend.linear import check_dim, discriminants, ledoit_wolf
+from fastfa.backend.scatter import Scatter
+from fastfa.backend.scoring import LinearPLDA
+from fastfa.base import Array, as_array, check_count, learned
+from fastfa.errors import FastfaError
+
+
+@dataclass(eq=False, kw_only=True)
+class PLDA(LinearPLDA):
+    """x = μ + Fy + ε, with y ~ N(0, I) for each speaker and ε ~ N(0, W) for each recording.
+
+    Parameters
+    ----------
+    rank
+        The columns of F. None allows any between-speaker covariance.
+    shrinkage
+        How far to draw the between-speaker eigenvalues towards their mean, from 0 to 1. Few
+        speakers make them look more unequal than they are; "auto" estimates by how much.
+        0 gives plain maximum likelihood, with no prior on W either.
+
+    Attributes
+    ----------
+    shrinkage_
+        The amount that was used.
+    history_
+        The log-likelihood of a vector before each iteration.
+    """
+
+    rank: int | None = None
+    shrinkage: float | Literal["auto"] = "auto"
+    iterations: int = 10
+
+    shrinkage_: float = learned()
+    history_: list[float] = learned()
+
+    def __post_init__(self) -> None:
+        check_count("rank", self.rank)
+        check_count("iterations", self.iterations)
+        if self.shrinkage != "auto" and not 0 <= self.shrinkage <= 1:
+            raise FastfaError(f"shrinkage must be auto, or from 0 to 1, not {self.shrinkage}")
+
+    def check_sizes(self, size: int, speakers: int, recordings: int) -> None:
+        """Refuse a rank that such data cannot carry."""
+        check_dim("a PLDA rank", self.rank, size, "the dimension of its vectors")
+
+    def lowered(self, size: int | None, speakers: int, recordings: int) -> Self:
+        """An untrained copy, with a rank that such data can carry."""
+        return replace(self, rank=self.rank and min(self.rank, size or self.rank))
+
+    def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
+        """Train by EM on vectors (R, D) and the speaker of each."""
+        scatter = Scatter.of(vectors, speakers)
+        (speaker_count, dim), count = scatter.offsets.shape, len(scatter.codes)
+        self.check_sizes(dim, speaker_count, count)
+        prior, weight = scatter.within_prior()
+        weight = weight if self.shrinkage else 1e-10
+        total = scatter.within + scatter.between
+
+        within = (1 - weight) * scatter.within / (count - speaker_count) + weight * prior
+        rows, ratios = discriminants(scatter.offsets.T @ scatter.offsets / speaker_count, within)
+        rank = min(self.rank or dim, speaker_count - 1)
+        loadings = within @ rows[:rank].T * np.sqrt(ratios[:rank] + 1e-6)
+        shift, self.history_ = np.zeros(dim), []
+        for _ in range(self.iterations):
+            shift, loadings, within = self._step(scatter, total, shift, loadings, within)
+            within = (1 - weight) * within + weight * prior
+
+        rows, ratios = (x[: self.rank] for x in discriminants(loadings @ loadings.T, within))
+        self.mean_, self.projection_ = scatter.mean + shift, np.ascontiguousarray(rows)
+        if self.shrinkage == "auto":
+            self.shrinkage_ = _amount((scatter.offsets - shift) @ rows.T, scatter.counts)
+        else:
+            self.shrinkage_ = self.shrinkage
+        self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * ratios.mean()
+        return self
+
+    def _step(
+        self, scatter: Scatter, total: Array, shift: Array, loadings: Array, within: Array
+    ) -> tuple[Array, Array, Array]:
+        """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
+        n, (count,), dim = scatter.counts[:, None], scatter.codes.shape, len(shift)
+        root = linalg.cholesky(within, lower=True)
+        precision = linalg.cho_solve((root, True), np.eye(dim))
+        weighted = precision @ loadings
+        values, axes = np.linalg.eigh(loadings.T @ weighted)
+        evidence = n * ((scatter.offsets - shift) @ (weighted @ axes))
+        variances = 1 / (1 + n * values.clip(min=0))
+        y = evidence * variances
+
+        distance = np.sum(precision * total) / count + shift @ precision @ shift
+        gain = np.sum(evidence * y + np.log(variances)) / count
+        logdet = 2 * np.log(np.diag(root)).sum() + dim * np.log(2 * np.pi)
+        self.history_ = [*self.history_, float(gain - distance - logdet) / 2]
+
+        # Regress the vectors on y, both centred over recordings.
+        centre = scatter.counts @ y / count
+        y -= centre
+        cross = scatter.offsets.T @ (n * y)
+        second = y.T @ (n * y) + np.diag(scatter.counts @ variances)
+        loadings = linalg.cho_solve(linalg.cho_factor(second), cross.T).T
+        within = (total - loadings @ cross.T) / count
+        # Minimum divergence: absorb the mean and covariance of y over speakers.
+        spread = np.atleast_2d(np.cov(y.T, bias=True)) + np.diag(variances.mean(axis=0))
+        shift = loadings @ y.mean(axis=0)
+        return shift, loadings @ np.linalg.cholesky(spread), (within + within.T) / 2
+
+    @classmethod
+    def from_covariances(cls, mean: ArrayLike, between: ArrayLike, within: ArrayLike) -> Self:
+        """Make a model from its mean (D,) and its two covariances (D, D)."""
+        centre = as_array(mean, "mean", "D")
+        matrices = (as_array(x, "a covariance", len(centre), len(centre)) for x in (between, within))
+        try:
+            rows, ratios = discriminants(*matrices)
+        except np.linalg.LinAlgError:
+            raise FastfaError("the within-speaker covariance must be positive definite") from None
+        return cls.from_diagonal(centre, rows, ratios)
+
+    @classmethod
+    def from_diagonal(cls, mean: ArrayLike, projection: ArrayLike, between: ArrayLike) -> Self:
+        """Make a model from its diagonal form, as Kaldi stores it."""
+        plda = cls(shrinkage=0.0)
+        plda.mean_ = as_array(mean, "the mean", "D")
+        plda.projection_ = as_array(projection, "the transform", "Q", len(plda.mean_))
+        plda.between_ = as_array(between, "the variances", len(plda.projection_))
+        if not plda.between_.size or (plda.between_ < 0).any():
+            raise FastfaError("between-speaker variances must be there, and not negative")
+        plda.shrinkage_, plda.history_ = 0.0, []
+        return plda
+
+    def covariances(self) -> tuple[Array, Array]:
+        """The between- and within-speaker covariances (D, D) of a model of full rank."""
+        if self.projection_.shape[0] != self.projection_.shape[1]:
+            raise FastfaError("a PLDA of lower rank keeps only what its scores need")
+        inverse = np.linalg.inv(self.projection_)
+        return (inverse * self.between_) @ inverse.T, inverse @ inverse.T
+
+    def adapted(self, vectors: ArrayLike, within: float = 0.3, between: float = 0.7) -> Self:
+        """A copy that is adapted to unlabelled vectors (R, D), as by Kaldi's ivector-adapt-plda.
+
+        It takes their mean. Where they vary more than the model expects, about its old mean,
+        these two shares of the excess are added to the two covariances.
+        """
+        x = as_array(vectors, "vectors", "R", len(self.mean_))
+        if len(x) < 2 or within < 0 or between < 0:
+            raise FastfaError("adaptation needs 2 or more vectors, and shares of at least 0")
+        total = 1 + self.between_
+        unit = self.projection_ / np.sqrt(total)[:, None]
+        projected = (x - self.mean_) @ unit.T
+        values, axes = np.linalg.eigh(projected.T @ projected / len(x))
+        excess = (axes * (values - 1).clip(min=0)) @ axes.T
+        rows, ratios = discriminants(
+            np.diag(self.between_ / total) + between * excess, np.diag(1 / total) + within * excess
+        )
+        plda = copy(self)
+        plda.mean_, plda.projection_, plda.between_ = x.mean(axis=0), rows @ unit, ratios
+        return plda
+
+
+def _amount(means: Array, counts: Array) -> float:
+    """Ledoit and Wolf's shrinkage, for speaker means in the diagonal space."""
+    return ledoit_wolf(means, np.linalg.eigvalsh(means.T @ means / len(means)))

@@ -1,0 +1,11 @@
+"""The values that each named option may take. The command line reads them without Numba."""
+
+CHOICES = {
+    "embedding": ("ivector", "lvm", "ivector+lvm"),
+    "covariance": ("diag", "whitened", "full"),
+    "lvm_solver": ("exact", "rows"),
+    "lvm_backend": ("tied", "bank", "supervector"),
+    "reduction": ("none", "lda", "wccn", "hlda", "shlda", "uhlda"),
+    "scoring": ("plda", "cosine"),
+    "residual": ("diag", "full"),
+}

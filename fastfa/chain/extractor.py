@@ -1,0 +1,99 @@
+"""From a corpus to vectors: the front end, the UBM and the embeddings as one stage."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastfa.base import Array, Estimator
+from fastfa.chain.budget import Sizes
+from fastfa.chain.features import CorpusStats, Features, corpus_stats, sample_size
+from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.workspace import Workspace, fingerprint
+from fastfa.embeddings.ivector import TotalVariability
+from fastfa.embeddings.lvm import LocalVariability
+from fastfa.errors import UnusableRecordingsError
+from fastfa.features.mfcc import HOP_SECONDS
+from fastfa.gmm.stats import Stats
+from fastfa.gmm.ubm import UBM
+
+Batch = dict[str, Array]  # the arrays of some recordings, named as in ``Vectors.arrays``
+
+
+@dataclass(eq=False, kw_only=True)
+class Extractor(Estimator):
+    """A front end, a UBM, and one or both embeddings. ``fit`` trains those that it is given."""
+
+    front_end: AnyFrontEnd
+    ubm: UBM
+    ivector: TotalVariability | None = None
+    lvm: LocalVariability | None = None
+
+    def sizes(self, sample: int = 0, backend: float = 0) -> Sizes:
+        """The sizes that memory depends on."""
+        dim = self.front_end.dim
+        rank, streams = self.ivector.rank if self.ivector else 0, self.lvm and self.lvm.rank
+        streams = (streams or dim) if self.lvm else 0
+        return Sizes(self.ubm.components, dim, rank, streams, sample, backend)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each embedding of one recording."""
+        sizes = self.sizes()
+        return [x for x in [(sizes.rank,), (sizes.streams, sizes.components)] if x[0]]
+
+    def fit(
+        self, speech: Speech, *, skip_unusable: bool = False, backend_memory: float = 0
+    ) -> tuple[Chunks[Batch], dict[str, str]]:
+        """Train. Returns the training recordings' vectors and ``rows``, and what was skipped."""
+        space = speech.space
+        sizes = self.sizes(sample_size(self.ubm.components), backend_memory)
+        kept_vectors = 4 * len(speech.corpus) * sizes.components * sizes.streams
+        features = Features(speech, self.front_end, sizes.reserve(speech), kept_vectors)
+        sample, skipped = features.sample(sizes.sample, skip_unusable)
+        aligned = fingerprint(features.name, self.ubm)
+        self.ubm.fit(sample, space, space.checkpoint(f"ubm-{aligned}"))
+        del sample
+        stats = features.stats(self.ubm, last_use=True)
+        for name, model in (("ivector", self.ivector), ("lvm", self.lvm)):
+            if model is not None:
+                model.fit(stats, self.ubm, space.checkpoint(f"{name}-{fingerprint(aligned, model)}"))
+        vectors = self.vectors(stats, space)
+        stats.release()
+        return vectors, skipped
+
+    def vectors(self, stats: Chunks[Stats], space: Workspace) -> Chunks[Batch]:
+        """Compute and keep the vectors of a corpus's statistics, with their ``rows``."""
+        vectors: Chunks[Batch] = space.keep(stats.map(self._with_rows), dict)
+        vectors.compute("vectors")
+        return vectors
+
+    def transform(self, stats: Stats) -> Batch:
+        """The vectors of some statistics, and what else scoring them may need."""
+        batch = {"seconds": (stats.n.sum(axis=1, dtype=float) * HOP_SECONDS).astype(np.float32)}
+        if self.ivector is not None:
+            batch["vectors"] = self.ivector.means(stats)
+        if self.lvm is not None:
+            batch["lvm" if self.ivector else "vectors"] = self.lvm.means(stats)
+            batch["counts"] = stats.n
+        return batch
+
+    def batches(self, speech: Speech, other_memory: float = 0) -> Iterator[Batch]:
+        """The vectors of every recording, in order. Unusable ones are reported together."""
+        speech.check_kind(self.front_end)
+        batch = self.sizes(backend=other_memory).reserve(speech)
+        failures = []
+        for part in speech.chunks(self.front_end, batch).map(self._embed).each("vectors"):
+            failures.append((part.pop("failed"), part.pop("reasons")))
+            if not any(len(rows) for rows, _ in failures):
+                yield part
+        if problems := problems_in(speech.corpus, failures):
+            raise UnusableRecordingsError(problems, "Repair them, or leave them out")
+
+    def _embed(self, frames: Frames) -> Batch:
+        batch = self.transform(corpus_stats(self.ubm, frames))
+        return batch | {"failed": frames.failed, "reasons": frames.reasons}
+
+    def _with_rows(self, stats: Stats) -> Batch:
+        assert isinstance(stats, CorpusStats)
+        return self.transform(stats) | {"rows": stats.rows}

@@ -1,0 +1,86 @@
+"""The frames of a training corpus, computed once: the UBM's sample, then the statistics."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.workspace import fingerprint
+from fastfa.errors import UnusableRecordingsError
+from fastfa.gmm.stats import Stats
+from fastfa.gmm.ubm import UBM
+from fastfa.version import __version__
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_PER_GAUSSIAN, _LEAST_SAMPLE = 2500, 200_000
+
+
+def sample_size(components: int) -> int:
+    """How many frames, counted before the VAD, a UBM of this size is trained on."""
+    return max(_LEAST_SAMPLE, _SAMPLE_PER_GAUSSIAN * components)
+
+
+@dataclass
+class CorpusStats(Stats):
+    """Statistics that know which recordings of the corpus they belong to."""
+
+    rows: Array
+
+
+def corpus_stats(ubm: UBM, frames: Frames) -> Stats:
+    """The statistics of a chunk."""
+    stats = ubm.stats_of_joined(frames.values, frames.edges)
+    return CorpusStats(stats.n, stats.f, frames.rows)
+
+
+class Features:
+    """Kept frames. ``later`` is the size of the chunks that the run will keep after them."""
+
+    def __init__(self, speech: Speech, front_end: AnyFrontEnd, batch: int, later: float = 0) -> None:
+        self._speech, self._space, self._dim = speech, speech.space, front_end.dim
+        # A name covers everything that its work depends on, so stale work is never found.
+        self.name = "features-" + fingerprint(__version__, speech.identity, front_end, batch)
+        self._later = self._space.disk_needed(later)
+        size = 4 * front_end.dim * int(speech.frames.sum())
+        self._space.require_disk(self._space.disk_needed(size, self.name) + self._later)
+        self.frames = self._space.keep(speech.chunks(front_end, batch), Frames, self.name)
+
+    def sample(self, size: int, skip_unusable: bool = False) -> tuple[Array, dict[str, str]]:
+        """Frames spread evenly over the corpus, and the reason for each recording skipped."""
+        stride = max(1, int(self._speech.frames.sum()) / size)
+        parts = list(self.frames.map(partial(Frames.thinned, stride=stride)).each("features"))
+        problems = problems_in(self._speech.corpus, ((x.failed, x.reasons) for x in parts))
+        if len(problems) == len(self._speech.corpus):
+            raise UnusableRecordingsError(problems, "That is all of them: repair them")
+        if problems and not skip_unusable:
+            remedy = "Repair or remove them, or train on the rest with --skip-unusable"
+            raise UnusableRecordingsError(problems, remedy)
+        for name, reason in problems.items():
+            log.warning(f"skipped {name}: {reason}")
+        return np.concatenate([part.values for part in parts]), problems
+
+    def check(self) -> None:
+        """Make the frames now, and refuse all the unusable recordings together."""
+        failures = self.frames.map(attrgetter("failed", "reasons")).each("features")
+        if problems := problems_in(self._speech.corpus, failures):
+            raise UnusableRecordingsError(problems, "Repair them, or leave them out")
+
+    def stats(self, ubm: UBM, *, last_use: bool = False) -> Chunks[Stats]:
+        """Statistics. They are stored if the disk allows, as reading beats computing them."""
+        stats = self.frames.map(partial(corpus_stats, ubm))
+        name = "statistics-" + fingerprint(self.name, ubm)
+        size = 4 * len(self._speech.corpus) * ubm.components * (self._dim + 1)
+        if self._space.disk_needed(size, name) + self._later > 0.9 * self._space.disk_free():
+            log.info("the disk cannot hold the statistics, so each pass computes them again")
+            return stats
+        stats = self._space.keep(stats, CorpusStats, name)
+        stats.compute("statistics")
+        if last_use:
+            self.frames.release()
+        return stats

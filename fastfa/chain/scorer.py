@@ -1,0 +1,184 @@
+"""From vectors to scores: a back end for each embedding, their fusion, and calibration."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastfa.backend.calibration import DurationCalibration, logistic_regression
+from fastfa.backend.cohort import TOP, normalise_scores
+from fastfa.backend.pipeline import Backend
+from fastfa.backend.scoring import Comparison
+from fastfa.backend.tied_plda import TiedPLDA
+from fastfa.base import Array, Estimator, learned
+from fastfa.chain.extractor import Batch
+from fastfa.chain.folds import MIN_SPEAKERS, Fold, make_folds
+from fastfa.chain.projected import BlockScorer, Projected
+from fastfa.chain.training import Training
+from fastfa.compute.progress import track
+from fastfa.compute.workspace import Workspace
+from fastfa.errors import FastfaError
+
+log = logging.getLogger(__name__)
+
+_INPUTS = ("vectors", "lvm")  # the array that each back end reads
+_SLICE = 2**20  # trials adjusted at a time
+_MEANINGS = {
+    "seconds": "the seconds of speech, for calibration (or ask for raw scores)",
+    "counts": "the frames in each Gaussian, for the LVM's back end",
+    "lvm": "the LVM's vectors beside the i-vectors",
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class Scorer(Estimator):
+    """A raw score is the sum of each back end's score times its weight in ``weights_``.
+
+    ``calibration_`` turns that into a log-likelihood ratio, and is None if none could be learned.
+    """
+
+    backends: list[Backend]
+
+    weights_: Array = learned("M")
+    calibration_: DurationCalibration | None = learned()
+
+    def fit(self, data: Training, calibrate: bool = True, random_state: int = 0) -> Self:
+        """Train the back ends, and calibrate on folds of speakers that are held out in turn."""
+        everyone = np.ones(len(data.rows), bool)
+        self.backends = [_train(x, name, data, everyone) for name, x in self._named()]
+        self.uncalibrate()
+        if calibrate:
+            folds = make_folds(data.labels, np.random.default_rng(random_state))
+            self._learn(data, folds, retrain=True)
+        return self
+
+    def calibrate(self, data: Training, random_state: int = 0) -> Self:
+        """Learn the fusion and the calibration on speakers that the back ends have not seen."""
+        folds = make_folds(data.labels, np.random.default_rng(random_state), single=True)
+        if not folds:
+            raise FastfaError(
+                f"{data.labels.source} is too small to calibrate on: it needs {MIN_SPEAKERS} "
+                "speakers with two or more recordings each"
+            )
+        self._learn(data, folds, retrain=False)
+        return self
+
+    def uncalibrate(self) -> Self:
+        """Average the back ends' scores, and leave them raw."""
+        self.weights_ = np.full(len(self.backends), 1 / len(self.backends))
+        self.calibration_ = None
+        return self
+
+    def _named(self) -> Iterable[tuple[str, Backend]]:
+        return zip(_INPUTS, self.backends, strict=False)
+
+    def _learn(self, data: Training, folds: list[Fold], *, retrain: bool) -> None:
+        self.uncalibrate()
+        if not folds:
+            log.warning(
+                f"the model is uncalibrated: calibration needs {MIN_SPEAKERS} speakers with two "
+                "or more recordings each"
+            )
+            return
+        columns, seconds = [], []
+        for fold in track(folds, "calibration"):
+            held = data.take(fold.rows, [*_INPUTS, "counts", "seconds"])
+            rest = ~np.isin(data.speakers, fold.speakers)
+            scores = []
+            for name, backend in self._named():
+                if retrain:
+                    sizes = len(np.unique(data.speakers[rest])), int(rest.sum())
+                    backend = _train(backend.untrained(*sizes), name, data, rest)
+                x = backend.finish(backend.transform(held[name], held.get("counts")), np.ones(len(fold.rows)))
+                scores.append(backend.comparison.pairs(x, x, fold.left, fold.right))
+            columns.append(np.column_stack(scores))
+            if "seconds" in held:
+                seconds.append(held["seconds"][np.column_stack([fold.left, fold.right])])
+        raw, labels = np.concatenate(columns), np.concatenate([fold.is_target for fold in folds])
+        weights = logistic_regression(raw, labels)[:-1].clip(min=0)
+        if not weights.any():
+            log.warning("the model is uncalibrated: it cannot tell held-out speakers apart")
+            return
+        self.weights_ = weights / weights.sum()
+        durations = np.concatenate(seconds) if seconds else None
+        self.calibration_ = DurationCalibration().fit(raw @ self.weights_, labels, durations)
+
+    def check(self, arrays: Mapping[str, Any], source: str, *, calibrated: bool = False) -> None:
+        """Refuse vectors that lack something that this model scores with."""
+        needed = [name for name, _ in self._named()]
+        needed += ["counts"] * any(backend.needs_counts for backend in self.backends)
+        if calibrated and self.calibration_ is not None and self.calibration_.uses_duration:
+            needed.append("seconds")
+        for name, backend in self._named():
+            if name in arrays and (shape := arrays[name].shape[1:]) not in backend.shapes:
+                raise FastfaError(
+                    f"{source} holds {name} of shape {shape}, but this model takes "
+                    f"{backend.shapes[0]}: use the model that they were made for"
+                )
+        require_arrays(needed, arrays, source)
+
+    def project(self, batches: Iterable[Batch], total: int, space: Workspace) -> Projected:
+        """Project ``total`` recordings, with all the back ends side by side."""
+
+        def part(batch: Batch) -> Projected:
+            rows = [x.transform(batch[name], batch.get("counts")) for name, x in self._named()]
+            ones = np.ones(len(rows[0]))
+            return Projected(np.hstack(rows), ones, batch.get("seconds", ones * np.nan))
+
+        return Projected.collect(map(part, batches), total, space)
+
+    def score(
+        self,
+        enrol: Projected,
+        test: Projected,
+        pairs: Sequence[Array],
+        *,
+        raw: bool = False,
+        cohort: Projected | None = None,
+        top: int = TOP,
+    ) -> Array:
+        """Score pairs of rows. Scores that a cohort normalises are not calibrated."""
+        (left, right), blocks = pairs, self._blocks()
+        scores = blocks.pairs(enrol, test, left, right)
+        if cohort is not None:
+            moments = [blocks.moments(test, cohort, top)]
+            moments.insert(0, moments[0] if enrol is test else blocks.moments(enrol, cohort, top))
+        for start in range(0, len(scores), _SLICE):
+            part = slice(start, start + _SLICE)
+            i, j = left[part], right[part]
+            if cohort is not None:
+                scores[part] = normalise_scores(scores[part], moments[0][i], moments[1][j])
+            elif self.calibration_ is not None and not raw:
+                seconds = np.column_stack([enrol.seconds[i], test.seconds[j]])
+                scores[part] = self.calibration_.transform(scores[part], seconds)
+        if not np.isfinite(scores).all():
+            raise FastfaError("some vectors are too large to score: check their scale")
+        return scores
+
+    def _blocks(self) -> BlockScorer:
+        first, *others = self.backends
+        if not others:
+            return BlockScorer(first.comparison, first.finish)
+        parts = [backend.comparison for backend in self.backends]
+        weights = [w * x.weights * np.ones_like(x.between) for w, x in zip(self.weights_, parts, strict=True)]
+        joined = Comparison(np.concatenate([np.asarray(x.between) for x in parts]), np.concatenate(weights))
+        return BlockScorer(joined, first.finish)
+
+
+def require_arrays(needed: Iterable[str], arrays: Mapping[str, Any], source: str) -> None:
+    """Refuse vectors that lack one of the named arrays."""
+    for name in needed:
+        if name not in arrays:
+            raise FastfaError(
+                f"{source} lacks {name!r}, and this model needs {_MEANINGS[name]}: make the "
+                "vectors with 'fastfa embed', as an .npz"
+            )
+
+
+def _train(backend: Any, name: str, data: Training, used: Array) -> Backend:
+    if isinstance(backend, TiedPLDA):  # the one back end that streams
+        return backend.fit_chunks(data.labelled(name, used), np.unique(data.speakers[used], return_counts=True)[1])
+    vectors = data.whole(name)
+    return backend.fit(vectors if used.all() else vectors[used], data.speakers[used])  # type: ignore[no-any-return]

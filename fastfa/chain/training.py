@@ -1,0 +1,79 @@
+"""Labelled vectors, in chunks, for a back end to train on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.chain.extractor import Batch
+from fastfa.compute.chunks import Chunks
+from fastfa.io.labels import Labels
+from fastfa.io.vectors import Vectors
+
+_VALUES_PER_CHUNK = 2**22
+
+
+def chunks_of(vectors: Vectors, rows: Array | None = None) -> Chunks[Batch]:
+    """Some rows of vectors, by default all, in batches with their ``rows``."""
+    rows = np.arange(len(vectors)) if rows is None else rows
+    size = sum(int(np.prod(array.shape[1:])) for array in vectors.arrays.values())
+    parts = np.array_split(rows, -(-len(rows) // max(1, _VALUES_PER_CHUNK // size)))
+    return Chunks.of(parts).map(
+        lambda part: {name: array[part] for name, array in vectors.arrays.items()} | {"rows": part}
+    )
+
+
+@dataclass(eq=False)
+class Training:
+    """Chunks that hold the recordings ``rows`` of a corpus, in order, and their ``labels``."""
+
+    chunks: Chunks[Batch]
+    labels: Labels
+    rows: Array
+    _whole: dict[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> Self:
+        """Train on vectors from a file or an array."""
+        return cls(chunks_of(vectors), vectors.labels, np.arange(len(vectors)))
+
+    @cached_property
+    def speakers(self) -> Array:
+        """Each recording's speaker, from 0."""
+        return self.labels.speaker_codes()
+
+    def whole(self, name: str) -> Array:
+        """One array for all the recordings, in memory."""
+        if name not in self._whole:
+            self._whole[name] = self.take(np.arange(len(self.rows)), [name])[name]
+        return self._whole[name]
+
+    def take(self, chosen: Array, names: list[str]) -> Batch:
+        """Those of the named arrays that exist, for the recordings at some rising indices."""
+        taken: Batch = {}
+        at = 0
+        for part in self.chunks.map(partial(_select, self.rows[chosen], names)).each():
+            for name, values in part.items():
+                if name not in taken:
+                    taken[name] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
+                taken[name][at : at + len(values)] = values
+            at += len(part[names[0]])
+        return taken
+
+    def labelled(self, name: str, used: Array) -> Chunks[tuple[Array, Array, Array]]:
+        """The vectors, counts and speakers of the recordings under a mask, chunk by chunk."""
+        codes = np.full(self.rows.max() + 1, -1, np.int32)
+        codes[self.rows[used]] = np.unique(self.speakers[used], return_inverse=True)[1]
+        return self.chunks.map(partial(_label, name, codes))
+
+
+def _select(rows: Array, names: list[str], batch: Batch) -> Batch:
+    mask = np.isin(batch["rows"], rows)
+    return {name: batch[name][mask] for name in names if name in batch}
+
+
+def _label(name: str, codes: Array, batch: Batch) -> tuple[Array, Array, Array]:
+    speakers = codes[batch["rows"]]
+    return batch[name][speakers >= 0], batch["counts"][speakers >= 0], speakers[speakers >= 0]

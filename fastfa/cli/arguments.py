@@ -1,0 +1,224 @@
+"""Every command's arguments. Nothing heavy is imported, so that --help answers at once."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from fastfa.chain.choices import CHOICES
+from fastfa.version import __version__
+
+Parser = argparse.ArgumentParser
+_CORPUS = "a folder of speaker/[session/]audio, a Kaldi data folder, or vectors (.npz, .ark, .scp)"
+
+
+class _Parser(Parser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastfa: error: {message}. See '{self.prog} --help'\n")
+
+
+def _word_or(word: str, kind: Callable[[str], Any]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        return word if text == word else kind(text)
+
+    parse.__name__ = f"number or {word!r}"
+    return parse
+
+
+def build_parser() -> Parser:
+    """The parser. Its ``command`` is the module and function to call."""
+    parser = _Parser(prog="fastfa", description="Fast factor-analysis speaker verification.")
+    parser.add_argument("--version", action="version", version=f"fastfa {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    table: list[tuple[str, str, Callable[[Parser], None], str]] = [
+        ("demo", "demo", _threads, "train and test on synthetic voices"),
+        ("train", "models", _train, "train a system on audio, or a back end on vectors"),
+        ("embed", "models", _embed, "write the vector of each recording"),
+        ("score", "models", _score, "score a trial list"),
+        ("verify", "models", _verify, "compare a speaker's recordings with one test recording"),
+        ("eval", "scores", _eval, "measure scores against a labelled trial list"),
+        ("calibrate", "scores", _calibrate, "calibrate or fuse the score files of any systems"),
+        ("adapt", "models", _adapt, "adapt a PLDA to unlabelled data from a new domain"),
+        ("recalibrate", "models", _recalibrate, "learn a model's calibration on new speakers"),
+        ("import-kaldi", "models", _import_kaldi, "make a model of Kaldi's PLDA back end"),
+        ("experiment", "experiment", _experiment, "rerun a paper's experiments on any corpus"),
+    ]
+    for name, module, add_arguments, summary in table:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=description)
+        command.set_defaults(command=(module, "run_" + name.replace("-", "_")))
+        command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        add_arguments(command)
+    return parser
+
+
+def _output(parser: Parser, name: str, text: str) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar=name, help=text)
+
+
+def _threads(parser: Any) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all cores")
+
+
+def _run(parser: Parser) -> None:
+    group = parser.add_argument_group("resources")
+    _threads(group)
+    add = group.add_argument
+    add("--max-memory", metavar="SIZE", help="such as 3G; default: 70%% of what is free")
+    add("--work-dir", metavar="DIR", help="keep work here, so that killed training resumes")
+    add("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+
+
+def _audio(parser: Parser) -> None:
+    add = parser.add_argument_group("audio").add_argument
+    add("--channel", type=_word_or("mix", int), metavar="N|mix", help="for channels that differ; from 1")
+    add("--upsample", action="store_true", help="accept audio below the model's sample rate")
+
+
+def _corpus(parser: Parser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS", help=_CORPUS)
+    parser.add_argument("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
+    _audio(parser)
+    _run(parser)
+
+
+def _model_and_corpus(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    _corpus(parser)
+
+
+def _cost(parser: Parser) -> None:
+    add = parser.add_argument_group("application").add_argument
+    add("--prior", type=float, metavar="P", help="the probability of a target; default: 0.5")
+    add("--miss-cost", type=float, metavar="COST", help="default: 1")
+    add("--false-alarm-cost", type=float, metavar="COST", help="default: 1")
+
+
+def _train(parser: Parser) -> None:
+    _output(parser, "MODEL", "the model file to write")
+
+    def choice(name: str, text: str) -> None:
+        add("--" + name.replace("_", "-"), choices=CHOICES[name], help=text)
+
+    add = parser.add_argument_group("model (sizes shrink to suit a small corpus)").add_argument
+    choice("embedding", "default: ivector")
+    add("--components", type=int, metavar="C", help="Gaussians in the UBM")
+    choice("covariance", "of the UBM; default: whitened")
+    add("--rank", type=int, metavar="J", help="the size of an i-vector, or the LVM's streams")
+    add("--iterations", type=int, metavar="N", help="EM iterations of the embedding")
+    add("--prune", type=float, metavar="SHARE", help="drop posteriors below this share of the best")
+    add("--lvm-rank", type=int, metavar="J", help="the LVM's streams in ivector+lvm")
+    choice("lvm_solver", "rows is the paper's equation 12; default: exact")
+    add("--by-sex", action="store_true", help="one system for each sex, from spk2gender")
+    add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+    add("--skip-unusable", action="store_true", help="list unusable recordings, and go on")
+
+    add = parser.add_argument_group("front end").add_argument
+    add("--sample-rate", type=int, metavar="HZ", help="default: the corpus's usual, up to 16000")
+    add("--cepstra", type=int, metavar="N", help="default: 19")
+    add("--deltas", type=int, metavar="N", help="default: 2, or 0 for a feats.scp")
+    add("--normalisation", choices=("mean", "warp", "none"), help="default: mean; none for feats.scp")
+
+    add = parser.add_argument_group("back end").add_argument
+    choice("reduction", "default: none")
+    add("--dim", type=int, metavar="Q", help="the reduced dimension; default: up to 150")
+    add("--useful", type=_word_or("auto", int), metavar="P|auto", help="HLDA's p; default: Q")
+    add("--alpha", type=float, help="HLDA's smoothing; default: 0.75 for shlda, else 1")
+    choice("scoring", "default: plda")
+    add("--speaker-rank", type=int, metavar="N", help="the columns of PLDA's F; default: all")
+    add("--channel-rank", type=int, metavar="N", help="the columns of PLDA's G; default: none")
+    choice("residual", "PLDA's residual covariance; default: full, or diag with a G")
+    add("--shrinkage", type=_word_or("auto", float), metavar="SHARE|auto", help="default: auto")
+    choice("lvm_backend", "bank and supervector (LVM+) are the paper's; default: tied")
+    add("--dev", metavar="CORPUS", help="calibrate on these other speakers, not on folds")
+    add("--dev-utt2spk", metavar="FILE", help="the speakers of --dev")
+    add("--no-calibration", action="store_false", dest="calibration", help="keep scores raw")
+    _corpus(parser)
+
+
+def _embed(parser: Parser) -> None:
+    _model_and_corpus(parser)
+    _output(parser, "VECTORS", "an .npz, an .ark, or an .scp with its .ark")
+
+
+def _score(parser: Parser) -> None:
+    _model_and_corpus(parser)
+    add = parser.add_argument
+    add("trials", metavar="TRIALS", help="lines of 'enrol test [label]', or VoxCeleb's form")
+    _output(parser, "SCORES", "lines of 'enrol test score'")
+    add("--enrol", "--enrolment", metavar="MAP", help="lines of 'model recording...' (spk2utt)")
+    add("--raw", action="store_true", help="leave out calibration")
+    add("--cohort", metavar="CORPUS", help="normalise the raw scores against these (AS-norm)")
+    add("--top", type=int, metavar="N", help="the cohort scores to use; default: 200")
+
+
+def _verify(parser: Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("enrol", metavar="ENROL", nargs="+", help="audio of one speaker")
+    add("test", metavar="TEST", help="the audio in question")
+    add("--json", action="store_true", help="print JSON")
+    add("--raw", action="store_true", help="leave out calibration")
+    add("--sex", choices=("f", "m"), help="the enrolled speaker's, for a model trained --by-sex")
+    _threads(parser)
+    _cost(parser)
+    _audio(parser)
+
+
+def _eval(parser: Parser) -> None:
+    add = parser.add_argument
+    add("scores", metavar="SCORES", help="lines of 'enrol test score', in any order")
+    add("trials", metavar="TRIALS", help="a trial list with labels")
+    add("--json", action="store_true", help="print JSON")
+    add("--plot", metavar="FILE", help="draw DET, distribution, Tippett and Bayes error plots")
+    add("--intervals", action="store_true", help="add 95%% intervals, by resampling speakers")
+    add("--baseline", metavar="SCORES", help="add the difference from these, with intervals")
+    add("--utt2spk", metavar="FILE", help="speakers to resample; default: from the target trials")
+    _cost(parser)
+
+
+def _calibrate(parser: Parser) -> None:
+    add = parser.add_argument
+    add("scores", metavar="SCORES", nargs="+", help="the scores to calibrate, a file for each system")
+    _output(parser, "RATIOS", "lines of 'enrol test log-likelihood-ratio'")
+    add("--dev-scores", required=True, nargs="+", metavar="FILE", help="each system's, to learn from")
+    add("--dev-trials", required=True, metavar="TRIALS", help="the labels of --dev-scores")
+    add("--prior", type=float, default=0.5, metavar="P", help="the targets' weight in learning")
+
+
+def _adapt(parser: Parser) -> None:
+    _model_and_corpus(parser)
+    _output(parser, "MODEL", "the adapted, uncalibrated model")
+    for name, share in (("within", 0.3), ("between", 0.7)):
+        text = f"the share of the excess variance that is {name} speakers; default: {share}"
+        parser.add_argument(f"--{name}", type=float, default=share, metavar="SHARE", help=text)
+
+
+def _recalibrate(parser: Parser) -> None:
+    _model_and_corpus(parser)
+    _output(parser, "MODEL", "the model with its new calibration")
+
+
+def _import_kaldi(parser: Parser) -> None:
+    add = parser.add_argument
+    add("plda", metavar="PLDA", help="Kaldi's plda file")
+    _output(parser, "MODEL", "the model file to write")
+    add("--mean", metavar="FILE", help="mean.vec, subtracted first")
+    add("--transform", metavar="FILE", help="transform.mat, applied next")
+    add("--no-length-norm", action="store_false", dest="length_norm", help="skip ivector-normalize-length")
+
+
+def _experiment(parser: Parser) -> None:
+    add = parser.add_argument
+    add("paper", choices=("lvm", "hlda"))
+    add("train", metavar="TRAIN", help="the training corpus")
+    add("eval", metavar="EVAL", help="the corpus that the trials name")
+    add("trials", metavar="TRIALS", help="a trial list with labels")
+    _output(parser, "DIR", "the folder for results.json, the tables and the figures")
+    add("--components", type=int, metavar="C", help="default: the paper's, if the data carries it")
+    add("--rank", type=int, metavar="J", help="of the i-vectors; default likewise")
+    add("--iterations", type=int, default=5, metavar="N", help="default: 5")
+    add("--by-sex", action="store_true", help="train on each sex apart, however few its speakers")
+    add("--utt2spk", metavar="FILE", help="the speakers of TRAIN")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    _audio(parser)
+    _run(parser)

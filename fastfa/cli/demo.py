@@ -1,0 +1,28 @@
+"""A whole run that needs no data."""
+
+import logging
+from argparse import Namespace
+
+from fastfa.cli.scores import format_results
+from fastfa.compute.workspace import Workspace
+from fastfa.evaluation.metrics import evaluate
+from fastfa.io.corpus import Corpus
+from fastfa.synthetic import hard_trials, write_corpus
+from fastfa.verifier import Verifier
+
+log = logging.getLogger(__name__)
+
+_TRAINING_VOICES, _TEST_VOICES = 48, 16
+
+
+def run_demo(options: Namespace) -> None:
+    with Workspace() as space:
+        log.info(f"synthesising {_TRAINING_VOICES} voices to train on and {_TEST_VOICES} to test")
+        train = Corpus.read(write_corpus(space.temporary_folder(), _TRAINING_VOICES))
+        test = Corpus.read(write_corpus(space.temporary_folder(), _TEST_VOICES, random_state=1))
+        log.info("training (the first run also compiles the kernels)")
+        verifier = Verifier().fit(train, threads=options.threads)
+        trials = hard_trials(test.labels)
+        scores = verifier.score(test, trials, threads=options.threads)
+    print(f"{'model':10}{verifier.describe()}")
+    print(format_results(evaluate(scores, trials.is_target)))

@@ -1,0 +1,124 @@
+"""The commands that make or use a model."""
+
+import json
+import logging
+import math
+from argparse import Namespace
+from dataclasses import fields
+
+from fastfa.by_sex import SexDependentVerifier
+from fastfa.chain.settings import Settings
+from fastfa.cli.common import check_output, cost_of, given, read_corpus, run_options
+from fastfa.compute.threads import use_threads
+from fastfa.errors import FastfaError
+from fastfa.evaluation.metrics import Cost
+from fastfa.features.front_end import FrontEnd, GivenFeatures
+from fastfa.io.corpus import Corpus
+from fastfa.io.labels import read_enrolment
+from fastfa.io.trials import Trials, write_scores
+from fastfa.loading import load
+from fastfa.verifier import Verifier
+
+log = logging.getLogger(__name__)
+
+
+def run_train(options: Namespace) -> None:
+    check_output(options)
+    verifier = Verifier(**given(options, *(field.name for field in fields(Settings))))
+    corpus = read_corpus(options, options.corpus, options.utt2spk)
+    dev = options.dev and read_corpus(options, options.dev, options.dev_utt2spk)
+    if front_end := given(options, "sample_rate", "cepstra", "deltas", "normalisation"):
+        stored = isinstance(corpus, Corpus) and not corpus.has_audio
+        if stored and (options.sample_rate or options.cepstra):
+            raise FastfaError("--sample-rate and --cepstra apply to audio, not to a feats.scp")
+        verifier.front_end = (GivenFeatures if stored else FrontEnd)(**front_end)
+    model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
+    model.fit(corpus, dev=dev, skip_unusable=options.skip_unusable, **run_options(options))
+    _save(model, options.output)
+
+
+def _save(model: Verifier | SexDependentVerifier, path: str) -> None:
+    model.save(path)
+    systems = [model] if isinstance(model, Verifier) else model.systems_
+    print(f"{path}: " + "; ".join(system.describe() for system in systems))
+
+
+def run_embed(options: Namespace) -> None:
+    check_output(options, "model")
+    corpus = read_corpus(options, options.corpus, options.utt2spk)
+    load(options.model).embed_to(options.output, corpus, **run_options(options))
+    log.info(f"wrote {len(corpus)} vectors to {options.output}")
+
+
+def run_score(options: Namespace) -> None:
+    check_output(options, "model")
+    if options.top is not None and not options.cohort:
+        raise FastfaError("--top needs a --cohort")
+    model = load(options.model)
+    with use_threads(options.threads):
+        trials = Trials.read(options.trials)
+        scores = model.score(
+            read_corpus(options, options.corpus, options.utt2spk),
+            trials,
+            enrolment=options.enrol and read_enrolment(options.enrol),
+            raw=options.raw,
+            cohort=options.cohort and read_corpus(options, options.cohort),
+            **given(options, "top"),
+            **run_options(options),
+        )
+        write_scores(options.output, trials, scores)
+    ratios = model.calibrated and not (options.raw or options.cohort)
+    kind = "calibrated log-likelihood ratios" if ratios else "uncalibrated scores"
+    log.info(f"wrote {len(trials)} {kind} to {options.output}")
+
+
+def run_verify(options: Namespace) -> None:
+    cost, model = cost_of(options) or Cost(), load(options.model)
+    if isinstance(model, SexDependentVerifier):
+        if options.sex is None:
+            raise FastfaError(f"{options.model} has a system for each sex: add --sex f or --sex m")
+        model = model[options.sex]
+    with use_threads(options.threads):
+        audio = given(options, "channel", "upsample")
+        verdict = model.verify(options.enrol, options.test, cost=cost, raw=options.raw, **audio)
+    decision = {True: "same speaker", False: "different speakers", None: None}[verdict.same]
+    if options.json:
+        print(json.dumps(verdict._asdict() | {"decision": decision} | vars(cost)))
+    elif verdict.calibrated:
+        ratio, favoured = math.exp(min(abs(verdict.score), 700)), verdict.score >= 0
+        print(f"score     {verdict.score:.3f} (natural-log likelihood ratio)")
+        print(f"evidence  {ratio:.3g} to 1 for {'the same speaker' if favoured else 'different speakers'}")
+        print(
+            f"decision  {decision} (threshold {cost.threshold:.3f} for prior {cost.prior:g}, "
+            f"miss cost {cost.miss:g}, false-alarm cost {cost.false_alarm:g})"
+        )
+    else:
+        print(f"score     {verdict.score:.3f} (uncalibrated: higher is more alike)")
+        print("decision  none, as only a calibrated score has a threshold")
+
+
+def _single_system(options: Namespace) -> Verifier:
+    check_output(options)
+    if isinstance(model := load(options.model), SexDependentVerifier):
+        raise FastfaError(
+            f"{options.model} has a system for each sex: change each in Python, as model['f'], or "
+            "train again with --dev"
+        )
+    return model
+
+
+def run_adapt(options: Namespace) -> None:
+    model, corpus = _single_system(options), read_corpus(options, options.corpus, options.utt2spk)
+    adapted = model.adapted(corpus, options.within, options.between, **run_options(options))
+    _save(adapted, options.output)
+
+
+def run_recalibrate(options: Namespace) -> None:
+    model, corpus = _single_system(options), read_corpus(options, options.corpus, options.utt2spk)
+    _save(model.calibrate(corpus, **run_options(options)), options.output)
+
+
+def run_import_kaldi(options: Namespace) -> None:
+    check_output(options)
+    files = options.plda, options.mean, options.transform
+    _save(Verifier.from_kaldi(*files, length_norm=options.length_norm), options.output)

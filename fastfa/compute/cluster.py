@@ -1,0 +1,213 @@
+"""Run the same passes on a Dask cluster. Only this module imports Dask."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from fastfa.compute.chunks import Chunk, Chunks, Mapped, Total
+from fastfa.compute.progress import track
+from fastfa.compute.threads import blas_threads, one_task_at_a_time, use_threads
+from fastfa.compute.workspace import Workspace
+from fastfa.errors import FastfaError, some
+from fastfa.io.files import PathLike
+
+try:
+    import distributed
+except ImportError:
+    raise FastfaError("a cluster needs Dask: install fastfa with the extra [dask]") from None
+
+_CONNECT_SECONDS, _WORKER_SECONDS = 5, 20
+_CHUNKS_PER_TASK = 8  # a task holds its chunks in memory together, and makes one accumulator
+
+
+class Cluster(Workspace):
+    """A workspace whose chunks live on Dask's workers, which spill them to their own disks.
+
+    ``scheduler`` is an address or a ``distributed.Client``. ``folder`` holds checkpoints only.
+    """
+
+    def __init__(self, scheduler: Any, folder: PathLike | None, max_memory: float) -> None:
+        super().__init__(folder, max_memory)
+        self._owned = isinstance(scheduler, str)
+        self.client = _connect(scheduler) if self._owned else scheduler
+        try:
+            self.client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError:
+            self.__exit__()
+            raise FastfaError(
+                f"the scheduler has had no workers for {_WORKER_SECONDS} s: start some with "
+                "'dask worker ADDRESS'"
+            ) from None
+        self.workers = len(self.addresses())
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        if self._owned:
+            self.client.close()
+
+    def addresses(self) -> list[str]:
+        """The workers that are there now."""
+        return sorted(self.client.nthreads())
+
+    def submit(self, function: Callable[..., Any], *arguments: Any, on: str | None = None) -> Any:
+        """Start a task, on this worker for as long as it lives."""
+        place = {"workers": [on], "allow_other_workers": True} if on else {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(function, *arguments, pure=False, **place)
+
+    def send(self, value: object, to: str | None = None) -> Any:
+        """Send a value once. As a task, unlike scattered data, it outlives any worker."""
+        return self.submit(_Parcel.open, _Parcel(value), on=to)
+
+    def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
+        homes = self.addresses() or [None]
+        sent = [self.send(item, homes[k % len(homes)]) for k, item in enumerate(items)]
+        return _Remote(self, sent)
+
+    def keep(
+        self, chunks: Chunks[Chunk], kind: Callable[..., Chunk], name: str | None = None
+    ) -> Chunks[Chunk]:
+        if not isinstance(chunks, _Remote):
+            return super().keep(chunks, kind, name)
+        return _Remote(self, list(chunks.start()))
+
+    def disk_needed(self, size: float, name: str | None = None) -> float:
+        return 0
+
+    def check_visible(self, paths: Sequence[str]) -> None:
+        paths = [path for path in paths if os.path.exists(path)]
+        try:
+            answers = self.client.run(_missing, paths)
+        except (ImportError, RuntimeError) as error:
+            raise FastfaError(f"install fastfa on every worker: one failed with {error}") from None
+        for worker, missing in answers.items():
+            if missing:
+                raise FastfaError(
+                    f"the worker {worker} cannot see {some(missing, 3)}: mount the corpus at the "
+                    "same path on every worker"
+                )
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise FastfaError(
+            f"cannot reach a Dask scheduler at {address} ({error}): start one with "
+            "'dask scheduler', and give the address that it prints"
+        ) from None
+
+
+class _Parcel:
+    """Hides a value from Dask, which would search containers and dataclasses for tasks."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def open(self) -> object:
+        return self.value
+
+
+class _Remote(Chunks[Chunk]):
+    """Futures of chunks, and futures of the steps still to be applied to them."""
+
+    def __init__(self, cluster: Cluster, sources: list[Any], steps: Sequence[Any] = ()) -> None:
+        super().__init__(len(sources), self._fetch)
+        self._cluster, self._sources, self._steps = cluster, sources, list(steps)
+
+    def _fetch(self, index: int) -> Any:
+        return _result(self._cluster.submit(_apply, self._sources[index], self._steps))
+
+    def map(self, step: Callable[[Chunk], Mapped]) -> Chunks[Mapped]:
+        return _Remote(self._cluster, self._sources, [*self._steps, self._cluster.send(step)])
+
+    def _homes(self) -> list[str | None]:
+        """The worker that holds each chunk. One that is not made yet goes round in turn."""
+        holders, workers = self._cluster.client.who_has(self._sources), self._cluster.addresses()
+        homes: list[str | None] = []
+        for index, source in enumerate(self._sources):
+            turn = workers[index % len(workers)] if workers else None
+            held = holders.get(source.key) or [turn]
+            homes.append(turn if turn in held else held[0])
+        return homes
+
+    def start(self) -> Iterator[Any]:
+        """Start making each chunk where its source is."""
+        for source, home in zip(self._sources, self._homes(), strict=True):
+            yield self._cluster.submit(_apply, source, self._steps, on=home)
+
+    def each(self, label: str | None = None) -> Iterator[Chunk]:
+        tasks = self.start()
+        running = deque(islice(tasks, 4 * self._cluster.workers))
+        for _ in track(range(self.count), label):
+            running.extend(islice(tasks, 1))
+            yield _result(running.popleft())
+
+    def sum(self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None) -> Total:
+        submit, model = self._cluster.submit, self._cluster.send(accumulate)
+        by_worker: dict[str | None, list[Any]] = {}
+        for source, home in zip(self._sources, self._homes(), strict=True):
+            by_worker.setdefault(home, []).append(source)
+        totals = []
+        for home, sources in by_worker.items():
+            total = None  # each task adds to the one before, so a worker holds two at most
+            for k in range(0, len(sources), _CHUNKS_PER_TASK):
+                group = sources[k : k + _CHUNKS_PER_TASK]
+                total = submit(_fold, model, group, self._steps, total, on=home)
+            totals.append(total)
+        while len(totals) > 1:
+            pairs = zip(totals[::2], totals[1::2], strict=False)
+            totals = [submit(_add, *pair) for pair in pairs] + totals[len(totals) // 2 * 2 :]
+        (result,) = track(map(_result, totals), label, 1)
+        return result  # type: ignore[no-any-return]
+
+    def release(self) -> None:
+        self._sources = []
+
+
+def _result(future: Any) -> Any:
+    try:
+        return future.result()
+    except distributed.KilledWorker as error:
+        raise FastfaError(
+            f"workers keep dying on one task, most likely for lack of memory: raise their "
+            f"--memory-limit, or lower --max-memory to get smaller chunks. {error}"
+        ) from None
+    except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
+        raise FastfaError(f"lost the Dask scheduler ({error}): start it, and run again") from None
+
+
+@contextmanager
+def _worker_threads() -> Iterator[None]:
+    """Give one task all of its worker's threads, and no more."""
+    with one_task_at_a_time(), use_threads(distributed.get_worker().state.nthreads):
+        yield
+
+
+def _apply(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
+    with _worker_threads():
+        for step in steps:
+            chunk = step(chunk)
+    return chunk
+
+
+def _fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: Any) -> Any:
+    total = None  # a new one: Dask may run this again, so ``before`` must not change
+    for source in chunks:
+        chunk = _apply(source, steps)
+        with _worker_threads(), blas_threads(1):
+            total = accumulate(chunk, total)
+    return total if before is None else before + total
+
+
+def _add(left: Any, right: Any) -> Any:
+    return left + right
+
+
+def _missing(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if not os.access(path, os.R_OK)]

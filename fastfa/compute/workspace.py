@@ -1,0 +1,186 @@
+"""Where one run keeps its chunks and its checkpoints: in memory while they fit, else on disk."""
+
+import hashlib
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fastfa.base import Estimator
+from fastfa.compute.chunks import Chunk, Chunks
+from fastfa.compute.machine import format_size
+from fastfa.errors import FastfaError
+from fastfa.io.files import PathLike, remove_temporaries, temporaries, write_whole
+from fastfa.io.model_file import load_model, save_model
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for everything that some work depends on."""
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:20]
+
+
+class Checkpoint:
+    """Keeps an estimator after each iteration. With no path it keeps nothing."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+
+    def restore(self, model: Estimator) -> bool:
+        """Give the model its state after the last finished iteration, if there was one."""
+        if self.path is None or not self.path.exists():
+            return False
+        try:
+            saved = load_model(self.path)
+        except FastfaError:  # damaged, so the work is done again
+            return False
+        for name, value in saved.__getstate__().items():
+            setattr(model, name, value)
+        return True
+
+    def save(self, model: Estimator) -> None:
+        """Record a finished iteration."""
+        if self.path is not None:
+            save_model(self.path, model)
+
+
+NO_CHECKPOINT = Checkpoint()
+
+
+class Workspace:
+    """Runs passes in this process.
+
+    Chunks stay in memory up to ``room`` bytes, and beyond that go to a temporary folder. With a
+    ``folder``, those that have a name are always written there, for a later run to find.
+    """
+
+    workers = 1
+
+    def __init__(self, folder: PathLike | None = None, max_memory: float = math.inf) -> None:
+        self.folder = None if folder is None else Path(folder)
+        self.max_memory = self.room = max_memory
+        self._temporary: Path | None = None
+        if self.folder is not None:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise FastfaError(f"cannot use {folder} for work: {error.strerror}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._temporary is not None:
+            remove_temporaries(self._temporary)
+
+    def reserve(self, size: float, purpose: str) -> None:
+        """Set memory aside for work, before any chunk is kept. The rest is room for chunks."""
+        if size > self.max_memory:
+            raise FastfaError(
+                f"{purpose} needs about {format_size(size)} of memory, but may use "
+                f"{format_size(self.max_memory)}: raise --max-memory, or choose smaller sizes"
+            )
+        self.room = self.max_memory - size
+
+    def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
+        """Hand chunks to wherever the passes run."""
+        return Chunks.of(items)
+
+    def keep(
+        self, chunks: Chunks[Chunk], kind: Callable[..., Chunk], name: str | None = None
+    ) -> Chunks[Chunk]:
+        """Make each chunk only once. A chunk is a dataclass of arrays, and ``kind`` its class."""
+        return _Kept(chunks, kind, self, name)
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        """The checkpoint of the work with this name."""
+        return Checkpoint(self.folder and self.folder / f"{name}.npz")
+
+    def check_visible(self, paths: Sequence[str]) -> None:
+        """Refuse files that exist here but not where the passes run."""
+
+    def disk_needed(self, size: float, name: str | None = None) -> float:
+        """The bytes that keeping ``size`` bytes of chunks under a name would still write."""
+        if self.folder is None or name is None:
+            return max(0, size - self.room)
+        return max(0, size - sum(x.stat().st_size for x in (self.folder / name).glob("*.chunk")))
+
+    def disk_free(self) -> int:
+        """Free bytes where chunks are written."""
+        return shutil.disk_usage(self.folder or tempfile.gettempdir()).free
+
+    def require_disk(self, size: float) -> None:
+        """Refuse now work that would fill the disk later."""
+        if size > self.disk_free():
+            raise FastfaError(
+                f"this needs about {format_size(size)} of disk in "
+                f"{self.folder or tempfile.gettempdir()}, which has {format_size(self.disk_free())}"
+                " free: make room, or point --work-dir at a larger disk"
+            )
+
+    def temporary_folder(self) -> Path:
+        """A new folder that is removed with the workspace."""
+        if self._temporary is None:
+            self._temporary = Path(tempfile.mkdtemp(prefix="fastfa-", dir=self.folder))
+            temporaries.add(self._temporary)
+        return Path(tempfile.mkdtemp(dir=self._temporary))
+
+
+class _Kept(Chunks[Chunk]):
+    def __init__(
+        self, source: Chunks[Chunk], kind: Callable[..., Chunk], space: Workspace, name: str | None
+    ) -> None:
+        super().__init__(source.count, self._fetch)
+        self._source, self._kind, self._space = source, kind, space
+        self._lasting = space.folder is not None and name is not None
+        self._folder = space.folder / name if space.folder and name else None
+        self._memory: dict[int, Chunk] = {}
+
+    def _fetch(self, index: int) -> Chunk:
+        if index in self._memory:
+            return self._memory[index]
+        chunk = stored = self._read(index)
+        if chunk is None:
+            chunk = self._source.make(index)
+        fits = _size(chunk) <= self._space.room
+        if fits:
+            self._memory[index] = chunk
+            self._space.room -= _size(chunk)
+        if stored is None and (self._lasting or not fits):
+            self._write(index, chunk)
+        return chunk
+
+    def _read(self, index: int) -> Chunk | None:
+        if self._folder is not None:
+            path = self._folder / f"{index}.chunk"
+            # One that is absent or damaged is made again.
+            with suppress(OSError, ValueError, EOFError), open(path, "rb") as file:
+                return self._kind(**{str(name): np.load(file) for name in np.load(file)})
+        return None
+
+    def _write(self, index: int, chunk: Chunk) -> None:
+        self._folder = self._folder or self._space.temporary_folder()
+        os.makedirs(self._folder, exist_ok=True)
+        arrays = _arrays(chunk)
+        with write_whole(self._folder / f"{index}.chunk", durable=self._lasting) as file:
+            for array in (np.array(list(arrays)), *arrays.values()):
+                np.save(file, array, allow_pickle=False)
+
+    def release(self) -> None:
+        self._space.room += sum(map(_size, self._memory.values()))
+        self._memory.clear()
+        if self._folder is not None and not self._lasting:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _arrays(chunk: Any) -> dict[str, Any]:
+    return chunk if isinstance(chunk, dict) else vars(chunk)
+
+
+def _size(chunk: object) -> int:
+    return sum(array.nbytes for array in _arrays(chunk).values())

@@ -1,0 +1,197 @@
+"""The total variability model and i-vectors (Chen et al., equations 1 to 5)."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, as_array, check_choice, check_count, learned
+from fastfa.compute.chunks import Chunks, Sums
+from fastfa.compute.products import matmul, short_runs, stackwise
+from fastfa.compute.threads import launch
+from fastfa.embeddings.factor_model import FactorModel
+from fastfa.errors import FastfaError
+from fastfa.gmm.mixture import Mixture
+from fastfa.gmm.stats import Stats
+from fastfa_kernels import ivector as kernels
+
+MAX_RANK = 2000
+_POWER_PASSES = 2
+
+
+@dataclass
+class IVectorSums(Sums):
+    """What the M-step needs. Symmetric matrices are packed as lower triangles."""
+
+    second: Array  # (C + 1, J(J + 1) / 2)  Σr N[r, c] E[ww'], and in the last row Σr E[ww']
+    cross: Array  # (CF, J)  Σr F[r] E[w]'
+    counts: Array  # (C,)  Σr N[r, c]
+    recordings: int = 0
+    loglik: float = 0.0
+
+
+@dataclass
+class _PowerSums(Sums):
+    product: Array  # (CF, J)  the scatter of the scaled statistics, times a basis
+    counts: Array  # (C,)
+    recordings: int = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class TotalVariability(FactorModel):
+    """A recording's Gaussian means are μ + Tw, with one w ~ N(0, I) for all Gaussians.
+
+    Parameters
+    ----------
+    rank
+        The size of an i-vector, J.
+    iterations
+        EM iterations, each with a minimum-divergence step.
+    start
+        "svd", a randomised SVD of the statistics, or "random".
+
+    Attributes
+    ----------
+    loadings_
+        T, as (C, F, J). Its columns are ordered by the variance that they explain.
+    history_
+        Before each iteration, the log-likelihood of a frame above the UBM's.
+    """
+
+    title = "i-vectors"
+
+    rank: int = 200
+    start: str = "svd"
+    random_state: int = 0
+
+    loadings_: Array = learned("C F J")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("rank", self.rank)
+        check_choice("start", self.start, ("svd", "random"))
+
+    def check_sizes(self, components: int, dim: int) -> None:
+        if self.rank > (most := min(components * dim, MAX_RANK)):
+            raise FastfaError(
+                f"the rank can be at most {most} with {components} Gaussians of {dim} features, "
+                f"not {self.rank}"
+            )
+
+    def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
+        self.loadings_ = as_array(loadings, "T", *ubm.means_.shape, self.rank, dtype=np.float32)
+        self.precisions_, self.history_ = ubm.precisions.astype(np.float32), []
+        return self
+
+    def means(self, stats: Stats) -> Array:
+        """i-vectors (R, J): equation 4."""
+        return self._solve(stats, second=False)[0]
+
+    def posterior(self, stats: Stats) -> tuple[Array, Array]:
+        """i-vectors (R, J) and their posterior covariances (R, J, J): equations 4 and 5."""
+        parts = [self._solve(batch, second=True, outer=0.0) for batch in self._batches(stats)]
+        means, packed, _ = map(np.concatenate, zip(*parts, strict=True))
+        return means, _unpack(packed, self.rank)
+
+    def accumulate(self, stats: Stats, total: IVectorSums | None = None) -> IVectorSums:
+        means, second, logliks = self._solve(stats, second=True)
+        count, dim, rank = self.loadings_.shape
+        if total is None:
+            shapes = (count + 1, second.shape[1]), (count * dim, rank)
+            total = IVectorSums(*(np.zeros(x, np.float32) for x in shapes), np.zeros(count))
+        matmul(np.column_stack([stats.n, np.ones(len(stats))]).T, second, add_to=total.second)
+        matmul(stats.f.reshape(len(stats), count * dim).T, means, add_to=total.cross)
+        total.counts += stats.n.sum(axis=0, dtype=float)
+        total.recordings += len(stats)
+        total.loglik += float(logliks.sum())
+        return total
+
+    def update(self, total: IVectorSums) -> None:
+        self.history_ = [*self.history_, total.loglik / max(total.counts.sum(), 1)]
+        loadings = self.loadings_.copy()
+        second, cross = total.second[:-1], total.cross.reshape(loadings.shape)
+        for run in short_runs(len(loadings), 2 * self.rank**3):
+            launch(kernels.solve_loadings, second[run], cross[run], loadings[run])
+        # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
+        spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
+        self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
+
+    def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:
+        weighted, grams = self._projections
+        packed = matmul(stats.n, grams)
+        means = matmul(stats.f.reshape(len(stats), len(weighted)), weighted)
+        logliks = np.empty(len(stats))
+        for run in short_runs(len(stats), 2 * self.rank**3):
+            launch(kernels.solve_posteriors, packed[run], means[run], second, outer, logliks[run])
+        if not np.isfinite(logliks).all():
+            raise FastfaError("some statistics are too large for float32: check their scale")
+        return means, packed, logliks
+
+    @cached_property
+    def _projections(self) -> tuple[Array, Array]:
+        """Σ⁻¹T as (CF, J), and the packed T'Σ⁻¹T of each Gaussian."""
+        count, dim, rank = self.loadings_.shape
+        weighted = stackwise(np.matmul, self.precisions_, self.loadings_)
+        grams = np.empty((count, rank * (rank + 1) // 2), np.float32)
+        for run in short_runs(count, 4 * dim * rank**2):
+            launch(kernels.packed_grams, self.loadings_[run], weighted[run], grams[run])
+        return weighted.reshape(-1, rank), grams
+
+    def _gram(self, basis: Array, weights: Array) -> Array:
+        """Σc weights[c] basis[c]' Σc⁻¹ basis[c], in float64."""
+        metric = self.precisions_ * weights.astype(np.float32)[:, None, None]
+        weighted = stackwise(np.matmul, metric, basis).reshape(-1, self.rank)
+        return matmul(basis.reshape(-1, self.rank).T, weighted).astype(float)
+
+    def _set_ordered(self, loadings: Array, mixing: Array, counts: Array) -> None:
+        """Set T to ``loadings @ mixing``, turned so that its axes come in order of importance."""
+        gram = mixing.T @ self._gram(loadings, counts / max(counts.sum(), 1)) @ mixing
+        mixing = mixing @ np.linalg.eigh(gram)[1][:, ::-1]
+        mixing *= np.sign(mixing[np.abs(mixing).argmax(axis=0), np.arange(self.rank)])
+        self.loadings_ = _mix(loadings, mixing)
+
+    def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
+        """Subspace iteration on F / √N, whose noise is white in the metric of the precisions."""
+        count, dim = ubm.means_.shape
+        rng = np.random.default_rng(self.random_state)
+        basis = rng.standard_normal((count, dim, self.rank), np.float32)
+        basis *= np.sqrt(ubm.variances_).astype(np.float32)[..., None]
+        if self.start == "random":
+            self.loadings_ = basis * np.float32(0.3 / np.sqrt(self.rank))
+            return
+        for done in range(_POWER_PASSES):
+            weighted = stackwise(np.matmul, self.precisions_, basis).reshape(-1, self.rank)
+            label = f"i-vector start {done + 1}/{_POWER_PASSES}"
+            total = chunks.sum(partial(_power_step, weighted), label)
+            product = total.product.reshape(basis.shape) / np.float32(total.recordings)
+            squares, axes = np.linalg.eigh(self._gram(product, np.ones(count)))
+            values = np.sqrt(squares.clip(min=max(1e-6 * squares[-1], 1e-12)))
+            basis = _mix(product, axes / values)
+        # An eigenvalue is the noise, 1, plus the signal of a recording with average counts.
+        basis /= np.sqrt(total.counts / total.recordings + 1).astype(np.float32)[:, None, None]
+        signal = np.maximum(values - 1, 0.1 * values)
+        self._set_ordered(basis, np.diag(np.sqrt(signal)), total.counts)
+
+
+def _power_step(weighted: Array, stats: Stats, total: _PowerSums | None) -> _PowerSums:
+    total = total or _PowerSums(np.zeros_like(weighted), np.zeros(stats.n.shape[1]))
+    scaled = np.empty_like(stats.f)
+    launch(kernels.scale_by_counts, stats.n, stats.f, 1.0, scaled)
+    rows = scaled.reshape(len(stats), len(weighted))
+    matmul(rows.T, matmul(rows, weighted), add_to=total.product)
+    total.counts += stats.n.sum(axis=0, dtype=float)
+    total.recordings += len(stats)
+    return total
+
+
+def _mix(basis: Array, mixing: Array) -> Array:
+    return matmul(basis.reshape(-1, len(mixing)), mixing).reshape(basis.shape)
+
+
+def _unpack(packed: Array, size: int) -> Array:
+    rows, columns = np.tril_indices(size)
+    matrix = np.empty((*packed.shape[:-1], size, size), packed.dtype)
+    matrix[..., rows, columns] = matrix[..., columns, rows] = packed
+    return matrix

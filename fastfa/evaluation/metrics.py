@@ -1,0 +1,152 @@
+"""Detection metrics: EER, minimum and actual DCF, Cllr and minCllr."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
+from scipy.special import xlogy
+
+from fastfa.base import Array, as_array, as_targets
+from fastfa.errors import FastfaError
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An application: the prior of a target, and the costs of a miss and of a false alarm."""
+
+    prior: float = 0.5
+    miss: float = 1.0
+    false_alarm: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.prior < 1:
+            raise FastfaError(f"the prior must lie between 0 and 1, not {self.prior}")
+        if not (0 < self.miss < math.inf and 0 < self.false_alarm < math.inf):
+            raise FastfaError(f"costs must be positive, not {self.miss} and {self.false_alarm}")
+
+    @property
+    def threshold(self) -> float:
+        """The log-likelihood ratio above which accepting is the cheaper decision."""
+        return math.log(self.false_alarm * (1 - self.prior) / (self.miss * self.prior))
+
+    def normalised(self, misses: ArrayLike, false_alarms: ArrayLike) -> Array:
+        """The cost of error rates, where 1 is that of the best fixed decision."""
+        weights = self.miss * self.prior, self.false_alarm * (1 - self.prior)
+        total = weights[0] * np.asarray(misses) + weights[1] * np.asarray(false_alarms)
+        return total / min(weights)
+
+
+DCF08 = Cost(0.01, 10, 1)  # Pmiss + 9.9 Pfa
+DCF10 = Cost(0.001, 1, 1)  # Pmiss + 999 Pfa
+
+
+@dataclass(frozen=True)
+class Roc:
+    """The share of targets and of non-targets in each bin of scores, from low to high."""
+
+    targets: Array
+    nontargets: Array
+
+    @classmethod
+    def of(cls, scores: ArrayLike, is_target: ArrayLike) -> Self:
+        """Bin the trials, with one sort."""
+        bins, labels = score_bins(scores, is_target)
+        return cls.from_counts(np.bincount(bins, labels), np.bincount(bins, ~labels))
+
+    @classmethod
+    def from_counts(cls, targets: Array, nontargets: Array) -> Self:
+        """From the number, or the weight, of trials in each bin."""
+        used = targets + nontargets > 0
+        return cls(targets[used] / targets.sum(), nontargets[used] / nontargets.sum())
+
+    def hull(self) -> Self:
+        """Pool adjacent bins until the ratio never falls, which gives the convex hull."""
+        weights = self.targets + self.nontargets
+        starts = isotonic_regression(self.targets / weights, weights=weights).blocks[:-1]
+        return type(self)(*(np.add.reduceat(x, starts) for x in (self.targets, self.nontargets)))
+
+    def rates(self) -> tuple[Array, Array]:
+        """The miss and false-alarm rates at each threshold, from accepting all to none."""
+        false_alarms = np.append(np.cumsum(self.nontargets[::-1])[::-1], 0)
+        return np.append(0, np.cumsum(self.targets)), false_alarms
+
+    def eer(self) -> float:
+        """The error rate where the convex hull's two rates are equal."""
+        misses, false_alarms = self.hull().rates()
+        return float(np.interp(0, misses - false_alarms, misses))
+
+    def min_dcf(self, cost: Cost) -> float:
+        """The normalised cost at the best threshold."""
+        return float(cost.normalised(*self.rates()).min())
+
+    def min_cllr(self) -> float:
+        """Cllr after the best monotonic calibration."""
+        hull = self.hull()
+        total = hull.targets + hull.nontargets
+        loss = sum(xlogy(side, side / total).sum() for side in (hull.targets, hull.nontargets))
+        return abs(float(loss)) / (2 * math.log(2))
+
+
+def _checked(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
+    values = as_array(scores, "scores", "N")
+    return values, as_targets(is_target, len(values))
+
+
+def score_bins(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
+    """Each trial's bin and label, where bins rise with the score.
+
+    Tied scores share a bin, and so does a run of one class, within which no threshold matters.
+    """
+    values, labels = _checked(scores, is_target)
+    order = np.argsort(values)
+    starts = np.flatnonzero(np.append(True, np.diff(values[order]) > 0))
+    sizes = np.diff(starts, append=len(values))
+    share = np.add.reduceat(labels[order], starts, dtype=np.intp) / sizes
+    bins = np.empty(len(values), np.intp)
+    bins[order] = np.repeat(np.cumsum(np.append(False, np.diff(share) != 0)), sizes)
+    return bins, labels
+
+
+def eer(scores: ArrayLike, is_target: ArrayLike) -> float:
+    """The equal error rate of the ROC convex hull, as a fraction."""
+    return Roc.of(scores, is_target).eer()
+
+
+def min_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
+    """The normalised detection cost at the best threshold."""
+    return Roc.of(scores, is_target).min_dcf(cost)
+
+
+def actual_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
+    """The normalised detection cost of taking the scores for log-likelihood ratios."""
+    values, labels = _checked(scores, is_target)
+    accepted = values >= cost.threshold
+    return float(cost.normalised(1 - accepted[labels].mean(), accepted[~labels].mean()))
+
+
+def cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
+    """The cost, in bits, of the scores as natural-log likelihood ratios. Saying 0 costs 1."""
+    values, labels = _checked(scores, is_target)
+    loss = np.logaddexp(0, -values[labels]).mean() + np.logaddexp(0, values[~labels]).mean()
+    return float(loss / (2 * math.log(2)))
+
+
+def min_cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
+    """Cllr after the best monotonic calibration of these very scores."""
+    return Roc.of(scores, is_target).min_cllr()
+
+
+def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) -> dict[str, float]:
+    """All the metrics by name. A ``cost`` adds ``min_dcf`` and ``act_dcf`` for it."""
+    values, labels = _checked(scores, is_target)
+    roc = Roc.of(values, labels)
+    results = {"eer": roc.eer()}
+    for suffix, application in {"08": DCF08, "10": DCF10, "": cost}.items():
+        if application is not None:
+            results[f"min_dcf{suffix}"] = roc.min_dcf(application)
+            results[f"act_dcf{suffix}"] = actual_dcf(values, labels, application)
+    counts = {"targets": int(labels.sum()), "nontargets": int((~labels).sum())}
+    return results | {"cllr": cllr(values, labels), "min_cllr": roc.min_cllr()} | counts

@@ -1,0 +1,131 @@
+"""DET curves, score distributions, Tippett plots and Bayes error plots.
+
+Each function takes the scores of one system, or a mapping from names to those of several, and
+draws on ``axes`` or on a new figure. They need the extra ``plot``.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, ndtri
+
+from fastfa.base import Array, as_array, as_targets
+from fastfa.errors import FastfaError
+from fastfa.evaluation.metrics import Roc
+from fastfa.io.files import PathLike, write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Systems = ArrayLike | Mapping[str, ArrayLike]
+_PERCENTS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 40, 60, 80)
+_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
+
+
+def new_figure(width: float = 5.5, height: float = 5.0) -> "Figure":
+    """A figure that needs no display."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise FastfaError("plots need matplotlib: install fastfa with the extra [plot]") from None
+    return Figure((width, height), layout="constrained")
+
+
+def save_figure(figure: "Figure", path: PathLike) -> None:
+    """Write a figure in the format that the path's suffix names."""
+    suffix = Path(path).suffix[1:].lower()
+    if suffix not in _FORMATS:
+        raise FastfaError(f"{path}: a plot's name must end in one of .{', .'.join(_FORMATS)}")
+    with write_whole(path) as file:
+        figure.savefig(file, format=suffix, dpi=130)
+
+
+def _systems(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, Array, Array]]:
+    """Each system's name, colour, scores and labels."""
+    named = scores if isinstance(scores, Mapping) else {"": scores}
+    for k, (name, values) in enumerate(named.items()):
+        array = as_array(values, "scores", "N")
+        yield name, f"C{k}", array, as_targets(is_target, len(array))
+
+
+def _finish(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: str) -> "Axes":
+    axes.set(title=title, xlabel=x, ylabel=y)
+    axes.grid(alpha=0.3)
+    handles, texts = zip(*entries, strict=True)
+    for text in axes.legend(handles, [x.strip() for x in texts], fontsize="small").get_texts():
+        text.set_parse_math(False)  # a system's name is text, never a formula
+    return axes
+
+
+def plot_det(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
+    """Misses against false alarms on normal-deviate scales, with each EER marked."""
+    axes, entries = axes or new_figure().subplots(), []
+    for name, colour, values, labels in _systems(scores, is_target):
+        roc = Roc.of(values, labels)
+        misses, false_alarms = (ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in roc.rates())
+        (line,) = axes.plot(false_alarms, misses, color=colour)
+        axes.plot(*[ndtri(max(roc.eer(), 1e-7))] * 2, "o", color=colour, markersize=4)
+        entries.append((line, f"{name} EER {roc.eer():.2%}"))
+    ticks, texts = ndtri(np.array(_PERCENTS) / 100), [f"{x:g}" for x in _PERCENTS]
+    axes.set_xticks(ticks, texts)
+    axes.set_yticks(ticks, texts)
+    axes.set(xlim=(ticks[0], ticks[-2]), ylim=(ticks[0], ticks[-1]))
+    return _finish(axes, entries, "DET curve", "False alarms (%)", "Misses (%)")
+
+
+def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
+    """Histograms of the target and of the non-target scores."""
+    axes, entries = axes or new_figure().subplots(), []
+    for name, colour, values, labels in _systems(scores, is_target):
+        edges = np.histogram_bin_edges(values, 80)
+        for rows, kind, style in ((labels, "target", "-"), (~labels, "non-target", "--")):
+            density, _ = np.histogram(values[rows], edges, density=True)
+            steps = axes.stairs(density, edges, color=colour, linestyle=style)
+            entries.append((steps, f"{name} {kind}"))
+    return _finish(axes, entries, "Score distributions", "Score", "Density")
+
+
+def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
+    """The share of each kind of trial whose likelihood ratio is at least a value."""
+    axes, entries = axes or new_figure().subplots(), []
+    shares = np.linspace(0, 1, 1001)
+    for name, colour, values, labels in _systems(scores, is_target):
+        for rows, kind, style in ((labels, "same", "-"), (~labels, "different", "--")):
+            ratios = np.quantile(values[rows], shares) / np.log(10)
+            (line,) = axes.plot(ratios, 1 - shares, color=colour, linestyle=style)
+            entries.append((line, f"{name} {kind} speaker"))
+    axes.axvline(0, color="grey", linewidth=0.8)
+    return _finish(axes, entries, "Tippett plot", "log₁₀ likelihood ratio", "Share at or above")
+
+
+def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
+    """The actual and the minimum normalised cost over a range of priors."""
+    axes, entries = axes or new_figure().subplots(), []
+    log_odds = np.linspace(-7, 7, 281)
+    weights = np.stack([expit(log_odds), expit(-log_odds)]) / expit(-np.abs(log_odds))
+    for name, colour, values, labels in _systems(scores, is_target):
+        misses, rejections = (
+            np.searchsorted(np.sort(values[rows]), -log_odds) / rows.sum()
+            for rows in (labels, ~labels)
+        )
+        actual = weights[0] * misses + weights[1] * (1 - rejections)
+        least = (np.column_stack(Roc.of(values, labels).hull().rates()) @ weights).min(axis=0)
+        for costs, kind, style in ((actual, "actual", "-"), (least, "minimum", "--")):
+            (line,) = axes.plot(log_odds, costs, color=colour, linestyle=style)
+            entries.append((line, f"{name} {kind}"))
+    axes.axhline(1, color="grey", linewidth=0.8)
+    axes.set_ylim(0, 1.3)
+    return _finish(axes, entries, "Bayes error", "Prior log odds", "Normalised cost")
+
+
+def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
+    """All four plots in one figure."""
+    figure = new_figure(11, 9)
+    plots = plot_det, plot_distributions, plot_tippett, plot_bayes_error
+    for plot, axes in zip(plots, figure.subplots(2, 2).flat, strict=True):
+        plot(scores, is_target, axes)
+    return figure

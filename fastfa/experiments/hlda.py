@@ -1,0 +1,189 @@
+"""The tables and figures of Shon et al., and the duration mismatch that they leave open."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Unpack
+
+import numpy as np
+
+from fastfa.backend.hlda import HLDA, SHLDA, heteroscedasticity, unify
+from fastfa.backend.linear import LDA, Whitener, length_normalise
+from fastfa.backend.plda import PLDA
+from fastfa.backend.scatter import Scatter
+from fastfa.backend.scoring import Comparison
+from fastfa.base import Array
+from fastfa.chain.run import RunOptions, running
+from fastfa.compute.progress import show_progress, track
+from fastfa.errors import FastfaError
+from fastfa.experiments import hlda_figures as figures
+from fastfa.experiments.hlda_vectors import CUTS, IVectors, extract_ivectors
+from fastfa.experiments.report import Report
+from fastfa.experiments.task import PAPER_RANK, Task, merged
+from fastfa.io.files import PathLike
+from fastfa.io.vectors import Vectors
+
+SYSTEMS = ("plda", "lda", "hlda", "shlda", "uhlda")
+_EIGENVOICES = 150
+_TRAINING = {"whole": "as recorded", "equal": "cut to one length", "mixed": "cut to a length for each speaker"}
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The paper's sizes are eighths of its 400 dimensions."""
+
+    dim: int
+    most_lda: int
+
+    def eighths(self, first: int, last: int = 8) -> list[int]:
+        return sorted({max(1, self.dim * k // 8) for k in range(first, last + 1)})
+
+    @property
+    def half(self) -> int:
+        return self.eighths(4, 4)[0]
+
+    @property
+    def eigenvoices(self) -> int:
+        return min(_EIGENVOICES, self.eighths(3)[0], self.most_lda)
+
+    def q(self, system: str, wanted: int) -> int:
+        return min(wanted, {"lda": self.most_lda, "uhlda": 2 * self.most_lda + 1}.get(system, wanted))
+
+
+class _Systems:
+    """The five systems on one training set. Each map is estimated once for each p."""
+
+    def __init__(self, vectors: Array, speakers: Array, plan: _Plan) -> None:
+        self.whitener, self.speakers, self.plan = Whitener(shrink=True).fit(vectors), speakers, plan
+        self.vectors = self.normalise(vectors)
+        if self.vectors.shape[1] < plan.dim:
+            raise FastfaError(
+                f"the vectors span only {self.vectors.shape[1]} of their {plan.dim} dimensions: "
+                "remove the constant and repeated ones, or lower --rank"
+            )
+        self.mean, self.rows = self.vectors.mean(axis=0), cache(self._rows)
+
+    def normalise(self, vectors: Array) -> Array:
+        return length_normalise(self.whitener.transform(vectors))
+
+    def _rows(self, system: str, p: int = 0) -> Array:
+        model = LDA() if system == "lda" else {"hlda": HLDA, "shlda": SHLDA}[system](useful=p)
+        with show_progress(False):
+            return model.fit(self.vectors, self.speakers).projection_
+
+    def scores(self, system: str, p: int, q: int, task: Task, *sides: tuple[Array, Array]) -> Iterator[Array]:
+        """Train one system, and score the task's trials on each pair of enrolment and test vectors."""
+        if system == "plda":
+            rows = np.eye(q, self.plan.dim)
+        elif system == "uhlda":
+            rows = unify(self.rows("hlda", p), self.rows("lda"), q)
+        else:
+            rows = (self.rows("lda") if system == "lda" else self.rows(system, p))[:q]
+
+        def reduce(normalised: Array) -> Array:
+            return length_normalise((normalised - self.mean) @ rows.T)
+
+        plda = PLDA(rank=min(self.plan.eigenvoices, q)).fit(reduce(self.vectors), self.speakers)
+        for pair in sides:
+            enrol, test = (plda.transform(reduce(self.normalise(x))) for x in pair)
+            yield Comparison(plda.between_).pairs(enrol, test, task.sides.left, task.sides.right)
+
+
+def run_hlda_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions]) -> Report:
+    """Compare the reductions, sweep p and q, test duration mismatch, and write the results."""
+    report = Report(task, folder, "Heteroscedastic dimension reduction (Shon et al., 2015)")
+    tasks, masks = zip(*task.groups(PAPER_RANK + 1), strict=True)
+    report.grouping(len(tasks))
+    with running(**run) as space:
+        if isinstance(task.train, Vectors):
+            report.note("The vectors were given, so there is no test of duration mismatch.")
+            groups = [IVectors.given(part) for part in tasks]
+        else:
+            groups = extract_ivectors(tasks, space, report)
+        dim = groups[0].train["whole"].shape[1]
+        plan = _Plan(dim, min(dim, *(int(part.speakers.max()) for part in tasks)))
+        report.size("PLDA eigenvoices", _EIGENVOICES, plan.eigenvoices, "to suit the sizes above")
+        for system in ("lda", "uhlda"):
+            few = f"the most that {plan.most_lda + 1} speakers allow"
+            for q in (plan.half, dim):
+                report.size(f"{system.upper()}'s q", q, plan.q(system, q), few)
+        results = [_run(*group, plan) for group in zip(tasks, groups, strict=True)]
+        scores: dict[Any, Array] = merged([x for x, _ in results], list(masks))
+
+    tables = {}
+    for key, values in scores.items():
+        if len(key) == 3:
+            system, p, q = key
+            tables[key] = report.measure(system, values, p=p, q=q, by_sex=len(tasks) > 1)
+            report.rows += tables[key]
+    for number, size in ((1, plan.half), (2, dim)):
+        keys = {_title(x): (x, size, plan.q(x, size)) for x in SYSTEMS}
+        report.table(f"Table {number}: p = q = {size}", {name: tables[key] for name, key in keys.items()})
+        report.det(f"det-table{number}.png", {name: scores[key] for name, key in keys.items()})
+    grid = [tables["hlda", p, q][0] for p in plan.eighths(1) for q in plan.eighths(3)]
+    vectors = results[-1][1]["whole"]  # like the paper's figures, the men's if the sexes are apart
+    analysis = heteroscedasticity(vectors, tasks[-1].speakers)
+    figures.variance_matrix(analysis, report.folder / "figure1.png")
+    figures.eigenvalues(analysis, report.folder / "figure2.png")
+    figures.grid(grid, report.folder / "figure3.png")
+    _heteroscedasticity(results[-1][1], tasks[-1], report)
+    if len(groups[0].test) > 1:
+        _durations(scores, plan, report)
+    return report
+
+
+def _title(system: str) -> str:
+    return "PLDA" if system == "plda" else f"{system.upper()}-PLDA"
+
+
+def _run(task: Task, vectors: IVectors, plan: _Plan) -> tuple[dict[Any, Array], dict[str, Array]]:
+    """Scores by (system, p, q) or (system, training, cut), and each training set's vectors."""
+    systems = {name: _Systems(x, task.speakers, plan) for name, x in vectors.train.items()}
+    whole = vectors.test[None]
+    wanted = {(x, size, plan.q(x, size)) for size in (plan.half, plan.dim) for x in SYSTEMS}
+    wanted |= {("hlda", p, q) for p in plan.eighths(1) for q in plan.eighths(3)}
+    mismatched = [(whole, cut) for cut in vectors.test.values()]
+    scores: dict[Any, Array] = {}
+    jobs = [("whole", *key) for key in sorted(wanted, key=lambda x: (SYSTEMS.index(x[0]), x[1:]))]
+    jobs += [("mixed", x, plan.half, plan.q(x, plan.half)) for x in SYSTEMS if "mixed" in systems]
+    for name, system, p, q in track(jobs, "systems"):
+        in_table_1 = (p, q) == (plan.half, plan.q(system, plan.half))
+        found = list(systems[name].scores(system, p, q, task, *mismatched[: None if in_table_1 else 1]))
+        if name == "whole":
+            scores[system, p, q] = found[0]
+        if in_table_1:
+            scores |= {(system, q, name, cut): x for cut, x in zip(vectors.test, found, strict=True)}
+    return scores, {name: trained.vectors for name, trained in systems.items()}
+
+
+def _heteroscedasticity(sets: dict[str, Array], task: Task, report: Report) -> None:
+    """Few recordings make equal covariances look unequal, so compare with shuffled residuals."""
+    lines, rng = [], np.random.default_rng(task.random_state)
+    for name, vectors in sets.items():
+        analysis, scatter = heteroscedasticity(vectors, task.speakers), Scatter.of(vectors, task.speakers)
+        counts = scatter.counts[scatter.codes, None]
+        several = np.flatnonzero(counts > 1)
+        residuals = (vectors - scatter.mean - scatter.offsets[scatter.codes])[several]
+        residuals *= np.sqrt(counts[several] / (counts[several] - 1))
+        equal = heteroscedasticity(rng.permutation(residuals), task.speakers[several])
+        ratio = analysis.eigenvalues.sum() / equal.eigenvalues.sum()
+        lines.append([_TRAINING[name], f"{ratio:.3f}", str(analysis.useful_dim())])
+    header = ["Training recordings", "Trace of equation 5, over that of equal covariances", "p for 90 %"]
+    report.section("Heteroscedasticity", header, lines)
+
+
+def _durations(scores: dict[Any, Array], plan: _Plan, report: Report) -> None:
+    rows, lines, cuts = [], [], [*CUTS, None]
+    for training in ("whole", "mixed"):
+        for system in SYSTEMS:
+            q, line = plan.q(system, plan.half), [f"{_title(system)}, {_TRAINING[training]}"]
+            for cut in cuts:
+                settings = {"p": plan.half, "q": q, "training": training, "test_seconds": cut}
+                measured = report.measure(system, scores[system, q, training, cut], **settings)
+                rows += measured
+                line.append(f"{100 * measured[0]['eer']:.2f}")
+            lines.append(line)
+    header = ["System, and its training recordings", *(f"{x:g} s" if x else "Whole" for x in cuts)]
+    report.section("Duration mismatch: EER % by the test's seconds of speech", header, lines)
+    report.write_json("duration.json", rows)
+    figures.durations(rows, _TRAINING, report.folder / "duration.png")

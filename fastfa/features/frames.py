@@ -1,0 +1,64 @@
+"""Steps that turn cepstra into features: deltas, voice activity and normalisation."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from fastfa.base import Array, as_array, check_count
+from fastfa_kernels import features as kernels
+
+_DECIBEL = np.log(10) / 10
+
+
+def _frames(frames: ArrayLike, window: int) -> Array:
+    check_count("window", window)
+    return as_array(frames, "frames", "T", "F", dtype=np.float32)
+
+
+def add_deltas(frames: ArrayLike, order: int = 2, window: int = 2) -> Array:
+    """Append ``order`` derivatives, each a regression over ``window`` frames on either side."""
+    check_count("order", order, least=0)
+    x = _frames(frames, window)
+    if not len(x):
+        return np.tile(x, order + 1)
+    return kernels.filter_frames(x, _delta_taps(order, window))
+
+
+@lru_cache(maxsize=16)
+def _delta_taps(order: int, window: int) -> Array:
+    slope = np.arange(-window, window + 1.0)
+    taps = np.zeros((order + 1, 2 * order * window + 1))
+    taps[0, order * window] = 1
+    for k in range(order):
+        taps[k + 1] = np.convolve(taps[k], slope / (slope @ slope), "same")
+    return taps.astype(np.float32)
+
+
+def energy_vad(log_energy: ArrayLike, level: float = 0.25) -> Array:
+    """Mark the frames that hold speech, from their natural-log energies (T,).
+
+    The threshold lies ``level`` of the way from the recording's quiet frames to its loud ones,
+    kept between 10 and 45 dB below the loud ones. Gain therefore changes nothing.
+    """
+    energy = as_array(log_energy, "log_energy", "T", dtype=np.float32)
+    if not len(energy):
+        return np.zeros(0, bool)
+    ordered = np.sort(energy)
+    quiet, loud = float(ordered[len(energy) // 20]), float(ordered[-1 - len(energy) // 50])
+    drop = min(max((1 - level) * (loud - quiet), 10 * _DECIBEL), 45 * _DECIBEL)
+    return energy > loud - drop
+
+
+def sliding_mean_normalise(frames: ArrayLike, window: int = 300) -> Array:
+    """Subtract from each frame the mean of the ``window`` frames around it."""
+    return kernels.subtract_sliding_mean(_frames(frames, window), window)
+
+
+def warp_features(frames: ArrayLike, window: int = 300) -> Array:
+    """Short-time Gaussianisation: map each value's rank in its window to a normal quantile."""
+    x = _frames(frames, window)
+    count = max(1, min(window, len(x)))
+    quantiles = ndtri(np.arange(1, 2 * count) / (2 * count))
+    return kernels.warp_by_rank(x, quantiles.astype(np.float32))

@@ -1,0 +1,155 @@
+"""From one recording to the frames that models see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, Estimator, as_array, check_choice, check_count
+from fastfa.errors import FastfaError
+from fastfa.features.frames import add_deltas, energy_vad, sliding_mean_normalise, warp_features
+from fastfa.features.mfcc import HOP_SECONDS, mfcc
+from fastfa.io.audio import Channel, check_rate, resample, to_mono
+
+NORMALISATIONS = ("mean", "warp", "none")
+MIN_FRAMES = 25
+_FLOOR = 1e-4  # of the recording's mean power: hides rounding noise in empty bands
+_STEP = 2.0**-15  # of 16-bit audio
+
+
+@dataclass(eq=False, kw_only=True)
+class FrameSteps(Estimator):
+    """Deltas, then the choice of voiced frames, then normalisation over ``window`` of those."""
+
+    deltas: int = 0
+    delta_window: int = 2
+    normalisation: str = "none"
+    window: int = 300
+
+    def __post_init__(self) -> None:
+        check_count("deltas", self.deltas, least=0)
+        check_count("delta_window", self.delta_window)
+        check_count("window", self.window)
+        check_choice("normalisation", self.normalisation, NORMALISATIONS)
+
+    def _finish(self, static: Array, voiced: Array | None) -> Array:
+        frames = add_deltas(static, self.deltas, self.delta_window)
+        if voiced is not None:
+            frames = frames[voiced]
+        if self.normalisation == "mean":
+            return sliding_mean_normalise(frames, self.window)
+        return warp_features(frames, self.window) if self.normalisation == "warp" else frames
+
+
+@dataclass(eq=False, kw_only=True)
+class FrontEnd(FrameSteps):
+    """MFCC with deltas, energy VAD and sliding normalisation: 57 features by default.
+
+    Parameters
+    ----------
+    sample_rate
+        Audio is resampled to this rate. None takes each recording as it comes; ``Verifier.fit``
+        replaces it by the corpus's usual rate, up to 16 kHz.
+    cepstra, filters, low, high
+        As in ``mfcc``.
+    deltas, delta_window
+        How many derivatives to append, and the frames on each side that one is fitted to.
+    vad
+        How high ``energy_vad`` sets its threshold. None keeps every frame.
+    normalisation, window
+        "mean", "warp" (short-time Gaussianisation) or "none", over this many voiced frames.
+    """
+
+    sample_rate: int | None = None
+    cepstra: int = 19
+    filters: int = 30
+    low: float = 20.0
+    high: float | None = None
+    vad: float | None = 0.25
+    deltas: int = 2
+    normalisation: str = "mean"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("cepstra", self.cepstra)
+        check_count("filters", self.filters, least=self.cepstra)
+        if self.sample_rate is not None:
+            check_rate(self.sample_rate, "the front end")
+            self._cepstra(np.zeros(0), self.sample_rate, _FLOOR)  # checks the band
+
+    @property
+    def dim(self) -> int:
+        """The number of features, F."""
+        return self.cepstra * (self.deltas + 1)
+
+    def transform(
+        self, samples: ArrayLike, rate: int, *, channel: Channel = None, upsample: bool = False
+    ) -> Array:
+        """The voiced frames (T, F) of integer or float samples, (N,) or (N, channels)."""
+        check_rate(rate, "the audio")
+        wanted = self.sample_rate or int(rate)
+        if rate < wanted and not upsample:
+            raise FastfaError(
+                f"its rate of {rate} Hz is below the model's {wanted} Hz: train with "
+                f"--sample-rate {rate}, or accept worse scores with --upsample (upsample=True)"
+            )
+        x = resample(_level(to_mono(samples, channel)), int(rate), wanted)
+        static = self._cepstra(x, wanted, _FLOOR)
+        voiced = static[:, 0] > np.log(2 * _FLOOR)  # digital silence says nothing of the noise
+        if self.vad is None:
+            voiced[:] = True
+        else:
+            voiced[voiced] = energy_vad(static[voiced, 0], self.vad)
+        if voiced.sum() < MIN_FRAMES:
+            raise FastfaError(
+                f"too short: {voiced.sum() * HOP_SECONDS:.2f} s of speech, where at least "
+                f"{MIN_FRAMES * HOP_SECONDS} s is needed"
+            )
+        return self._finish(static, voiced)
+
+    def _cepstra(self, x: Array, rate: int, floor: float) -> Array:
+        options = {"cepstra": self.cepstra, "filters": self.filters}
+        return mfcc(x, rate, low=self.low, high=self.high, floor=floor, **options)
+
+
+def _level(x: Array) -> Array:
+    """Strip digital silence from both ends, and scale to a mean power of 1."""
+    if not len(x):
+        raise FastfaError("empty: it has no samples")
+    if x[0] == 0 or x[-1] == 0:
+        sound = x != 0
+        x = x[sound.argmax() : len(x) - sound[::-1].argmax()]
+    low, high = float(x.min()), float(x.max())
+    if low == high or (high - low <= 2 * _STEP and not (x % _STEP).any()):
+        raise FastfaError("silent: it has no signal beyond a constant or dither")
+    x = x * np.float32(1 / max(high, -low, 1e-30))
+    x -= x.mean()
+    x /= np.sqrt(np.square(x).mean())
+    return x
+
+
+@dataclass(eq=False, kw_only=True)
+class GivenFeatures(FrameSteps):
+    """The front end for a Kaldi feats.scp: frames are used as they are, unless told otherwise.
+
+    For raw cepstra, set ``deltas=2`` and ``normalisation="mean"``. ``Verifier.fit`` fills in
+    ``size``, the number of columns in the archive.
+    """
+
+    size: int | None = None
+
+    @property
+    def dim(self) -> int:
+        """The number of features, F."""
+        return (self.size or 0) * (self.deltas + 1)
+
+    def transform(self, frames: ArrayLike, voiced: Array | None = None) -> Array:
+        """The frames (T, F) for a recording's stored features and its voice activity mask."""
+        if not np.size(frames):
+            raise FastfaError("empty: it has no frames")
+        static = as_array(frames, "features", "T", self.size or "F", dtype=np.float32)
+        if voiced is not None and voiced.shape != (len(static),):
+            raise FastfaError(f"it has {len(static)} frames, but {voiced.size} in vad.scp")
+        if voiced is not None and not voiced.any():
+            raise FastfaError("silent: vad.scp marks none of its frames as voiced")
+        return self._finish(static, voiced)

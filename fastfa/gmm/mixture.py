@@ -1,0 +1,166 @@
+"""A trained Gaussian mixture: posteriors and statistics of frames."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, Estimator, as_array, check_choice, check_count, learned
+from fastfa.compute.products import stackwise
+from fastfa.compute.threads import launch, thread_count
+from fastfa.errors import FastfaError
+from fastfa.gmm.stats import Moments, Posteriors, Stats
+from fastfa_kernels import gmm as kernels
+
+COVARIANCES = ("diag", "whitened", "full")
+_BLOCK = 256  # frames in one matrix product
+_SLAB = 2**20  # posteriors held at a time
+_SHORTLIST_MARGIN = 15.0  # how far, in nats, the diagonal model may misjudge a Gaussian
+_MAX_FEATURE = 1e15  # squares must fit in float32
+
+
+@dataclass(eq=False, kw_only=True)
+class Mixture(Estimator):
+    """The parameters of a UBM, and everything that it does once trained."""
+
+    covariance: str = "whitened"
+    prune: float = 0.01
+    shortlist: int | None = 20
+
+    weights_: Array = learned("C")
+    means_: Array = learned("C F")
+    variances_: Array = learned("C F")
+    covariances_: Array | None = learned("C F F")
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, COVARIANCES)
+        check_count("shortlist", self.shortlist)
+        if not 0 <= self.prune < 1:
+            raise FastfaError(f"prune must be at least 0 and below 1, not {self.prune}")
+
+    @cached_property
+    def precisions(self) -> Array:
+        """(C, F, F) inverse covariances, as the embeddings use them."""
+        if self.covariances_ is None:
+            return np.eye(self.means_.shape[1]) / self.variances_[:, None, :]
+        return stackwise(np.linalg.inv, self.covariances_)
+
+    def posteriors(self, frames: ArrayLike) -> Posteriors:
+        """The posteriors and log-likelihoods of frames (T, F)."""
+        x = self._frames(frames)
+        parts = [vars(self._align(x[slab])) for slab in self._slabs(len(x))]
+        return Posteriors(**{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+
+    def score(self, frames: ArrayLike) -> float:
+        """The mean log-likelihood of frames (T, F)."""
+        x = self._frames(frames)
+        parts = (self._align(x[slab]).logliks for slab in self._slabs(len(x)))
+        return float(sum(part.sum() for part in parts) / len(x))
+
+    def stats(self, recordings: Sequence[ArrayLike] | Array) -> Stats:
+        """The Baum-Welch statistics of a list of recordings, each (T, F), or of one array."""
+        if isinstance(recordings, np.ndarray) and recordings.ndim == 2:
+            recordings = [recordings]
+        parts = [self._frames(frames) for frames in recordings]
+        frames = np.concatenate(parts or [np.empty((0, self.means_.shape[1]), np.float32)])
+        return self.stats_of_joined(frames, np.cumsum([0, *map(len, parts)]))
+
+    def stats_of_joined(self, frames: Array, edges: Array) -> Stats:
+        """Statistics of checked float32 frames; recording r is from ``edges[r]`` to the next."""
+        n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
+        f = np.zeros((*n.shape, frames.shape[1]), np.float32)
+        # A block never spans two recordings, so their statistics cannot affect each other.
+        starts = [np.arange(a, b, _BLOCK) for a, b in zip(edges, edges[1:], strict=False)]
+        blocks = np.concatenate([*starts, edges[-1:]])
+        step = max(1, self._slab_frames() // _BLOCK)
+        for k in range(0, len(blocks) - 1, step):
+            part = blocks[k : k + step + 1]
+            x = frames[part[0] : part[-1]]
+            g = self._align(x, part - part[0])
+            rows = slice(np.searchsorted(edges, part[0], "right") - 1, np.searchsorted(edges, part[-1]))
+            inside = (edges[rows.start : rows.stop + 1] - part[0]).clip(0, len(x))
+            posteriors = g.sizes, g.chosen, g.weights
+            launch(kernels.baum_welch, x, inside, *posteriors, self._means, n[rows], f[rows])
+        return Stats(n, f)
+
+    def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:
+        """Add checked float32 frames to the sums that EM needs, with outer products if full."""
+        count, dim = self.means_.shape
+        if total is None:
+            second = np.zeros((count, dim, dim) if full else (count, dim))
+            total = Moments(np.zeros(count), np.zeros((count, dim)), second)
+        sums = total.n, total.f, total.s
+        for slab in self._slabs(len(frames)):
+            x = frames[slab]
+            g = self._align(x)
+            total.loglik += float(g.logliks.sum())
+            if full:
+                groups = kernels.group_by_gaussian(g.sizes, g.chosen, count)
+                launch(kernels.full_moments, x, *groups, g.weights, self._means, *sums)
+            else:
+                posteriors = g.sizes, g.chosen, g.weights
+                launch(kernels.diagonal_moments, x, *posteriors, self._means, thread_count(), *sums)
+        return total
+
+    def _frames(self, frames: ArrayLike) -> Array:
+        return as_frames(frames, self.means_.shape[1])
+
+    def _width(self) -> int:
+        return min(self.shortlist or len(self.means_), len(self.means_))
+
+    def _slab_frames(self) -> int:
+        return 2 ** int(math.log2(2 * _SLAB / max(self._width(), 16)))
+
+    def _slabs(self, count: int) -> Iterator[slice]:
+        step = self._slab_frames()
+        return (slice(start, start + step) for start in range(0, max(count, 1), step))
+
+    def _align(self, x: Array, blocks: Array | None = None) -> Posteriors:
+        if blocks is None:
+            blocks = np.append(np.arange(0, len(x), _BLOCK), len(x))
+        shape = (len(x), self._width())
+        sizes, logliks = np.empty(len(x), np.int32), np.empty(len(x))
+        chosen, weights = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        margin = -math.log(self.prune) if self.prune else math.inf
+        rescore = self.covariance == "full" and self.covariances_ is not None
+        first_margin = margin + _SHORTLIST_MARGIN * rescore
+        outputs = sizes, chosen, weights, logliks
+        launch(kernels.diagonal_posteriors, x, blocks, *self._table, first_margin, *outputs)
+        if rescore:
+            groups = kernels.group_by_gaussian(sizes, chosen, len(self.means_))
+            launch(kernels.full_scores, x, *groups, self._means, *self._whiteners, weights)
+            launch(kernels.prune_scores, margin, *outputs)
+        return Posteriors(*outputs)
+
+    @cached_property
+    def _means(self) -> Array:
+        return self.means_.astype(np.float32)
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """A centre for the frames, and the (2F + 1, C) weights of ``[x, x², 1]``."""
+        centre = (self.weights_ @ self.means_).astype(np.float32)
+        means, variances = self.means_ - centre, self.variances_
+        constants = np.log(self.weights_) - (np.log(2 * np.pi * variances).sum(1)) / 2
+        constants -= (means**2 / variances).sum(1) / 2
+        table = np.vstack([(means / variances).T, -0.5 / variances.T, constants])
+        return centre, np.ascontiguousarray(table, np.float32)
+
+    @cached_property
+    def _whiteners(self) -> tuple[Array, Array]:
+        """The inverse Cholesky factor of each covariance, and its Gaussian's log constant."""
+        assert self.covariances_ is not None
+        inverses = stackwise(lambda x: np.linalg.inv(np.linalg.cholesky(x)), self.covariances_)
+        scales = np.diagonal(inverses, axis1=1, axis2=2) / math.sqrt(2 * math.pi)
+        return inverses.astype(np.float32), np.log(self.weights_) + np.log(scales).sum(1)
+
+
+def as_frames(frames: ArrayLike, dim: int | str = "F") -> Array:
+    """Frames as the kernels take them."""
+    x = as_array(frames, "frames", "T", dim, dtype=np.float32)
+    if x.size and max(x.max(), -x.min()) > _MAX_FEATURE:
+        raise FastfaError(f"frames holds values beyond {_MAX_FEATURE:g}: scale the features down")
+    return x

@@ -1,0 +1,165 @@
+"""Kaldi's vectors, matrices and models, in binary and in text."""
+
+import os
+import struct
+from typing import BinaryIO
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.errors import FastfaError
+from fastfa.io.files import PathLike, open_binary
+
+_MAX_TOKEN = 4096
+_PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)}
+
+
+class KaldiReader:
+    """Reads objects from an open file. Every size is checked against the bytes that remain."""
+
+    def __init__(self, file: BinaryIO, name: PathLike) -> None:
+        self.file, self.name = file, name
+        self.size = os.fstat(file.fileno()).st_size
+        self.binary = False
+
+    def fail(self, problem: str) -> FastfaError:
+        """An error that names the file and the place."""
+        return FastfaError(f"{self.name} {problem} (at byte {self.file.tell()})")
+
+    def at_end(self) -> bool:
+        """Skip white space, and tell whether nothing follows."""
+        while (byte := self.file.read(1)).isspace():
+            pass
+        self.file.seek(-len(byte), os.SEEK_CUR)
+        return not byte
+
+    def token(self) -> str:
+        """Read a word and the blank after it."""
+        self.at_end()
+        start = self.file.tell()
+        head = self.file.read(_MAX_TOKEN)
+        word = head.split(maxsplit=1)[0] if head else b""
+        self.file.seek(start + len(word) + 1)
+        text = word.decode(errors="replace")
+        if len(word) == _MAX_TOKEN or "\ufffd" in text or not text.lstrip("\ufeff").isprintable():
+            raise self.fail("is not a Kaldi file, or is damaged")
+        if len(word) == len(head):
+            raise self.fail("is truncated, or not a Kaldi file: copy it again")
+        return text.lstrip("\ufeff")
+
+    def expect(self, *wanted: str) -> str:
+        """Read one of these tokens."""
+        if (token := self.token()) not in wanted:
+            raise self.fail(f"is not the expected Kaldi object: {token[:40]!r} for {wanted[0]}")
+        return token
+
+    def begin(self) -> None:
+        """Read the mark that says whether an object is binary."""
+        mark = self.file.read(2)
+        self.binary = mark == b"\0B"
+        if not self.binary:
+            self.file.seek(-len(mark), os.SEEK_CUR)
+
+    def array(self) -> Array:
+        """Read a vector or a matrix."""
+        if not self.binary:
+            return self._text_array()
+        if self._take("u1", 1)[0] == 4:
+            raise self.fail("holds integers, such as alignments: give vectors or features")
+        self.file.seek(-1, os.SEEK_CUR)
+        kind = self.expect(*_PLAIN, "CM", "CM2", "CM3")
+        if kind not in _PLAIN:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return self._compressed(kind)
+        dtype, dimensions = _PLAIN[kind]
+        return self._take(dtype, *(self._size() for _ in range(dimensions)))
+
+    def _size(self) -> int:
+        width, size = struct.unpack("<bi", self._take("u1", 5).tobytes())
+        if width != 4:
+            raise self.fail("is damaged: a size is malformed")
+        return size
+
+    def _take(self, dtype: str, *shape: int) -> Array:
+        if min(shape) < 0:
+            raise self.fail(f"is damaged: it claims the shape {shape}")
+        needed = np.dtype(dtype).itemsize * int(np.prod(shape, dtype=object))
+        if needed > self.size - self.file.tell():
+            raise self.fail(f"is truncated or damaged: it claims {needed} more bytes than follow")
+        array = np.empty(shape if needed else (0,) * len(shape), dtype)
+        self.file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        return array
+
+    def _compressed(self, kind: str) -> Array:
+        low, span = self._take("<f4", 2)
+        rows, columns = self._take("<i4", 2).tolist()
+        if kind == "CM2":
+            return low + span / np.float32(65535) * self._take("<u2", rows, columns)
+        if kind == "CM3":
+            return low + span / np.float32(255) * self._take("u1", rows, columns)
+        # Each column maps a byte to a value through its own quartiles.
+        quartiles = low + span / np.float32(65535) * self._take("<u2", columns, 4)
+        codes = self._take("u1", columns, rows)
+        if not codes.size:
+            return np.empty((0, 0), np.float32)
+        knots = np.array([0, 64, 192, 255], np.float32)
+        piece = (codes > 64).astype(np.intp) + (codes > 192)
+        slopes = np.diff(quartiles) / np.diff(knots)
+        values = np.take_along_axis(slopes, piece, 1) * (codes - knots[piece])
+        return np.ascontiguousarray((np.take_along_axis(quartiles, piece, 1) + values).T)
+
+    def _text_array(self) -> Array:
+        if self.at_end():
+            raise self.fail("is truncated: copy it again")
+        if self.file.read(1) != b"[":
+            raise self.fail("is not a Kaldi vector or matrix: '[' should open one")
+        lines = [self.file.readline()]
+        while b"]" not in lines[-1]:
+            if not lines[-1]:
+                raise self.fail("is truncated: no ']' closes the last array")
+            lines.append(self.file.readline())
+        lines[-1], _, rest = lines[-1].partition(b"]")
+        self.file.seek(-len(rest), os.SEEK_CUR)
+        rows = [words for line in lines if (words := line.split())]
+        try:
+            values = np.array(rows, dtype=float)
+        except ValueError:
+            raise self.fail("holds a word that is no number, or rows of unequal length") from None
+        return values[0] if len(rows) == 1 and lines[0].strip() else values
+
+
+def read_kaldi_array(path: PathLike) -> Array:
+    """Read a file of one vector or matrix, such as mean.vec or transform.mat."""
+    with open_binary(path) as file:
+        reader = KaldiReader(file, path)
+        reader.begin()
+        return reader.array()
+
+
+def read_kaldi_plda(path: PathLike) -> tuple[Array, Array, Array]:
+    """Read a PLDA model: its mean, its transform and its between-speaker variances."""
+    with open_binary(path) as file:
+        reader = KaldiReader(file, path)
+        reader.begin()
+        reader.expect("<Plda>")
+        mean, transform, between = reader.array(), reader.array(), reader.array()
+        reader.expect("</Plda>")
+    return mean, transform, between
+
+
+def read_kaldi_gmm(path: PathLike) -> tuple[Array, Array, Array]:
+    """Read a diagonal GMM: its weights, its means over its variances, and its precisions."""
+    with open_binary(path) as file:
+        reader = KaldiReader(file, path)
+        reader.begin()
+        reader.expect("<DiagGMM>", "<DiagGMMBegin>")
+        if reader.expect("<WEIGHTS>", "<GCONSTS>") == "<GCONSTS>":
+            reader.array()
+            reader.expect("<WEIGHTS>")
+        weights = reader.array()
+        reader.expect("<MEANS_INVVARS>")
+        scaled_means = reader.array()
+        reader.expect("<INV_VARS>")
+        precisions = reader.array()
+        reader.expect("</DiagGMM>", "<DiagGMMEnd>")
+    return weights, scaled_means, precisions

@@ -1,0 +1,359 @@
+"""The whole chain as one object."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.backend.cohort import TOP
+from fastfa.backend.pipeline import KaldiBackend
+from fastfa.backend.scatter import check_speakers
+from fastfa.base import Array, learned
+from fastfa.chain import projected
+from fastfa.chain.budget import PROGRAM, backend_memory
+from fastfa.chain.extractor import Batch, Extractor
+from fastfa.chain.run import RunOptions, running
+from fastfa.chain.scorer import Scorer, require_arrays
+from fastfa.chain.settings import Settings
+from fastfa.chain.sides import Sides
+from fastfa.chain.speech import Speech
+from fastfa.chain.training import Training, chunks_of
+from fastfa.compute.workspace import Workspace
+from fastfa.errors import FastfaError, some
+from fastfa.evaluation.metrics import Cost
+from fastfa.features.front_end import FrontEnd
+from fastfa.io.audio import Channel, read_audio
+from fastfa.io.corpus import Corpus
+from fastfa.io.files import PathLike, check_writable
+from fastfa.io.labels import Labels
+from fastfa.io.model_file import save_model
+from fastfa.io.trials import Trials
+from fastfa.io.vectors import Vectors, write_vectors
+
+Data = Corpus | Vectors | PathLike | Array
+Sound = PathLike | tuple[ArrayLike, int]  # an audio file, or samples and their rate
+EVEN = Cost()
+
+
+class Verdict(NamedTuple):
+    """The outcome of one trial. Without calibration, no threshold holds and ``same`` is None."""
+
+    score: float
+    calibrated: bool
+    threshold: float | None
+    same: bool | None
+
+    @classmethod
+    def of(cls, score: float, calibrated: bool, cost: Cost) -> Self:
+        """Decide at the Bayes threshold."""
+        if not calibrated:
+            return cls(score, False, None, None)
+        return cls(score, True, cost.threshold, score >= cost.threshold)
+
+
+def as_data(data: Data, speakers: ArrayLike | None = None) -> Corpus | Vectors:
+    """Read a path, or wrap an array of vectors."""
+    if not isinstance(data, Corpus | Vectors | str | os.PathLike):
+        return Vectors(data, speakers=speakers)
+    if speakers is not None:
+        raise FastfaError("speakers go with an array: a corpus or Vectors has its own")
+    return data if isinstance(data, Corpus | Vectors) else Corpus.read(data)
+
+
+def as_corpus(data: Data) -> Corpus:
+    """Read a path, and refuse vectors."""
+    if isinstance(corpus := as_data(data), Vectors):
+        raise FastfaError(f"{corpus.labels.source} holds vectors already: give audio to embed")
+    return corpus
+
+
+@dataclass(eq=False, kw_only=True)
+class Verifier(Settings):
+    """A speaker verification system, from audio or vectors to calibrated scores.
+
+    Its options are those of ``fastfa train``, and docs/training.md describes them. Wherever a
+    method takes ``data``, that is a ``Corpus``, ``Vectors``, the path of either, or an array of
+    vectors. ``run`` stands for ``threads``, ``max_memory``, ``work_dir`` and ``scheduler``.
+
+    Attributes
+    ----------
+    extractor_
+        The front end, UBM and embeddings; None if it was trained on vectors.
+    scorer_
+        The back ends, their fusion and the calibration.
+    skipped_
+        The ids of the training recordings that were skipped.
+    """
+
+    extractor_: Extractor | None = learned()
+    scorer_: Scorer = learned()
+    skipped_: list[str] = learned()
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether scores are calibrated log-likelihood ratios."""
+        return self.scorer_.calibration_ is not None
+
+    def describe(self) -> str:
+        """One line on what was trained."""
+        parts = []
+        if (extractor := self.extractor_) is not None:
+            sizes, rate = extractor.sizes(), getattr(extractor.front_end, "sample_rate", None)
+            parts += [f"{sizes.dim} features at {rate} Hz" if rate else f"{sizes.dim} stored features"]
+            parts += [f"{sizes.components} Gaussians ({extractor.ubm.covariance})"]
+            parts += [f"i-vectors of rank {sizes.rank}"] * bool(sizes.rank)
+            parts += [f"an LVM of {sizes.streams} streams"] * bool(sizes.streams)
+        parts += [" + ".join(backend.describe() for backend in self.scorer_.backends)]
+        return ", ".join([*parts, "calibrated" if self.calibrated else "uncalibrated"])
+
+    def fit(
+        self,
+        data: Data,
+        speakers: ArrayLike | None = None,
+        *,
+        dev: Data | None = None,
+        skip_unusable: bool = False,
+        **run: Unpack[RunOptions],
+    ) -> Self:
+        """Train on labelled audio, or only the back end on vectors.
+
+        Calibration is learned on ``dev``, which has other speakers, or else on folds of the
+        training speakers. Unusable recordings are reported together before any training;
+        ``skip_unusable`` lists them and goes on.
+        """
+        data, dev = as_data(data, speakers), None if dev is None else as_data(dev)
+        check_speakers(np.bincount(data.labels.speaker_codes()))
+        if dev is not None:
+            _check_development(data.labels, dev.labels)
+        trained = copy(self)  # a failure must not leave a mixture of two models
+        with running(**run) as space:
+            if isinstance(data, Vectors):
+                scorer, training = trained._prepare_vectors(data, space)
+            else:
+                scorer, training = trained._train_extractor(data, space, skip_unusable)
+            trained.scorer_ = scorer.fit(training, self.calibration and dev is None, self.random_state)
+        if dev is not None:
+            trained.calibrate(dev, **run)
+        self.extractor_, self.scorer_, self.skipped_ = trained.extractor_, scorer, trained.skipped_
+        return self
+
+    def _scorer(self, shapes: list[tuple[int, ...]], labels: Labels, counts: bool) -> tuple[Scorer, float]:
+        """The untrained scorer, and the memory that training it needs."""
+        sizes = len(set(labels.speakers)), len(labels)
+        backends = self.build_backends(shapes, *sizes, counts)
+        memory = sum(backend_memory(*x, *sizes) for x in zip(backends, shapes, strict=True))
+        return Scorer(backends=backends), memory
+
+    def _prepare_vectors(self, data: Vectors, space: Workspace) -> tuple[Scorer, Training]:
+        self.check_for_vectors()
+        names = ["vectors", "lvm"] if self.embedding == "ivector+lvm" else ["vectors"]
+        require_arrays(names + ["counts"] * (self.lvm_backend == "tied"), data.arrays, data.labels.source)
+        shapes = [data.arrays[name].shape[1:] for name in names]
+        if self.embedding == "lvm" and len(shapes[0]) == 1:
+            raise FastfaError(f"{data.labels.source} holds plain vectors: leave out --embedding lvm")
+        scorer, memory = self._scorer(shapes, data.labels, "counts" in data.arrays)
+        space.reserve(PROGRAM + memory, "training this back end")
+        self.extractor_, self.skipped_ = None, []
+        return scorer, Training.of(data)
+
+    def _train_extractor(self, corpus: Corpus, space: Workspace, skip: bool) -> tuple[Scorer, Training]:
+        speech = Speech(corpus, space)
+        front_end = speech.front_end(self.front_end)
+        extractor = self.build_extractor(front_end, int(speech.frames.sum()), len(corpus))
+        _, memory = self._scorer(extractor.shapes(), corpus.labels, True)
+        vectors, skipped = extractor.fit(speech, skip_unusable=skip, backend_memory=memory)
+        rows = np.flatnonzero([name not in skipped for name in corpus.ids])
+        labels = corpus.labels.subset(rows)
+        self.extractor_, self.skipped_ = extractor, list(skipped)
+        return self._scorer(extractor.shapes(), labels, True)[0], Training(vectors, labels, rows)
+
+    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
+        """Learn the calibration anew, on labelled speakers that the model was not trained on."""
+        dev = as_data(dev)
+        dev.labels.speaker_codes()
+        vectors = dev if isinstance(dev, Vectors) else self.embed(dev, **run)
+        self.scorer_.check(vectors.arrays, dev.labels.source)
+        self.scorer_.calibrate(Training.of(vectors), self.random_state)
+        return self
+
+    def adapted(
+        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+    ) -> Self:
+        """A copy whose PLDA is adapted to unlabelled data from a new domain.
+
+        See ``PLDA.adapted``. The copy is uncalibrated, as the old calibration no longer holds.
+        """
+        backend, *others = self.scorer_.backends
+        if others or not backend.adaptable:
+            raise FastfaError("only a single PLDA on i-vectors or other plain vectors can be adapted")
+        data = as_data(data)
+        vectors = data if isinstance(data, Vectors) else self.embed(data, **run)
+        self.scorer_.check(vectors.arrays, data.labels.source)
+        verifier = copy(self)
+        verifier.scorer_ = Scorer(backends=[backend.adapted(vectors.vectors, within, between)]).uncalibrate()
+        return verifier
+
+    def embed(self, data: Data, **run: Unpack[RunOptions]) -> Vectors:
+        """The vectors of every recording, in memory."""
+        corpus = as_corpus(data)
+        with running(**run) as space:
+            return join_batches(self.batches(corpus, space), corpus.labels)
+
+    def embed_to(self, path: PathLike, data: Data, **run: Unpack[RunOptions]) -> None:
+        """Write the vectors of every recording to an .npz, .ark or .scp as they are made."""
+        corpus = as_corpus(data)
+        check_writable(path)
+        with running(**run) as space:
+            write_vectors(path, corpus.labels, self.batches(corpus, space))
+
+    def _extractor(self) -> Extractor:
+        if self.extractor_ is None:
+            raise FastfaError("this model is only a back end, so it takes vectors and not audio")
+        return self.extractor_
+
+    def batches(self, corpus: Corpus, space: Workspace, other_memory: float = 0) -> Iterator[Batch]:
+        """The vectors of a corpus, a chunk at a time."""
+        return self._extractor().batches(Speech(corpus, space), other_memory)
+
+    def score(
+        self,
+        data: Data,
+        trials: Trials | PathLike,
+        *,
+        enrolment: Mapping[str, Sequence[str]] | None = None,
+        raw: bool = False,
+        cohort: Data | None = None,
+        top: int = TOP,
+        **run: Unpack[RunOptions],
+    ) -> Array:
+        """One score for each trial, in the list's order.
+
+        ``enrolment`` maps a model's name, as the list's left side gives it, to its recordings.
+        ``raw`` leaves out calibration. With a ``cohort``, raw scores are normalised by each
+        side's ``top`` scores against it, and are then no likelihood ratios.
+        """
+        data, trials = as_data(data), trials if isinstance(trials, Trials) else Trials.read(trials)
+        if not len(trials):
+            return np.empty(0)
+        sides = Sides.of(trials, data.labels, enrolment)
+        with running(**run) as space:
+            test = self._project(data, sides.rows, space, not raw and cohort is None)
+            enrol = test if sides.groups is None else test.pooled(sides.groups, space)
+            others = None
+            if cohort is not None:
+                cohort = as_data(cohort)
+                others = self._project(cohort, np.arange(len(cohort)), space, False)
+            pairs = sides.left, sides.right
+            return self.scorer_.score(enrol, test, pairs, raw=raw, cohort=others, top=top)
+
+    def _project(
+        self, data: Corpus | Vectors, rows: Array, space: Workspace, calibrated: bool
+    ) -> projected.Projected:
+        if isinstance(data, Corpus):
+            batches = self.batches(data.subset(rows), space, projected.MEMORY)
+        else:
+            self.scorer_.check(data.arrays, data.labels.source, calibrated=calibrated)
+            space.reserve(PROGRAM + projected.MEMORY, "scoring")
+            batches = chunks_of(data, rows).each()
+        return self.scorer_.project(batches, len(rows), space)
+
+    def enrol(
+        self, sounds: Sound | Sequence[Sound], *, channel: Channel = None, upsample: bool = False
+    ) -> Vectors:
+        """The vectors of one speaker's recordings, for ``verify``.
+
+        A recording is an audio file, or a pair of samples and their rate.
+        """
+        extractor = self._extractor()
+        if not isinstance(front_end := extractor.front_end, FrontEnd):
+            raise FastfaError("this model needs stored features, not audio: use score")
+        frames = []
+        for k, sound in enumerate(_as_sounds(sounds)):
+            named = not isinstance(sound, tuple)
+            samples, rate = sound if isinstance(sound, tuple) else read_audio(sound, channel)
+            try:
+                frames.append(front_end.transform(samples, rate, channel=channel, upsample=upsample))
+            except FastfaError as error:
+                raise FastfaError(f"{sound if named else f'recording {k}'}: {error}") from None
+        arrays = extractor.transform(extractor.ubm.stats(frames))
+        return Vectors(arrays.pop("vectors"), extras=arrays)
+
+    def verify(
+        self,
+        enrol: Sound | Sequence[Sound] | Vectors,
+        test: Sound | Vectors,
+        *,
+        cost: Cost = EVEN,
+        raw: bool = False,
+        channel: Channel = None,
+        upsample: bool = False,
+    ) -> Verdict:
+        """Compare a speaker, enrolled from one or more recordings, with one test recording."""
+        space, sides = Workspace(), []
+        for side in (enrol, test):
+            if not isinstance(side, Vectors):
+                side = self.enrol(side, channel=channel, upsample=upsample)
+            sides.append(self._project(side, np.arange(len(side)), space, not raw))
+        if len(sides[1]) != 1:
+            raise FastfaError(f"the test side must be one recording, not {len(sides[1])}")
+        model = sides[0].pooled([np.arange(len(sides[0]))], space)
+        (score,) = self.scorer_.score(model, sides[1], np.zeros((2, 1), np.int32), raw=raw)
+        return Verdict.of(float(score), self.calibrated and not raw, cost)
+
+    def save(self, path: PathLike) -> None:
+        """Write the system to one file, which ``fastfa.load`` reads."""
+        _ = self.scorer_  # refuses an untrained one
+        save_model(path, self)
+
+    @classmethod
+    def from_kaldi(
+        cls,
+        plda: PathLike,
+        mean: PathLike | None = None,
+        transform: PathLike | None = None,
+        *,
+        length_norm: bool = True,
+    ) -> Self:
+        """A back end that gives the scores of Kaldi's ivector-plda-scoring, uncalibrated."""
+        verifier = cls(calibration=False)
+        verifier.extractor_, verifier.skipped_ = None, []
+        backend = KaldiBackend.read(plda, mean, transform, length_norm)
+        verifier.scorer_ = Scorer(backends=[backend]).uncalibrate()
+        return verifier
+
+
+def join_batches(batches: Iterable[Batch], labels: Labels) -> Vectors:
+    """Collect batches in memory."""
+    parts: dict[str, list[Array]] = {}
+    for batch in batches:
+        for name, array in batch.items():
+            parts.setdefault(name, []).append(array)
+    arrays = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    vectors = Vectors(arrays.pop("vectors"), labels.ids, extras=arrays)
+    vectors.labels = labels
+    return vectors
+
+
+def _as_sounds(sounds: Any) -> list[Any]:
+    def is_one(x: Any) -> bool:
+        pair = isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], int | float | np.number)
+        return pair or isinstance(x, str | os.PathLike)
+
+    many = isinstance(sounds, Iterable) and not isinstance(sounds, np.ndarray) and not is_one(sounds)
+    sounds = list(sounds) if many else [sounds]
+    if not sounds or not all(map(is_one, sounds)):
+        raise FastfaError("give audio files, pairs of (samples, rate), or fastfa.Vectors(vectors)")
+    return sounds  # type: ignore[no-any-return]
+
+
+def _check_development(training: Labels, dev: Labels) -> None:
+    dev.speaker_codes()
+    if shared := sorted(set(training.speakers) & set(dev.speakers)):
+        raise FastfaError(
+            f"{len(shared)} speaker(s) of {dev.source} are also in training ({some(shared)}), which "
+            "would make the calibration overconfident: remove them, or rename them if they differ"
+        )

@@ -1,0 +1,95 @@
+"""SciPy's BLAS and LAPACK, callable from cached kernels on row-major arrays.
+
+Arrays may be strided views, as long as each row is contiguous. Numba's cache does not notice
+changes to this file in its callers: delete ``__pycache__`` after editing it.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite.binding import add_symbol
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from fastfa_kernels.jit import Floats, kernel
+
+_N, _T, _U = b"NTU"
+
+
+def _bind(library: str, name: str, arguments: int) -> Any:
+    """Named symbols can be cached, unlike ctypes pointers. Fortran takes only addresses."""
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    add_symbol(f"fastfa_{name}", address)
+    return types.ExternalFunction(f"fastfa_{name}", types.void(*[types.uintp] * arguments))
+
+
+_sgemm = _bind("blas", "sgemm", 13)
+_spotrf = _bind("lapack", "spotrf", 5)
+_spotri = _bind("lapack", "spotri", 5)
+_spotrs = _bind("lapack", "spotrs", 8)
+_dposv = _bind("lapack", "dposv", 8)
+
+
+@intrinsic
+def _at(typing_context: Any, scalar: Any) -> Any:
+    """The address of a copy of a scalar, on the stack."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot = cgutils.alloca_once_value(builder, arguments[0])
+        return builder.ptrtoint(slot, context.get_value_type(types.uintp))
+
+    return types.uintp(scalar), build
+
+
+@kernel
+def gemm(a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, c: Floats) -> None:
+    """In float32, set c to keep × c + a @ b, with a or b transposed if flipped."""
+    rows, columns = c.shape
+    depth = a.shape[0] if flip_a else a.shape[1]
+    _sgemm(
+        _at(np.uint8(_T if flip_b else _N)),
+        _at(np.uint8(_T if flip_a else _N)),
+        _at(np.int32(columns)),
+        _at(np.int32(rows)),
+        _at(np.int32(depth)),
+        _at(np.float32(1)),
+        b.ctypes.data,
+        _at(np.int32(max(b.strides[0] // 4, b.shape[1], 1))),
+        a.ctypes.data,
+        _at(np.int32(max(a.strides[0] // 4, a.shape[1], 1))),
+        _at(np.float32(keep)),
+        c.ctypes.data,
+        _at(np.int32(max(c.strides[0] // 4, columns, 1))),
+    )
+
+
+@kernel
+def cholesky(a: Floats) -> bool:
+    """Replace a float32 lower triangle by its Cholesky factor. False if that does not exist."""
+    size, info = _at(np.int32(len(a))), np.zeros(1, np.int32)
+    _spotrf(_at(np.uint8(_U)), size, a.ctypes.data, size, info.ctypes.data)
+    return bool(info[0] == 0)
+
+
+@kernel
+def cholesky_solve(factor: Floats, b: Floats) -> None:
+    """Replace the vector b by the solution for a factorised matrix."""
+    size, one, info = _at(np.int32(len(b))), _at(np.int32(1)), _at(np.int32(0))
+    _spotrs(_at(np.uint8(_U)), size, one, factor.ctypes.data, size, b.ctypes.data, size, info)
+
+
+@kernel
+def cholesky_invert(factor: Floats) -> None:
+    """Replace a Cholesky factor by the lower triangle of its matrix's inverse."""
+    size = _at(np.int32(len(factor)))
+    _spotri(_at(np.uint8(_U)), size, factor.ctypes.data, size, _at(np.int32(0)))
+
+
+@kernel
+def solve_rows(a: Floats, b: Floats) -> bool:
+    """In float64, replace b by b @ inv(a), destroying a's lower triangle. False if singular."""
+    size, count, info = _at(np.int32(len(a))), _at(np.int32(len(b))), np.zeros(1, np.int32)
+    upper = _at(np.uint8(_U))
+    _dposv(upper, size, count, a.ctypes.data, size, b.ctypes.data, size, info.ctypes.data)
+    return bool(info[0] == 0)

@@ -1,0 +1,22 @@
+"""Large float32 matrix products, cut into fixed pieces that run on all threads."""
+
+from numba import prange
+
+from fastfa_kernels.blas import gemm
+from fastfa_kernels.jit import Floats, Ints, parallel_kernel
+
+
+@parallel_kernel
+def product_pieces(
+    a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, out: Floats, pieces: Ints
+) -> None:
+    """Compute pieces of ``a @ b``, and add each to ``keep`` times its place in ``out``.
+
+    A piece is a layer of ``out`` (layers, M, N), then the start and stop of its rows, its
+    columns and its stretch of the inner dimension.
+    """
+    for p in prange(len(pieces)):
+        layer, i0, i1, j0, j1, k0, k1 = pieces[p]
+        left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
+        right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
+        gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])

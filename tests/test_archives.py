@@ -1,0 +1,164 @@
+"""Kaldi's archives and models, and files of vectors."""
+
+import io
+import struct
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastfa import UBM, FastfaError, Vectors
+from fastfa.io import vectors as vector_files
+from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
+from fastfa.io.kaldi_objects import read_kaldi_plda
+from fastfa.io.npz import DiskArray
+
+values = arrays.arrays(np.float32, arrays.array_shapes(max_dims=2), elements=st.floats(width=32))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("archives")
+
+
+def assert_same(got, expected, **tolerance):
+    got, expected = dict(got), dict(expected)
+    assert list(got) == list(expected)
+    for key, array in expected.items():
+        assert_allclose(got[key], array, **tolerance)
+
+
+@given(st.dictionaries(st.text("ab/é-1", min_size=1), values, max_size=4))
+def test_archives_read_back(folder, entries):
+    write_ark(folder / "a.ark", entries.items(), folder / "a.scp")
+    assert_same(read_ark(folder / "a.ark"), entries, rtol=0)
+    assert_same(read_scp(folder / "a.scp"), entries, rtol=0)
+
+
+def test_the_bytes_are_kaldis(tmp_path):
+    write_ark(tmp_path / "a.ark", [("k", np.array([1.0, 2.0]))])
+    assert (tmp_path / "a.ark").read_bytes() == b"k \0BFV \4" + struct.pack("<iff", 2, 1, 2)
+
+
+def test_text_archives(tmp_path):
+    (tmp_path / "a.ark").write_bytes(b"\xef\xbb\xbfv  [ 1 2 ]\r\n\r\nm [\n 1 2\n 3 4 ]\nr [\n 5 6 ]\n")
+    got = {key: array.tolist() for key, array in read_ark(tmp_path / "a.ark")}
+    assert got == {"v": [1, 2], "m": [[1, 2], [3, 4]], "r": [[5, 6]]}
+
+
+@pytest.mark.parametrize("whole", [b"key \0BFM \4\1\0\0\0\4\2\0\0\0" + bytes(8), b"key [ 1 2.5 ]"])
+def test_every_truncation_is_named(tmp_path, whole):
+    for length in range(1, len(whole)):
+        (tmp_path / "a.ark").write_bytes(whole[:length])
+        with pytest.raises(FastfaError, match=r"a\.ark is truncated"):
+            list(read_ark(tmp_path / "a.ark"))
+
+
+def test_absurd_sizes_are_refused_before_allocation(tmp_path):
+    (tmp_path / "a.ark").write_bytes(b"k \0BDM " + struct.pack("<bibi", 4, 2**31 - 1, 4, 2**31 - 1))
+    header = io.BytesIO()
+    claim = {"descr": "<f8", "fortran_order": False, "shape": (10**7, 10**7)}
+    np.lib.format.write_array_header_1_0(header, claim)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("vectors.npy", header.getvalue())
+    for name in ("a.ark", "a.npz"):
+        with pytest.raises(FastfaError, match="claims"):
+            Vectors.read(tmp_path / name)
+
+
+def test_an_index_follows_its_moved_archive_and_takes_rows(tmp_path):
+    write_ark(tmp_path / "a.ark", [("k", np.arange(8.0).reshape(4, 2))])
+    (tmp_path / "a.scp").write_text("k /old/place/a.ark:2[1:2]\n")
+    assert dict(read_scp(tmp_path / "a.scp"))["k"].tolist() == [[2, 3], [4, 5]]
+    (tmp_path / "a.scp").write_text("other /old/place/a.ark:2\n")
+    with pytest.raises(FastfaError, match="line 1: cannot find"):
+        list(read_scp(tmp_path / "a.scp"))
+
+
+@pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
+def test_vectors_read_back(rng, tmp_path, name):
+    x, seconds = rng.normal(size=(600, 3)).astype(np.float32), rng.uniform(1, 9, 600)
+    Vectors(x, map("u{}".format, range(600)), extras={"seconds": seconds}).write(tmp_path / name)
+    got = Vectors.read(tmp_path / name)
+    assert got.ids[599] == "u599"
+    assert_array_equal(got.vectors, x)
+    assert_allclose(got.arrays["seconds"], seconds, rtol=1e-6)
+
+
+def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(vector_files, "_LEAVE_ON_DISK", 100)
+    x = rng.normal(size=(20, 3, 4))
+    np.savez(tmp_path / "v.npz", ids=np.arange(20), vectors=x)
+    got = Vectors.read(tmp_path / "v.npz")
+    assert isinstance(got.vectors, DiskArray)
+    assert_array_equal(got.subset([7, 2]).vectors, x[[7, 2]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"ids": np.array(["a"], object), "vectors": [[1.0]]}, "pickled"),
+        ({"x": [[1.0]]}, "must hold the arrays ids and vectors, but holds x"),
+        ({"ids": ["a", "b"], "vectors": [[1.0], [np.inf]]}, "1 recording.*: b"),
+        ({"ids": ["a", "a"], "vectors": [[1.0], [2.0]]}, "repeats the id.* a"),
+        ({"ids": ["a"], "vectors": [[1.0], [2.0]]}, "has 1 ids"),
+    ],
+)
+def test_bad_vector_files(tmp_path, content, message):
+    np.savez(tmp_path / "v.npz", **content)
+    with pytest.raises(FastfaError, match=message):
+        Vectors.read(tmp_path / "v.npz")
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["f.npz", "f.ark"]), st.integers(0, 10**6), st.binary(min_size=1, max_size=4))
+def test_a_damaged_file_gives_data_or_our_error(folder, name, place, noise):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    Vectors(x, "ab").write(folder / name)
+    data = bytearray((folder / name).read_bytes())
+    data[place % len(data) : place % len(data) + len(noise)] = noise
+    (folder / name).write_bytes(data)
+    with suppress(FastfaError):
+        got = Vectors.read(folder / name).vectors
+        assert np.isfinite(got).all()
+        assert name == "f.ark" or (got == x).all()  # only a zip has checksums
+
+
+@pytest.mark.parametrize("kind", range(1, 8))
+def test_compressed_archives_match_kaldis_own_decompression(shared, kind):
+    folder = shared / "formats/hyperion/ark"
+    expected = list(read_ark(folder / f"feat1_uc{kind}.ark"))
+    assert_same(read_ark(folder / f"feat1_c{kind}.ark"), expected, atol=2e-5, rtol=1e-6)
+    assert_same(read_scp(folder / f"feat1_c{kind}.scp"), expected, atol=2e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "binary"),
+    [
+        ("hyperion/ark/feat1_t.scp", "hyperion/ark/feat1_b.ark"),
+        ("hyperion/ark/vec1_t.scp", "hyperion/ark/vec1_b.ark"),
+        ("kaldi-io-for-python/conf.scp", "kaldi-io-for-python/conf_ascii.ark"),
+    ],
+)
+def test_text_and_binary_twins_agree(shared, text, binary):
+    folder = shared / "formats"
+    assert_same(read_scp(folder / text), read_ark(folder / binary), rtol=1e-5, atol=1e-6)
+
+
+def test_other_programs_models(shared):
+    mean, transform, between = read_kaldi_plda(shared / "formats/vbx/ResNet101_16kHz/plda")
+    assert (mean.shape, transform.shape) == ((128,), (128, 128))
+    assert (np.diff(between) <= 0).all()
+    path = shared / "formats/vosk/final.dubm"
+    ubm = UBM.from_kaldi(path)
+    # The file also stores each Gaussian's log density at zero, which the reader skips.
+    stored = np.frombuffer(path.read_bytes().split(b"<GCONSTS> FV ")[1][5:2053], "<f4")
+    logs = -(np.log(2 * np.pi * ubm.variances_) + ubm.means_**2 / ubm.variances_).sum(1) / 2
+    assert_allclose(logs + np.log(ubm.weights_), stored, atol=1e-3)
+    with pytest.raises(FastfaError, match="not the expected Kaldi object"):
+        read_kaldi_plda(path)
