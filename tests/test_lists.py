@@ -156,4 +156,4 @@ def test_the_voxceleb_list(shared):
     path = shared / "formats/voxceleb1-trials/voxceleb1_veri_test_fixed.txt"
     lines = [line.split() for line in path.read_text().splitlines()]
     assert rows(Trials.read(path)) == [(a, b, label == "1") for label, a, b in lines]
-    assert np.mean(Trials.read(path).is_target) == 0.5
+    assert len(lines) == 37611

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from fastfa.base import Array, Estimator, as_array, check_choice, check_count
 from fastfa.errors import FastfaError
 from fastfa.features.frames import add_deltas, energy_vad, sliding_mean_normalise, warp_features
-from fastfa.features.mfcc import HOP_SECONDS, mfcc
+from fastfa.features.mfcc import HOP_SECONDS, Analyser, analyser
 from fastfa.io.audio import Channel, check_rate, resample, to_mono
+from fastfa_kernels import mfcc as kernels
 
 NORMALISATIONS = ("mean", "warp", "none")
 MIN_FRAMES = 25
@@ -74,8 +75,7 @@ class FrontEnd(FrameSteps):
         check_count("cepstra", self.cepstra)
         check_count("filters", self.filters, least=self.cepstra)
         if self.sample_rate is not None:
-            check_rate(self.sample_rate, "the front end")
-            self._cepstra(np.zeros(0), self.sample_rate, _FLOOR)  # checks the band
+            self._analyser(self.sample_rate)  # checks the rate and the band
 
     @property
     def dim(self) -> int:
@@ -93,8 +93,11 @@ class FrontEnd(FrameSteps):
                 f"its rate of {rate} Hz is below the model's {wanted} Hz: train with "
                 f"--sample-rate {rate}, or accept worse scores with --upsample (upsample=True)"
             )
-        x = resample(_level(to_mono(samples, channel)), int(rate), wanted)
-        static = self._cepstra(x, wanted, _FLOOR)
+        x, spread = _sound(to_mono(samples, channel))
+        if rate != wanted:
+            x = resample((x - x.mean()) / np.float32(spread), int(rate), wanted)
+            spread = max(kernels.deviation(x), 1e-10)
+        static = self._analyser(wanted).cepstra(x, 1 / spread, _FLOOR)
         voiced = static[:, 0] > np.log(2 * _FLOOR)  # digital silence says nothing of the noise
         if self.vad is None:
             voiced[:] = True
@@ -107,25 +110,21 @@ class FrontEnd(FrameSteps):
             )
         return self._finish(static, voiced)
 
-    def _cepstra(self, x: Array, rate: int, floor: float) -> Array:
-        options = {"cepstra": self.cepstra, "filters": self.filters}
-        return mfcc(x, rate, low=self.low, high=self.high, floor=floor, **options)
+    def _analyser(self, rate: int) -> Analyser:
+        return analyser(rate, self.cepstra, self.filters, self.low, self.high)
 
 
-def _level(x: Array) -> Array:
-    """Strip digital silence from both ends, and scale to a mean power of 1."""
+def _sound(x: Array) -> tuple[Array, float]:
+    """The samples without digital silence at either end, and their standard deviation."""
     if not len(x):
         raise FastfaError("empty: it has no samples")
-    if x[0] == 0 or x[-1] == 0:
-        sound = x != 0
-        x = x[sound.argmax() : len(x) - sound[::-1].argmax()]
-    low, high = float(x.min()), float(x.max())
-    if low == high or (high - low <= 2 * _STEP and not (x % _STEP).any()):
+    x = x[slice(*kernels.sound_extent(x))]
+    spread = kernels.deviation(x) if len(x) else 0
+    if spread < 1e-20 or (spread <= _STEP and np.ptp(x) <= 2 * _STEP and not (x % _STEP).any()):
         raise FastfaError("silent: it has no signal beyond a constant or dither")
-    x = x * np.float32(1 / max(high, -low, 1e-30))
-    x -= x.mean()
-    x /= np.sqrt(np.square(x).mean())
-    return x
+    if spread > 1e20:
+        raise FastfaError("its samples are too large to be audio: decode it again")
+    return x, spread
 
 
 @dataclass(eq=False, kw_only=True)

@@ -4,15 +4,14 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from fastfa.base import Array, as_array
 from fastfa.errors import FastfaError
-from fastfa_kernels import features as kernels
+from fastfa.io.audio import check_rate
+from fastfa_kernels import mfcc as kernels
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.01
 _EMPHASIS, _LIFTER = 0.97, 22
-_BLOCK = 256  # frames whose spectra fit in a core's cache
 
 
 def mfcc(
@@ -31,34 +30,46 @@ def mfcc(
     is added to every energy before its logarithm.
     """
     x = as_array(samples, "samples", "N", dtype=np.float32)
-    window, bank, transform = _tables(rate, cepstra, filters, low, high or 0.475 * rate)
-    hop, size = round(HOP_SECONDS * rate), 2 * (len(bank) - 1)
-    count = max(0, 1 + (len(x) - len(window)) // hop)
-    energy, bands = np.empty(count, np.float32), np.empty((count, filters), np.float32)
-    buffer = np.zeros((min(count, _BLOCK), size), np.float32)
-    for start in range(0, count, _BLOCK):
-        part, frames = slice(start, start + _BLOCK), buffer[: count - start]
-        kernels.window_frames(x[start * hop :], window, hop, _EMPHASIS, frames, energy[part])
-        power = kernels.power_spectra(fft.rfft(frames).view(np.float32))
-        np.matmul(power, bank, out=bands[part])
-    bands += np.float32(floor)
-    out = np.log(bands, out=bands) @ transform
-    out[:, 0] = np.log(energy + np.float32(floor))
-    return out
+    return analyser(rate, cepstra, filters, low, high).cepstra(x, 1.0, floor)
 
 
-@lru_cache(maxsize=16)
-def _tables(rate: int, cepstra: int, filters: int, low: float, high: float) -> tuple[Array, ...]:
-    """The window, the filter bank (bins, filters) and the liftered DCT (filters, cepstra)."""
-    if not 1 <= cepstra <= filters:
-        raise FastfaError(f"cepstra must be from 1 to the {filters} filters, not {cepstra}")
-    if not 0 <= low < high <= rate / 2:
-        raise FastfaError(f"the band {low} to {high} Hz must lie within 0 to {rate / 2} Hz")
-    length = round(FRAME_SECONDS * rate)
-    size = 1 << (length - 1).bit_length()
-    bins = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
-    edges = np.linspace(np.log1p(low / 700), np.log1p(high / 700), filters + 2)
-    bank = (1 - np.abs(bins[:, None] - edges[1:-1]) / (edges[1] - edges[0])).clip(min=0)
-    lifter = 1 + _LIFTER / 2 * np.sin(np.pi * np.arange(cepstra) / _LIFTER)
-    transform = fft.dct(np.eye(filters), norm="ortho")[:, :cepstra] * lifter
-    return tuple(x.astype(np.float32) for x in (np.hanning(length) ** 0.85, bank, transform))
+class Analyser:
+    """The tables for one sample rate and one set of options."""
+
+    def __init__(self, rate: int, cepstra: int, filters: int, low: float, high: float | None) -> None:
+        check_rate(rate, "the audio")
+        high = high or 0.475 * rate
+        if not 1 <= cepstra <= filters:
+            raise FastfaError(f"cepstra must be from 1 to the {filters} filters, not {cepstra}")
+        if not 0 <= low < high <= rate / 2:
+            raise FastfaError(f"the band {low} to {high} Hz must lie within 0 to {rate / 2} Hz")
+        length, self._hop = round(FRAME_SECONDS * rate), round(HOP_SECONDS * rate)
+        self._window = (np.hanning(length) ** 0.85).astype(np.float32)
+
+        bits = (length - 1).bit_length() - 1
+        bins = np.arange(1 << bits)
+        angles = np.pi * bins / len(bins)
+        reversal = sum(((bins >> bit) & 1) << (bits - 1 - bit) for bit in range(bits))
+        mels = np.log1p(np.append([low, high], bins * rate / 2 / len(bins)) / 700)
+        places = ((mels[2:] - mels[0]) / (mels[1] - mels[0])).clip(0, 1) * (filters + 1)
+        upper = np.ceil(places).clip(min=1).astype(np.intp)
+        cosines, sines, weights = np.float32([np.cos(angles), np.sin(angles), places - upper + 1])  # type: ignore
+        self._tables = cosines, sines, reversal, upper, weights
+
+        # The liftered DCT of the mel energies, but for c0, which takes the frame's own energy.
+        orders = np.arange(1, cepstra)
+        cosine = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, orders) / filters)
+        lifter = 1 + _LIFTER / 2 * np.sin(np.pi * orders / _LIFTER)
+        self._transform = np.zeros((filters + 1, cepstra), np.float32)
+        self._transform[:-1, 1:], self._transform[-1, 0] = np.sqrt(2 / filters) * cosine * lifter, 1
+
+    def cepstra(self, x: Array, gain: float, floor: float) -> Array:
+        """Those of finite, contiguous float32 samples times a gain."""
+        count = max(0, 1 + (len(x) - len(self._window)) // self._hop)
+        energies = np.empty((count, len(self._transform)), np.float32)
+        kernels.mel_energies(x, gain, self._window, self._hop, _EMPHASIS, *self._tables, energies)
+        energies += np.float32(floor)
+        return np.log(energies, out=energies) @ self._transform  # type: ignore[no-any-return]
+
+
+analyser = lru_cache(maxsize=16)(Analyser)

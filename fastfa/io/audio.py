@@ -103,8 +103,9 @@ def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array
         if start:
             file.seek(start)
         blocks, left = [np.empty(0, np.float32)], count
+        dtype = "int16" if file.subtype == "PCM_16" else "float32"  # NumPy converts it faster
         while left > 0:
-            block = file.read(min(left, _BLOCK // file.channels), dtype="float32")
+            block = file.read(min(left, _BLOCK // file.channels), dtype=dtype)
             if not len(block):
                 break
             blocks.append(to_mono(block, audio.channel or channel, audio.path))
@@ -138,14 +139,16 @@ def to_mono(samples: ArrayLike, channel: Channel = None, name: str = "the audio"
             f"{name} must be numbers of shape (samples,) or (samples, channels), "
             f"not {x.dtype} of shape {x.shape}"
         )
-    if x.dtype.kind != "f":
-        half = 2.0 ** (8 * x.itemsize - 1)
-        x = x / half - (x.dtype.kind == "u")
+    kind = x.dtype.kind
+    if kind != "f":
+        x = np.multiply(x, 2.0 ** (1 - 8 * x.itemsize), dtype=np.float32)
+    if kind == "u":
+        x -= 1
     if x.ndim == 2:
         x = _one_channel(x, channel, name)
     with np.errstate(over="ignore"):
         x = np.ascontiguousarray(x, np.float32)
-    if not np.isfinite(x).all():
+    if kind == "f" and not np.isfinite(x).all():
         raise FastfaError(f"{name} holds NaN or infinite samples: decode it again")
     return x
 

@@ -109,7 +109,7 @@ class KaldiReader:
         return np.ascontiguousarray((np.take_along_axis(quartiles, piece, 1) + values).T)
 
     def _text_array(self) -> Array:
-        if self.at_end():
+        if self.at_end() or self.file.tell() + 1 == self.size:
             raise self.fail("is truncated: copy it again")
         if self.file.read(1) != b"[":
             raise self.fail("is not a Kaldi vector or matrix: '[' should open one")

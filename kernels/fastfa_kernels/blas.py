@@ -25,9 +25,6 @@ def _bind(library: str, name: str, arguments: int) -> Any:
 
 
 _sgemm = _bind("blas", "sgemm", 13)
-_spotrf = _bind("lapack", "spotrf", 5)
-_spotri = _bind("lapack", "spotri", 5)
-_spotrs = _bind("lapack", "spotrs", 8)
 _dposv = _bind("lapack", "dposv", 8)
 
 
@@ -62,28 +59,6 @@ def gemm(a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, c: Float
         c.ctypes.data,
         _at(np.int32(max(c.strides[0] // 4, columns, 1))),
     )
-
-
-@kernel
-def cholesky(a: Floats) -> bool:
-    """Replace a float32 lower triangle by its Cholesky factor. False if that does not exist."""
-    size, info = _at(np.int32(len(a))), np.zeros(1, np.int32)
-    _spotrf(_at(np.uint8(_U)), size, a.ctypes.data, size, info.ctypes.data)
-    return bool(info[0] == 0)
-
-
-@kernel
-def cholesky_solve(factor: Floats, b: Floats) -> None:
-    """Replace the vector b by the solution for a factorised matrix."""
-    size, one, info = _at(np.int32(len(b))), _at(np.int32(1)), _at(np.int32(0))
-    _spotrs(_at(np.uint8(_U)), size, one, factor.ctypes.data, size, b.ctypes.data, size, info)
-
-
-@kernel
-def cholesky_invert(factor: Floats) -> None:
-    """Replace a Cholesky factor by the lower triangle of its matrix's inverse."""
-    size = _at(np.int32(len(factor)))
-    _spotri(_at(np.uint8(_U)), size, factor.ctypes.data, size, _at(np.int32(0)))
 
 
 @kernel

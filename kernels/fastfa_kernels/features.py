@@ -1,40 +1,8 @@
-"""The front end's loops. They are serial: recordings run side by side on Python threads."""
+"""Loops over a recording's frames. They are serial: recordings run side by side on Python threads."""
 
 import numpy as np
 
 from fastfa_kernels.jit import Floats, kernel
-
-
-@kernel
-def window_frames(
-    samples: Floats, window: Floats, hop: int, emphasis: float, frames: Floats, energy: Floats
-) -> None:
-    """Cut frames, remove each one's mean, note its energy, then pre-emphasise and window it."""
-    length = len(window)
-    k = np.float32(emphasis)
-    for t in range(len(frames)):
-        x, out = samples[t * hop : t * hop + length], frames[t]
-        total = np.float32(0)
-        for i in range(length):
-            total += x[i]
-        mean, total = total / np.float32(length), np.float32(0)
-        for i in range(length):
-            total += (x[i] - mean) * (x[i] - mean)
-        energy[t] = total
-        out[0] = (x[0] - mean) * (1 - k) * window[0]
-        later, target, weights = x[1:], out[1:], window[1:]
-        for i in range(length - 1):
-            target[i] = (later[i] - mean - k * (x[i] - mean)) * weights[i]
-
-
-@kernel
-def power_spectra(pairs: Floats) -> Floats:
-    """Squared magnitudes of spectra whose real and imaginary parts alternate."""
-    power = np.empty((len(pairs), pairs.shape[1] // 2), np.float32)
-    source, target = pairs.reshape(-1), power.reshape(-1)
-    for i in range(len(target)):
-        target[i] = source[2 * i] * source[2 * i] + source[2 * i + 1] * source[2 * i + 1]
-    return power
 
 
 @kernel

@@ -1,0 +1,2 @@
+from fastfa.backend.pipeline import Backend
+class TiedPLDA(Backend): pass
