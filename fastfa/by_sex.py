@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from fastfa.base import Array, Estimator, learned
-from fastfa.chain.extractor import Batch
+from fastfa.chain.training import Batch
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.sides import Sides
 from fastfa.compute.workspace import Workspace

@@ -15,13 +15,14 @@ from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array, learned
 from fastfa.chain import projected
 from fastfa.chain.budget import PROGRAM, backend_memory
-from fastfa.chain.extractor import Batch, Extractor
+from fastfa.chain.extractor import Extractor
+from fastfa.chain.folds import development_fold
 from fastfa.chain.run import RunOptions, running
-from fastfa.chain.scorer import Scorer, require_arrays
+from fastfa.chain.scorer import Scorer
 from fastfa.chain.settings import Settings
 from fastfa.chain.sides import Sides
 from fastfa.chain.speech import Speech
-from fastfa.chain.training import Training, chunks_of
+from fastfa.chain.training import Batch, Training, chunks_of
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.evaluation.metrics import Cost
@@ -129,55 +130,44 @@ class Verifier(Settings):
         check_speakers(np.bincount(data.labels.speaker_codes()))
         if dev is not None:
             _check_development(data.labels, dev.labels)
+        fold_seed = self.random_state if self.calibration and dev is None else None
         trained = copy(self)  # a failure must not leave a mixture of two models
         with running(**run) as space:
             if isinstance(data, Vectors):
-                scorer, training = trained._prepare_vectors(data, space)
+                trained.extractor_, shapes = None, self.shapes_in(data)
+                counts = "counts" in data.arrays
+                space.reserve(PROGRAM + self._scorer(shapes, data.labels, counts)[1], "training")
+                training = Training.of(data.labels, fold_seed=fold_seed)
+                training.chunks = chunks_of(data)
             else:
-                scorer, training = trained._train_extractor(data, space, skip_unusable)
-            trained.scorer_ = scorer.fit(training, self.calibration and dev is None, self.random_state)
+                speech = Speech(data, space)
+                front_end, frames = speech.front_end(self.front_end), int(speech.frames.sum())
+                trained.extractor_ = extractor = self.build_extractor(front_end, frames, len(data))
+                shapes, counts = extractor.shapes(), True
+                memory = self._scorer(shapes, data.labels, counts)[1]
+                training = extractor.fit(
+                    speech, skip_unusable=skip_unusable, fold_seed=fold_seed, backend_memory=memory
+                )
+            trained.scorer_ = self._scorer(shapes, training.labels, counts)[0].fit(training)
         if dev is not None:
             trained.calibrate(dev, **run)
-        self.extractor_, self.scorer_, self.skipped_ = trained.extractor_, scorer, trained.skipped_
+        self.extractor_, self.scorer_ = trained.extractor_, trained.scorer_
+        self.skipped_ = sorted(set(data.ids) - set(training.labels.ids))
         return self
 
     def _scorer(self, shapes: list[tuple[int, ...]], labels: Labels, counts: bool) -> tuple[Scorer, float]:
-        """The untrained scorer, and the memory that training it needs."""
+        """The untrained scorer, with its sizes checked, and the memory that training it needs."""
         sizes = len(set(labels.speakers)), len(labels)
         backends = self.build_backends(shapes, *sizes, counts)
         memory = sum(backend_memory(*x, *sizes) for x in zip(backends, shapes, strict=True))
         return Scorer(backends=backends), memory
 
-    def _prepare_vectors(self, data: Vectors, space: Workspace) -> tuple[Scorer, Training]:
-        self.check_for_vectors()
-        names = ["vectors", "lvm"] if self.embedding == "ivector+lvm" else ["vectors"]
-        require_arrays(names + ["counts"] * (self.lvm_backend == "tied"), data.arrays, data.labels.source)
-        shapes = [data.arrays[name].shape[1:] for name in names]
-        if self.embedding == "lvm" and len(shapes[0]) == 1:
-            raise FastfaError(f"{data.labels.source} holds plain vectors: leave out --embedding lvm")
-        scorer, memory = self._scorer(shapes, data.labels, "counts" in data.arrays)
-        space.reserve(PROGRAM + memory, "training this back end")
-        self.extractor_, self.skipped_ = None, []
-        return scorer, Training.of(data)
-
-    def _train_extractor(self, corpus: Corpus, space: Workspace, skip: bool) -> tuple[Scorer, Training]:
-        speech = Speech(corpus, space)
-        front_end = speech.front_end(self.front_end)
-        extractor = self.build_extractor(front_end, int(speech.frames.sum()), len(corpus))
-        _, memory = self._scorer(extractor.shapes(), corpus.labels, True)
-        vectors, skipped = extractor.fit(speech, skip_unusable=skip, backend_memory=memory)
-        rows = np.flatnonzero([name not in skipped for name in corpus.ids])
-        labels = corpus.labels.subset(rows)
-        self.extractor_, self.skipped_ = extractor, list(skipped)
-        return self._scorer(extractor.shapes(), labels, True)[0], Training(vectors, labels, rows)
-
     def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
         """Learn the calibration anew, on labelled speakers that the model was not trained on."""
         dev = as_data(dev)
-        dev.labels.speaker_codes()
+        dev = dev.subset(development_fold(dev.labels, self.random_state).rows)
         vectors = dev if isinstance(dev, Vectors) else self.embed(dev, **run)
-        self.scorer_.check(vectors.arrays, dev.labels.source)
-        self.scorer_.calibrate(Training.of(vectors), self.random_state)
+        self.scorer_ = copy(self.scorer_).calibrate(vectors, self.random_state)
         return self
 
     def adapted(
@@ -351,7 +341,7 @@ def _as_sounds(sounds: Any) -> list[Any]:
 
 
 def _check_development(training: Labels, dev: Labels) -> None:
-    dev.speaker_codes()
+    development_fold(dev, 0)  # refuses one that is too small, before any training
     if shared := sorted(set(training.speakers) & set(dev.speakers)):
         raise FastfaError(
             f"{len(shared)} speaker(s) of {dev.source} are also in training ({some(shared)}), which "

@@ -41,9 +41,14 @@ class Sizes:
         stages = [applying + decoding + self.backend]
         if training:
             ubm = 8 * covariances + (2 * 4 * f + 8) * self.sample + decoding
-            embedding = applying + c * packed + 5 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
+            embedding = applying + 3 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
             stages = [ubm, embedding, applying + self.backend, 3 * covariances + stats + decoding]
         return PROGRAM + _EACH_ID * len(speech.frames) + 1.15 * max(stages)
+
+    def kept(self, recordings: int) -> float:
+        """The bytes of the vectors, and of the folds' sums, that training keeps."""
+        sums = self.components * self.rank * (2 * (self.rank + 1) + 4 * self.dim)
+        return 4 * recordings * (self.components * self.streams + self.rank) + 5 * sums
 
     def reserve(self, speech: Speech) -> int:
         """Set the memory aside, and return how many recordings a chunk may hold."""
@@ -59,5 +64,5 @@ def backend_memory(backend: Backend, shape: tuple[int, ...], speakers: int, reco
     """The bytes that training and calibrating a back end take."""
     size = math.prod(shape)
     if isinstance(backend, TiedPLDA):  # sums for each speaker, and one fold's trials
-        return size * (5 * 4 * speakers + 30 * min(recordings, 1000))
+        return size * (3 * 4 * speakers + 30 * min(recordings, 1000))
     return size * recordings * (36 if len(shape) == 1 else 32) + 200 * shape[-1] ** 2

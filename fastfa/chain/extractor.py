@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastfa.base import Array, Estimator
+from fastfa.base import Estimator
 from fastfa.chain.budget import Sizes
 from fastfa.chain.features import CorpusStats, Features, corpus_stats, sample_size
 from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
+from fastfa.chain.held_out import fit_holding_out
+from fastfa.chain.training import Batch, Training
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.embeddings.ivector import TotalVariability
@@ -18,7 +20,6 @@ from fastfa.features.mfcc import HOP_SECONDS
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
 
-Batch = dict[str, Array]  # the arrays of some recordings, named as in ``Vectors.arrays``
 
 
 @dataclass(eq=False, kw_only=True)
@@ -43,29 +44,40 @@ class Extractor(Estimator):
         return [x for x in [(sizes.rank,), (sizes.streams, sizes.components)] if x[0]]
 
     def fit(
-        self, speech: Speech, *, skip_unusable: bool = False, backend_memory: float = 0
-    ) -> tuple[Chunks[Batch], dict[str, str]]:
-        """Train. Returns the training recordings' vectors and ``rows``, and what was skipped."""
-        space = speech.space
+        self,
+        speech: Speech,
+        *,
+        skip_unusable: bool = False,
+        fold_seed: int | None = None,
+        backend_memory: float = 0,
+    ) -> Training:
+        """Train, and return the usable recordings' vectors. A seed adds folds for calibration."""
+        space, corpus = speech.space, speech.corpus
         sizes = self.sizes(sample_size(self.ubm.components), backend_memory)
-        kept_vectors = 4 * len(speech.corpus) * sizes.components * sizes.streams
-        features = Features(speech, self.front_end, sizes.reserve(speech), kept_vectors)
-        sample, skipped = features.sample(sizes.sample, skip_unusable)
-        aligned = fingerprint(features.name, self.ubm)
-        self.ubm.fit(sample, space, space.checkpoint(f"ubm-{aligned}"))
+        features = Features(speech, self.front_end, sizes.reserve(speech), sizes.kept(len(corpus)))
+        sample, rows = features.sample(sizes.sample, skip_unusable)
+        data = Training.of(corpus.labels, rows, fold_seed)
+        name = fingerprint(features.name, self.ubm)
+        self.ubm.fit(sample, space, space.checkpoint(f"ubm-{name}"))
         del sample
-        stats = features.stats(self.ubm, last_use=True)
-        for name, model in (("ivector", self.ivector), ("lvm", self.lvm)):
-            if model is not None:
-                model.fit(stats, self.ubm, space.checkpoint(f"{name}-{fingerprint(aligned, model)}"))
-        vectors = self.vectors(stats, space)
-        stats.release()
-        return vectors, skipped
+        self.fit_embeddings(features.stats(self.ubm, last_use=True), data, space, name)
+        return data
+
+    def fit_embeddings(self, stats: Chunks[Stats], data: Training, space: Workspace, name: str) -> None:
+        """Train on statistics, which are then released, and give ``data`` its vectors."""
+        for model in (self.ivector, self.lvm):
+            own = f"{type(model).__name__}-{fingerprint(name, model)}"
+            if isinstance(model, TotalVariability) and data.folds:
+                data.held_out = fit_holding_out(model, stats, self.ubm, data, space, own)
+            elif model is not None:
+                model.fit(stats, self.ubm, space.checkpoint(own))
+        data.chunks = self.vectors(stats, space)
 
     def vectors(self, stats: Chunks[Stats], space: Workspace) -> Chunks[Batch]:
-        """Compute and keep the vectors of a corpus's statistics, with their ``rows``."""
+        """Keep the vectors of a corpus's statistics, with their ``rows``, in their place."""
         vectors: Chunks[Batch] = space.keep(stats.map(self._with_rows), dict)
         vectors.compute("vectors")
+        stats.release()
         return vectors
 
     def transform(self, stats: Stats) -> Batch:

@@ -51,8 +51,8 @@ class Features:
         self._space.require_disk(self._space.disk_needed(size, self.name) + self._later)
         self.frames = self._space.keep(speech.chunks(front_end, batch), Frames, self.name)
 
-    def sample(self, size: int, skip_unusable: bool = False) -> tuple[Array, dict[str, str]]:
-        """Frames spread evenly over the corpus, and the reason for each recording skipped."""
+    def sample(self, size: int, skip_unusable: bool = False) -> tuple[Array, Array]:
+        """Frames spread evenly over the corpus, and the rows of its usable recordings."""
         stride = max(1, int(self._speech.frames.sum()) / size)
         parts = list(self.frames.map(partial(Frames.thinned, stride=stride)).each("features"))
         problems = problems_in(self._speech.corpus, ((x.failed, x.reasons) for x in parts))
@@ -63,7 +63,7 @@ class Features:
             raise UnusableRecordingsError(problems, remedy)
         for name, reason in problems.items():
             log.warning(f"skipped {name}: {reason}")
-        return np.concatenate([part.values for part in parts]), problems
+        return np.concatenate([x.values for x in parts]), np.concatenate([x.rows for x in parts])
 
     def check(self) -> None:
         """Make the frames now, and refuse all the unusable recordings together."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastfa.base import Array
+from fastfa.errors import FastfaError
 from fastfa.io.labels import Labels
 
 MIN_SPEAKERS = 12
 _FOLDS, _LEAST_IN_FOLD = 4, 4
-_MOST_RECORDINGS, _MOST_EACH = 1000, 40
+_MOST_RECORDINGS, _MOST_EACH = 1000, 24
 _MOST_TARGETS, _MOST_NONTARGETS = 10_000, 20_000
 
 
@@ -60,6 +61,17 @@ def make_folds(labels: Labels, rng: np.random.Generator, single: bool = False) -
         chosen = np.sort(np.concatenate([targets, others[:_MOST_NONTARGETS]]))
         folds.append(Fold(held, rows, left[chosen], right[chosen], same_speaker[chosen]))
     return folds
+
+
+def development_fold(labels: Labels, random_state: int) -> Fold:
+    """The trials of a development set."""
+    folds = make_folds(labels, np.random.default_rng(random_state), single=True)
+    if not folds:
+        raise FastfaError(
+            f"{labels.source} is too small to calibrate on: it needs {MIN_SPEAKERS} speakers with "
+            "two or more recordings each"
+        )
+    return folds[0]
 
 
 def _spread(rows: Array, sessions: Array, count: int, rng: np.random.Generator) -> Array:

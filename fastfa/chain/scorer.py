@@ -13,13 +13,13 @@ from fastfa.backend.pipeline import Backend
 from fastfa.backend.scoring import Comparison
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.base import Array, Estimator, learned
-from fastfa.chain.extractor import Batch
-from fastfa.chain.folds import MIN_SPEAKERS, Fold, make_folds
+from fastfa.chain.folds import MIN_SPEAKERS, Fold, development_fold
 from fastfa.chain.projected import BlockScorer, Projected
-from fastfa.chain.training import Training
+from fastfa.chain.training import Batch, Training, chunks_of
 from fastfa.compute.progress import track
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
+from fastfa.io.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
@@ -44,25 +44,20 @@ class Scorer(Estimator):
     weights_: Array = learned("M")
     calibration_: DurationCalibration | None = learned()
 
-    def fit(self, data: Training, calibrate: bool = True, random_state: int = 0) -> Self:
-        """Train the back ends, and calibrate on folds of speakers that are held out in turn."""
+    def fit(self, data: Training) -> Self:
+        """Train the back ends, and calibrate on the data's folds, each held out in turn."""
         everyone = np.ones(len(data.rows), bool)
         self.backends = [_train(x, name, data, everyone) for name, x in self._named()]
         self.uncalibrate()
-        if calibrate:
-            folds = make_folds(data.labels, np.random.default_rng(random_state))
-            self._learn(data, folds, retrain=True)
+        if data.folds is not None:
+            self._learn(data, data.folds, retrain=True)
         return self
 
-    def calibrate(self, data: Training, random_state: int = 0) -> Self:
+    def calibrate(self, vectors: Vectors, random_state: int = 0) -> Self:
         """Learn the fusion and the calibration on speakers that the back ends have not seen."""
-        folds = make_folds(data.labels, np.random.default_rng(random_state), single=True)
-        if not folds:
-            raise FastfaError(
-                f"{data.labels.source} is too small to calibrate on: it needs {MIN_SPEAKERS} "
-                "speakers with two or more recordings each"
-            )
-        self._learn(data, folds, retrain=False)
+        self.check(vectors.arrays, vectors.labels.source)
+        data = Training(vectors.labels, np.arange(len(vectors)), chunks=chunks_of(vectors))
+        self._learn(data, [development_fold(vectors.labels, random_state)], retrain=False)
         return self
 
     def uncalibrate(self) -> Self:
@@ -83,8 +78,10 @@ class Scorer(Estimator):
             )
             return
         columns, seconds = [], []
-        for fold in track(folds, "calibration"):
+        for k, fold in enumerate(track(folds, "calibration")):
             held = data.take(fold.rows, [*_INPUTS, "counts", "seconds"])
+            if data.held_out:
+                held["vectors"] = data.held_out[k]
             rest = ~np.isin(data.speakers, fold.speakers)
             scores = []
             for name, backend in self._named():

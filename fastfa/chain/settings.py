@@ -14,13 +14,15 @@ from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.base import Estimator, check_choice, check_count
 from fastfa.chain.choices import CHOICES
 from fastfa.chain.extractor import Extractor
+from fastfa.chain.scorer import require_arrays
 from fastfa.chain.speech import AnyFrontEnd
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.errors import FastfaError
 from fastfa.gmm.ubm import UBM
+from fastfa.io.vectors import Vectors
 
-COMPONENTS = {"ivector": 256, "lvm": 128, "ivector+lvm": 256}
+COMPONENTS = {"ivector": 256, "lvm": 256, "ivector+lvm": 256}
 RANK, REDUCED_DIM = 200, 150
 _FRAMES_PER_GAUSSIAN, _RECORDINGS_PER_RANK = 2000, 6
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
@@ -102,13 +104,18 @@ class Settings(Estimator):
                 model.check_sizes(components, dim)
         return extractor
 
-    def check_for_vectors(self) -> None:
-        """Refuse options that vectors from a file would leave without effect."""
+    def shapes_in(self, vectors: Vectors) -> list[tuple[int, ...]]:
+        """The shape of each embedding in a file. Options that it leaves idle are refused."""
         if given := [name for name in _FOR_AUDIO if getattr(self, name) is not None]:
             raise FastfaError(
                 f"with vectors as the corpus only the back end is trained, so {', '.join(given)} "
                 "cannot apply: leave that out"
             )
+        source, names = vectors.labels.source, ["vectors", "lvm"][: 1 + ("+" in self.embedding)]
+        require_arrays(names + ["counts"] * (self.lvm_backend == "tied"), vectors.arrays, source)
+        if self.embedding == "lvm" and len(vectors.vectors.shape) == 2:
+            raise FastfaError(f"{source} holds plain vectors: leave out --embedding lvm")
+        return [vectors.arrays[name].shape[1:] for name in names]
 
     def build_backends(
         self, shapes: list[tuple[int, ...]], speakers: int, recordings: int, has_counts: bool = True

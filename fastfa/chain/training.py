@@ -6,12 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array
-from fastfa.chain.extractor import Batch
+from fastfa.chain.folds import Fold, make_folds
 from fastfa.compute.chunks import Chunks
 from fastfa.io.labels import Labels
 from fastfa.io.vectors import Vectors
 
+Batch = dict[str, Array]  # the arrays of some recordings, named as in ``Vectors.arrays``
 _VALUES_PER_CHUNK = 2**22
 
 
@@ -27,17 +29,28 @@ def chunks_of(vectors: Vectors, rows: Array | None = None) -> Chunks[Batch]:
 
 @dataclass(eq=False)
 class Training:
-    """Chunks that hold the recordings ``rows`` of a corpus, in order, and their ``labels``."""
+    """The recordings ``rows`` of a corpus, their ``labels``, and ``chunks`` of their vectors.
 
-    chunks: Chunks[Batch]
+    ``folds`` are the trials to calibrate on, or None to leave scores raw. ``held_out`` has each
+    fold's i-vectors, from an extractor that was not trained on it.
+    """
+
     labels: Labels
     rows: Array
+    folds: list[Fold] | None = None
+    chunks: Chunks[Batch] = field(default_factory=lambda: Chunks.of([]))
+    held_out: list[Array] = field(default_factory=list)
     _whole: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, vectors: Vectors) -> Self:
-        """Train on vectors from a file or an array."""
-        return cls(chunks_of(vectors), vectors.labels, np.arange(len(vectors)))
+    def of(cls, labels: Labels, rows: Array | None = None, fold_seed: int | None = None) -> Self:
+        """Plan the training on some rows, by default all. With a seed, draw folds too."""
+        rows = np.arange(len(labels)) if rows is None else rows
+        labels = labels.subset(rows)
+        check_speakers(np.bincount(labels.speaker_codes()))
+        if fold_seed is None:
+            return cls(labels, rows)
+        return cls(labels, rows, make_folds(labels, np.random.default_rng(fold_seed)))
 
     @cached_property
     def speakers(self) -> Array:

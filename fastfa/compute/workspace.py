@@ -179,7 +179,8 @@ class _Kept(Chunks[Chunk]):
 
 
 def _arrays(chunk: Any) -> dict[str, Any]:
-    return chunk if isinstance(chunk, dict) else vars(chunk)
+    fields = chunk if isinstance(chunk, dict) else vars(chunk)
+    return {name: np.asarray(value) for name, value in fields.items()}
 
 
 def _size(chunk: object) -> int:

@@ -28,16 +28,20 @@ class FactorModel(Estimator):
         check_count("iterations", self.iterations, least=0)
 
     def fit(
-        self, stats: Stats | Chunks[Stats], ubm: Mixture, checkpoint: Checkpoint = NO_CHECKPOINT
+        self,
+        stats: Stats | Chunks[Stats],
+        ubm: Mixture,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+        stop: int | None = None,
     ) -> Self:
-        """Train on the statistics that ``ubm`` gave."""
+        """Train on the statistics that ``ubm`` gave. ``stop`` ends it after fewer iterations."""
         self.check_sizes(*ubm.means_.shape)
         chunks = as_chunks(stats, *ubm.means_.shape)
         if not checkpoint.restore(self):
             self.precisions_, self.history_ = ubm.precisions.astype(np.float32), []
             self._start(chunks, ubm)
             checkpoint.save(self)
-        for done in range(len(self.history_), self.iterations):
+        for done in range(len(self.history_), self.iterations if stop is None else stop):
             self.update(chunks.sum(self.accumulate, f"{self.title} {done + 1}/{self.iterations}"))
             checkpoint.save(self)
         return self
@@ -65,7 +69,7 @@ class FactorModel(Estimator):
         """The E-step: add one sound batch to ``total``, or start one."""
         raise NotImplementedError
 
-    def update(self, total: Any) -> None:
+    def update(self, total: Any) -> Any:
         """The M-step."""
         raise NotImplementedError
 

@@ -1,5 +1,6 @@
 """The total variability model and i-vectors (Chen et al., equations 1 to 5)."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -96,11 +97,11 @@ class TotalVariability(FactorModel):
         return means, _unpack(packed, self.rank)
 
     def accumulate(self, stats: Stats, total: IVectorSums | None = None) -> IVectorSums:
-        means, second, logliks = self._solve(stats, second=True)
         count, dim, rank = self.loadings_.shape
         if total is None:
-            shapes = (count + 1, second.shape[1]), (count * dim, rank)
+            shapes = (count + 1, rank * (rank + 1) // 2), (count * dim, rank)
             total = IVectorSums(*(np.zeros(x, np.float32) for x in shapes), np.zeros(count))
+        means, second, logliks = self._solve(stats, second=True)
         matmul(np.column_stack([stats.n, np.ones(len(stats))]).T, second, add_to=total.second)
         matmul(stats.f.reshape(len(stats), count * dim).T, means, add_to=total.cross)
         total.counts += stats.n.sum(axis=0, dtype=float)
@@ -108,15 +109,28 @@ class TotalVariability(FactorModel):
         total.loglik += float(logliks.sum())
         return total
 
-    def update(self, total: IVectorSums) -> None:
-        self.history_ = [*self.history_, total.loglik / max(total.counts.sum(), 1)]
-        loadings = self.loadings_.copy()
-        second, cross = total.second[:-1], total.cross.reshape(loadings.shape)
-        for run in short_runs(len(loadings), 2 * self.rank**3):
-            launch(kernels.solve_loadings, second[run], cross[run], loadings[run])
+    def update(self, total: IVectorSums) -> Array:
+        """The M-step. Returns the (J, J) matrix by which it then changed the axes."""
+        self.history_ = [*self.history_, float(total.loglik / max(total.counts.sum(), 1))]
+        loadings = self._maximise(total.second, total.cross)
         # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
         spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
-        self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
+        return self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
+
+    def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
+        """The model that ``update(total)`` would give, in the same axes, had it not seen ``part``."""
+        model = copy(self)
+        loadings = self._maximise(total.second - part.second, total.cross - part.cross)
+        loadings[total.counts - part.counts < 1] = 0  # what is left there is rounding error
+        model.loadings_ = _mix(loadings, mixing)
+        return model
+
+    def _maximise(self, second: Array, cross: Array) -> Array:
+        loadings = self.loadings_.copy()
+        cross = cross.reshape(loadings.shape)
+        for run in short_runs(len(loadings), 2 * self.rank**3):
+            launch(kernels.solve_loadings, second[run], cross[run], loadings[run])
+        return loadings
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:
         weighted, grams = self._projections
@@ -145,12 +159,13 @@ class TotalVariability(FactorModel):
         weighted = stackwise(np.matmul, metric, basis).reshape(-1, self.rank)
         return matmul(basis.reshape(-1, self.rank).T, weighted).astype(float)
 
-    def _set_ordered(self, loadings: Array, mixing: Array, counts: Array) -> None:
-        """Set T to ``loadings @ mixing``, turned so that its axes come in order of importance."""
+    def _set_ordered(self, loadings: Array, mixing: Array, counts: Array) -> Array:
+        """Turn ``mixing`` so that the axes come in order of importance, and apply it to give T."""
         gram = mixing.T @ self._gram(loadings, counts / max(counts.sum(), 1)) @ mixing
         mixing = mixing @ np.linalg.eigh(gram)[1][:, ::-1]
         mixing *= np.sign(mixing[np.abs(mixing).argmax(axis=0), np.arange(self.rank)])
         self.loadings_ = _mix(loadings, mixing)
+        return mixing
 
     def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
         """Subspace iteration on F / √N, whose noise is white in the metric of the precisions."""

@@ -4,8 +4,6 @@ import logging
 from dataclasses import dataclass
 from typing import Unpack
 
-import numpy as np
-
 from fastfa.backend.lvm_paper import PAPER_RANK as SUPERVECTOR_RANK
 from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
 from fastfa.backend.pipeline import Backend, VectorBackend
@@ -14,12 +12,13 @@ from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.base import Array
 from fastfa.chain.budget import backend_memory
-from fastfa.chain.extractor import Batch, Extractor
+from fastfa.chain.extractor import Extractor
 from fastfa.chain.features import sample_size
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.scorer import Scorer
-from fastfa.chain.training import Training
+from fastfa.chain.training import Batch, Training
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.workspace import fingerprint
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.experiments.report import Report
@@ -97,18 +96,11 @@ def _run(audio: Audio, sizes: _Sizes) -> dict[object, Array]:
     diagonal = UBM(components=sizes.components, covariance="diag", random_state=task.random_state)
     full = diagonal.fit(sample, space).with_covariance("full", sample, space)
 
-    def embed(extractor: Extractor) -> tuple[Chunks[Batch], ...]:
-        stats = [part.stats(extractor.ubm) for part in features]
-        for model in (extractor.ivector, extractor.lvm):
-            if model is not None:
-                model.fit(stats[0], extractor.ubm)
-        vectors = tuple(extractor.vectors(part, space) for part in stats)
-        for part in stats:
-            part.release()
-        return vectors
-
-    def training(chunks: Chunks[Batch]) -> Training:
-        return Training(chunks, task.train.labels, np.arange(len(task.train)))
+    def embed(extractor: Extractor, fold_seed: int | None) -> tuple[Training, Chunks[Batch]]:
+        train, name = Training.of(task.train.labels, None, fold_seed), features[0].name
+        stats = features[0].stats(extractor.ubm)
+        extractor.fit_embeddings(stats, train, space, fingerprint(name, extractor.ubm))
+        return train, extractor.vectors(features[1].stats(extractor.ubm), space)
 
     def score(scorer: Scorer, test: Chunks[Batch]) -> Array:
         side = scorer.project(test.each(), len(task.sides.rows), space)
@@ -116,30 +108,31 @@ def _run(audio: Audio, sizes: _Sizes) -> dict[object, Array]:
 
     def alone(backend: Backend, train: Training, test: Chunks[Batch]) -> Array:
         log.info(f"training {type(backend).__name__}")
-        return score(Scorer(backends=[backend]).fit(train, calibrate=False), test)
+        return score(Scorer(backends=[backend]).fit(train), test)
 
     def plda() -> VectorBackend:
         return VectorBackend(plda=PLDA(rank=sizes.eigenvoices))
 
     scores: dict[object, Array] = {}
     rows = LocalVariability(solver="rows", iterations=task.iterations)
-    chunks, test = embed(Extractor(front_end=audio.front_end, ubm=diagonal, lvm=rows))
+    train, test = embed(Extractor(front_end=audio.front_end, ubm=diagonal, lvm=rows), None)
     supervector = SubspacePLDA(speaker_rank=sizes.speaker_rank, channel_rank=sizes.channel_rank)
-    train = training(chunks)
     scores["lvm"] = alone(PLDABank(stream=plda()), train, test)
     scores["lvm+"] = alone(SupervectorPLDA(plda=supervector), train, test)
-    chunks.release()
+    train.chunks.release()
     test.release()
 
     exact = LocalVariability(iterations=task.iterations)
     total = TotalVariability(rank=sizes.rank, iterations=task.iterations, random_state=task.random_state)
-    chunks, test = embed(Extractor(front_end=audio.front_end, ubm=full, ivector=total, lvm=exact))
-    fused = Scorer(backends=[plda(), TiedPLDA()]).fit(training(chunks), random_state=task.random_state)
+    both = Extractor(front_end=audio.front_end, ubm=full, ivector=total, lvm=exact)
+    train, test = embed(both, task.random_state)
+    fused = Scorer(backends=[plda(), TiedPLDA()]).fit(train)
     local = test.map(_lvm_only)
     scores["ivector+lvm"] = score(fused, test)
     scores["ivector"] = score(Scorer(backends=fused.backends[:1]).uncalibrate(), test)
     scores["lvm-tied"] = score(Scorer(backends=fused.backends[1:]).uncalibrate(), local)
-    scores["lvm-exact"] = alone(PLDABank(stream=plda()), training(chunks.map(_lvm_only)), local)
+    train = Training(train.labels, train.rows, chunks=train.chunks.map(_lvm_only))
+    scores["lvm-exact"] = alone(PLDABank(stream=plda()), train, local)
     return {system: scores[system] for system in _TITLES}
 
 

@@ -1,0 +1,201 @@
+"""PLDA for matrices (J, C) whose two covariances are each a Kronecker product."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastfa.backend.linear import discriminants
+from fastfa.backend.scatter import sum_by
+from fastfa.base import Array, Estimator, check_count, learned
+from fastfa.compute.chunks import Chunks, Sums
+from fastfa.compute.threads import thread_count, thread_map
+from fastfa.errors import FastfaError
+
+STREAMS, GAUSSIANS = 0, 1
+_SLICE_VALUES = 2**19  # matrices are handled a few at a time, within a core's cache
+
+Labelled = tuple[Array, Array]  # matrices (R, J, C), and their speakers from 0
+
+
+def by_slices(function: Callable[..., Any], *arrays: Array) -> Iterator[Any]:
+    """Apply a function to short runs of rows of the arrays, on all threads, in order."""
+    step = max(1, _SLICE_VALUES // int(np.prod(arrays[0].shape[1:])))
+    starts, together = range(0, len(arrays[0]), step), 4 * thread_count()
+    for first in range(0, len(starts), together):
+        group = starts[first : first + together]
+        yield from thread_map(lambda k: function(*(x[k : k + step] for x in arrays)), group)
+
+
+def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
+    """``by_slices`` for a function that keeps the shape of the first array, in float32."""
+    out = np.empty(arrays[0].shape, np.float32)
+    for _ in by_slices(lambda target, *rows: np.copyto(target, function(*rows)), out, *arrays):
+        pass
+    return out
+
+
+def _scatter(x: Array, side: int) -> Array:
+    """Σ XX' over streams, or Σ X'X over Gaussians."""
+    rows = x.reshape(-1, x.shape[2]) if side == GAUSSIANS else x.swapaxes(1, 2).reshape(-1, x.shape[1])
+    return (rows.T @ rows).astype(float)
+
+
+@dataclass
+class _First(Sums):
+    sums: Array  # (S, J, C) for each speaker
+    streams: Array  # (J, J)
+    gaussians: Array  # (C, C)
+
+
+@dataclass
+class _Total(Sums):
+    values: Array
+
+
+@dataclass(eq=False, kw_only=True)
+class SeparablePLDA(Estimator):
+    """X = Y + Z, with cov(Y) = Bj ⊗ Bc for each speaker and cov(Z) = Wj ⊗ Wc for each recording.
+
+    ``streams_ @ X @ gaussians_.T`` makes Wj and Wc the identity, and Bj and Bc diagonal. With
+    ``free``, each of its J × C entries then gets a within- and a between-speaker variance of its
+    own, the second averaged with the Kronecker value.
+
+    Each EM iteration updates the two factors of one side, which has a closed form, so the
+    likelihood of an entry before each, in ``history_``, never falls.
+    """
+
+    iterations: int = 2
+    free: bool = True
+
+    streams_: Array = learned("J J")
+    gaussians_: Array = learned("C C")
+    scale_: Array = learned("J C")
+    between_: Array = learned("J C")
+    history_: list[float] = learned()
+
+    def __post_init__(self) -> None:
+        check_count("iterations", self.iterations, least=0)
+
+    def transform(self, x: Array) -> Array:
+        """Map centred float32 matrices (R, J, C) to the diagonal space."""
+        streams, gaussians, scale = self._single
+        y = streams @ (x.reshape(-1, x.shape[2]) @ gaussians).reshape(x.shape)
+        y *= scale
+        return y  # type: ignore[no-any-return]
+
+    @cached_property
+    def _single(self) -> tuple[Array, ...]:
+        return tuple(x.astype(np.float32) for x in (self.streams_, self.gaussians_.T, self.scale_))
+
+    def fit(self, chunks: Chunks[Labelled], counts: Array) -> Self:
+        """Train on chunks of centred matrices. Speaker s has ``counts[s]`` of them."""
+        first = chunks.sum(partial(_first_pass, len(counts)))
+        means, n = first.sums, counts.astype(np.float32)[:, None, None]
+        means /= n
+        ratios = self._start(first, means, n)
+        for done in range(self.iterations):
+            side = (GAUSSIANS, STREAMS)[done % 2]
+            total = chunks.sum(partial(self._add, partial(_scatter, side=side))).values
+            ratios[side] = self._update(side, ratios, total, means, n)
+            self.between_ = np.outer(*ratios)
+        if self.free:
+            self._free(chunks.sum(partial(self._add, _squares)).values, means, n)
+        return self
+
+    def _add(self, measure: Callable[[Array], Array], chunk: Labelled, total: Any) -> _Total:
+        part = sum(by_slices(lambda x: measure(self.transform(x)), chunk[0]), measure(chunk[0][:0]))
+        return _Total(part if total is None else part + total.values)
+
+    def _start(self, first: _First, means: Array, n: Array) -> list[Array]:
+        """Take each factor from the moments. Returns the diagonals of Bj and Bc."""
+        freedom, size, several = float(n.sum()) - len(n), means[0].size, n > 1
+        maps, ratios = [], []
+        for side, total in enumerate((first.streams, first.gaussians)):
+
+            def scatter(weights: Array, side: int = side) -> Array:
+                return sum(by_slices(lambda m, w: _scatter(m * np.sqrt(w), side), means, weights))  # type: ignore[no-any-return]
+
+            within = total - scatter(n)
+            if np.trace(within) < 1e-5 * np.trace(total) or not total.any():
+                raise FastfaError("each speaker's vectors are all equal: add different recordings")
+            samples = freedom * size / len(total)
+            within, between = _floored(within / samples, samples), scatter(several.astype(np.float32))
+            between /= several.sum() * size / len(total)
+            if side == GAUSSIANS:  # the streams' factors carry the scale
+                within, between = (x / max(np.diag(x).mean(), 1e-30) for x in (within, between))
+            rows, values = discriminants(between, within)
+            maps.append(rows)
+            ratios.append(values.clip(min=1e-8))
+        self.streams_, self.gaussians_ = maps
+        self.scale_, self.between_, self.history_ = np.ones(means.shape[1:]), np.outer(*ratios), []
+        return ratios
+
+    def _update(self, side: int, ratios: list[Array], total: Array, means: Array, n: Array) -> Array:
+        """One EM iteration for one side's factors, worked in the present diagonal space."""
+        between, other = self.between_.astype(np.float32), 1 - side
+        unit = np.expand_dims(ratios[other] ** -0.5, side).astype(np.float32)
+
+        def expect(m: Array, k: Array) -> Array:
+            m, variances = self.transform(m), between / (1 + k * between)
+            y = m * (k * variances)
+            # E[(X - Y)²] summed over a speaker is ΣX² - n m² + n (m - y)² + n var.
+            within = _scatter((m - y) * np.sqrt(k), side) - _scatter(m * np.sqrt(k), side)
+            within += np.diag((k * variances).sum(axis=(0, 1 + other), dtype=float))
+            voices = _scatter(y * unit, side)
+            voices += np.diag((variances * unit**2).sum(axis=(0, 1 + other), dtype=float))
+            gain = np.sum(k * m * y - np.log1p(k * between), dtype=float)
+            return np.concatenate([within.ravel(), voices.ravel(), [gain]])
+
+        sums, count, size = sum(by_slices(expect, means, n)), float(n.sum()), between.size
+        within, voices = sums[:-1].reshape(2, *total.shape)
+        logdet = sum(np.linalg.slogdet(x)[1] / len(x) for x in (self.streams_, self.gaussians_))
+        loglik = logdet + (sums[-1] - np.trace(total)) / (2 * count * size) - np.log(2 * np.pi) / 2
+        self.history_ = [*self.history_, float(loglik)]
+        samples = size / len(total)
+        within = _floored((total + within) / (count * samples), (count - len(n)) * samples)
+        rows, values = discriminants(voices / (len(n) * samples), within)
+        if side == STREAMS:
+            self.streams_ = rows @ self.streams_
+        else:
+            self.gaussians_ = rows @ self.gaussians_
+        return values.clip(min=1e-8)
+
+    def _free(self, squares: Array, means: Array, n: Array) -> None:
+        """Give each entry its own two variances, by moments that weigh speakers by precision."""
+        freedom, tied = float(n.sum()) - len(n), self.between_.astype(np.float32)
+
+        def moments(m: Array, k: Array) -> Array:
+            m, weights = self.transform(m) ** 2, (tied + 1 / k) ** -2
+            return np.stack([x.sum(0, dtype=float) for x in (k * m, weights * m, weights / k, weights)])
+
+        explained, spread, noise, weights = sum(by_slices(moments, means, n))
+        within = ((squares - explained).clip(min=0) + 10) / (freedom + 10)  # ten more, at the tied 1
+        own = ((spread / within - noise) / weights).clip(min=0)
+        self.scale_, self.between_ = within**-0.5, (own + self.between_) / 2
+
+
+def _squares(x: Array) -> Array:
+    return np.einsum("rjc,rjc->jc", x, x).astype(float)  # type: ignore[no-any-return]
+
+
+def _floored(covariance: Array, samples: float) -> Array:
+    """Draw a covariance towards a multiple of the identity, as far as its samples are few."""
+    dim = len(covariance)
+    weight = max(dim**2 / (dim**2 + samples**2), 1e-5)
+    return (1 - weight) * covariance + weight * np.trace(covariance) / dim * np.eye(dim)  # type: ignore[no-any-return]
+
+
+def _first_pass(speakers: int, chunk: Labelled, total: _First | None) -> _First:
+    x, codes = chunk
+    if total is None:
+        total = _First(np.zeros((speakers, *x.shape[1:]), np.float32), *(np.zeros((k, k)) for k in x.shape[1:]))
+    present, local = np.unique(codes, return_inverse=True)
+    size = total.sums[0].size
+    total.sums[present] += sum_by(local, x.reshape(len(x), size), len(present)).reshape(-1, *x.shape[1:])
+    for streams, gaussians in by_slices(lambda v: (_scatter(v, STREAMS), _scatter(v, GAUSSIANS)), x):
+        total.streams += streams
+        total.gaussians += gaussians
+    return total

@@ -1,0 +1,65 @@
+"""Train the total variability model, and get i-vectors as if their speakers were unseen.
+
+T fits its own training speakers closely: their i-vectors have about twice the variance of a new
+speaker's, and are much easier to tell apart. A calibration learned on them is overconfident,
+even if the back end never saw them. So the last EM iteration keeps each fold's sums apart, and a
+fold's trials are embedded with the T that the sums of everyone else give.
+"""
+
+from copy import copy
+from functools import partial
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.chain.features import CorpusStats
+from fastfa.chain.training import Training
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.workspace import Workspace, fingerprint
+from fastfa.embeddings.ivector import IVectorSums, TotalVariability
+from fastfa.gmm.mixture import Mixture
+from fastfa.gmm.stats import Stats
+
+
+def fit_holding_out(
+    model: TotalVariability,
+    stats: Chunks[Stats],
+    ubm: Mixture,
+    data: Training,
+    space: Workspace,
+    name: str,
+) -> list[Array]:
+    """Train ``model``, and return the i-vectors of each of the data's folds."""
+    model.fit(stats, ubm, space.checkpoint(name), stop=model.iterations - 1)
+    groups = np.full(len(data.rows), len(data.folds))
+    for k, fold in enumerate(data.folds):
+        groups[np.isin(data.speakers, fold.speakers)] = k
+    name += "-" + fingerprint(groups.tolist(), [fold.rows.tolist() for fold in data.folds])
+    label = f"{model.title} {model.iterations}/{model.iterations}, part"
+    before = copy(model)
+
+    def part(k: int) -> IVectorSums:
+        chosen = stats.map(partial(_only, data.rows[groups == k]))
+        return chosen.sum(before.accumulate, f"{label} {k + 1}")
+
+    parts = space.keep(Chunks(len(data.folds) + 1, part), IVectorSums, f"{name}-sums")
+    total = parts.make(0)
+    for k in range(1, parts.count):
+        total = total + parts.make(k)
+    mixing = model.update(total)
+
+    def vectors(k: int) -> dict[str, Array]:
+        others = before.without(total, parts.make(k), mixing)
+        chosen = stats.map(partial(_only, data.rows[data.folds[k].rows]))
+        return {"vectors": np.concatenate(list(chosen.map(others.means).each()))}
+
+    before = copy(before)  # drops its large derived matrices
+    held = space.keep(Chunks(len(data.folds), vectors), dict, f"{name}-vectors")
+    found = [chunk["vectors"] for chunk in held.each("held-out i-vectors")]
+    parts.release()
+    return found
+
+
+def _only(rows: Array, stats: Stats) -> Stats:
+    assert isinstance(stats, CorpusStats)
+    return stats[np.isin(stats.rows, rows)]
