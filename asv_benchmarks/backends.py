@@ -83,4 +83,6 @@ class Supervectors(Benchmark):
         self.data = random_vectors(self.rng, size[1] + 50, size[0])
 
     def peakmem_fit(self, size: tuple[int, int], *_: object) -> None:
-        fastfa.SubspacePLDA(speaker_rank=size[1], channel_rank=size[1], iterations=2).fit(*self.data)
+        fastfa.SubspacePLDA(speaker_rank=size[1], channel_rank=size[1], iterations=2).fit(
+            *self.data
+        )

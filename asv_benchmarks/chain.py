@@ -25,7 +25,10 @@ class Chain(Benchmark):
     def prepare(self, folder: str, speakers: int, embedding: str) -> None:
         self.train = fastfa.Corpus.read(Path(folder, f"train{speakers}"))
         self.test = fastfa.Corpus.read(Path(folder, "test"))
-        self.trials, self.verifier = hard_trials(self.test.labels), fastfa.Verifier(embedding=embedding)
+        self.trials, self.verifier = (
+            hard_trials(self.test.labels),
+            fastfa.Verifier(embedding=embedding),
+        )
         warm = fastfa.Verifier(embedding=embedding, calibration=False).fit(Path(folder, "train4"))
         warm.score(self.test, self.trials.subset([0]))
 

@@ -72,7 +72,10 @@ def ivector_operations(recordings: int, components: int, rank: int, dim: int = D
 
 def random_ubm(rng: np.random.Generator, components: int, full: bool = False) -> fastfa.UBM:
     """Gaussians that overlap about as those of speech do, with a few sharing each frame."""
-    means, variances = rng.normal(0, 0.4, (components, DIM)), rng.uniform(0.8, 1.2, (components, DIM))
+    means, variances = (
+        rng.normal(0, 0.4, (components, DIM)),
+        rng.uniform(0.8, 1.2, (components, DIM)),
+    )
     if full:
         mixing = rng.normal(0, 0.1, (components, DIM, 8))
         variances = np.eye(DIM) * variances[:, None] + mixing @ mixing.transpose(0, 2, 1)

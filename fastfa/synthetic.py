@@ -43,8 +43,10 @@ class Voice:
     def random(cls, rng: np.random.Generator, sex: str = "m") -> Self:
         """Draw a voice."""
         pitch, size = (200, 1.15) if sex == "f" else (115, 1.0)
-        accent = rng.lognormal(0, 0.035) * rng.lognormal(0, 0.035, _VOWELS.shape)
-        return cls(sex, pitch * rng.lognormal(0, 0.1), size * accent * _VOWELS, rng.uniform(0.1, 0.3))
+        accent = rng.lognormal(0, 0.05) * rng.lognormal(0, 0.05, _VOWELS.shape)
+        return cls(
+            sex, pitch * rng.lognormal(0, 0.1), size * accent * _VOWELS, rng.uniform(0.1, 0.3)
+        )
 
     def in_session(self, rng: np.random.Generator) -> Self:
         """The same speaker on another day."""
@@ -62,7 +64,7 @@ class Voice:
 
         hertz = np.fft.rfftfreq(length, 1 / rate)
         formants = self.formants[rng.integers(len(_VOWELS), size=count)]
-        formants = (formants * rng.lognormal(0, 0.03, formants.shape))[..., None]
+        formants = (formants * rng.lognormal(0, 0.02, formants.shape))[..., None]
         peaks = 1 / np.abs(1 + 1j * (hertz - formants) / (40 + 0.02 * formants))
         channel = np.exp(np.interp(hertz, np.linspace(0, rate / 2, 6), rng.normal(0, 0.4, 6)))
         response = (peaks / np.arange(1, 5)[:, None]).sum(axis=1) * channel

@@ -104,7 +104,9 @@ class Verifier(Settings):
         parts = []
         if (extractor := self.extractor_) is not None:
             sizes, rate = extractor.sizes(), getattr(extractor.front_end, "sample_rate", None)
-            parts += [f"{sizes.dim} features at {rate} Hz" if rate else f"{sizes.dim} stored features"]
+            parts += [
+                f"{sizes.dim} features at {rate} Hz" if rate else f"{sizes.dim} stored features"
+            ]
             parts += [f"{sizes.components} Gaussians ({extractor.ubm.covariance})"]
             parts += [f"i-vectors of rank {sizes.rank}"] * bool(sizes.rank)
             parts += [f"an LVM of {sizes.streams} streams"] * bool(sizes.streams)
@@ -155,7 +157,9 @@ class Verifier(Settings):
         self.skipped_ = sorted(set(data.ids) - set(training.labels.ids))
         return self
 
-    def _scorer(self, shapes: list[tuple[int, ...]], labels: Labels, counts: bool) -> tuple[Scorer, float]:
+    def _scorer(
+        self, shapes: list[tuple[int, ...]], labels: Labels, counts: bool
+    ) -> tuple[Scorer, float]:
         """The untrained scorer, with its sizes checked, and the memory that training it needs."""
         sizes = len(set(labels.speakers)), len(labels)
         backends = self.build_backends(shapes, *sizes, counts)
@@ -179,12 +183,16 @@ class Verifier(Settings):
         """
         backend, *others = self.scorer_.backends
         if others or not backend.adaptable:
-            raise FastfaError("only a single PLDA on i-vectors or other plain vectors can be adapted")
+            raise FastfaError(
+                "only a single PLDA on i-vectors or other plain vectors can be adapted"
+            )
         data = as_data(data)
         vectors = data if isinstance(data, Vectors) else self.embed(data, **run)
         self.scorer_.check(vectors.arrays, data.labels.source)
         verifier = copy(self)
-        verifier.scorer_ = Scorer(backends=[backend.adapted(vectors.vectors, within, between)]).uncalibrate()
+        verifier.scorer_ = Scorer(
+            backends=[backend.adapted(vectors.vectors, within, between)]
+        ).uncalibrate()
         return verifier
 
     def embed(self, data: Data, **run: Unpack[RunOptions]) -> Vectors:
@@ -266,7 +274,9 @@ class Verifier(Settings):
             named = not isinstance(sound, tuple)
             samples, rate = sound if isinstance(sound, tuple) else read_audio(sound, channel)
             try:
-                frames.append(front_end.transform(samples, rate, channel=channel, upsample=upsample))
+                frames.append(
+                    front_end.transform(samples, rate, channel=channel, upsample=upsample)
+                )
             except FastfaError as error:
                 raise FastfaError(f"{sound if named else f'recording {k}'}: {error}") from None
         arrays = extractor.transform(extractor.ubm.stats(frames))
@@ -333,7 +343,9 @@ def _as_sounds(sounds: Any) -> list[Any]:
         pair = isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], int | float | np.number)
         return pair or isinstance(x, str | os.PathLike)
 
-    many = isinstance(sounds, Iterable) and not isinstance(sounds, np.ndarray) and not is_one(sounds)
+    many = (
+        isinstance(sounds, Iterable) and not isinstance(sounds, np.ndarray) and not is_one(sounds)
+    )
     sounds = list(sounds) if many else [sounds]
     if not sounds or not all(map(is_one, sounds)):
         raise FastfaError("give audio files, pairs of (samples, rate), or fastfa.Vectors(vectors)")

@@ -13,14 +13,19 @@ def mfcc(samples, rate, cepstra, filters, low, high, floor):
     def mel(hertz):
         return 1127 * np.log(1 + hertz / 700)
 
-    edges, bins = np.linspace(mel(low), mel(high), filters + 2), mel(np.arange(size // 2) * rate / size)
+    edges, bins = (
+        np.linspace(mel(low), mel(high), filters + 2),
+        mel(np.arange(size // 2) * rate / size),
+    )
     bank = np.array([np.interp(bins, edges[m : m + 3], [0, 1, 0]) for m in range(filters)])
     rows = []
     for start in range(0, len(samples) - length + 1, hop):
         x = samples[start : start + length].astype(float)
         x -= x.mean()
         emphasised = x - 0.97 * np.append(x[0], x[:-1])
-        logs = np.log(bank @ np.abs(np.fft.fft(emphasised * window, size)[: size // 2]) ** 2 + floor)
+        logs = np.log(
+            bank @ np.abs(np.fft.fft(emphasised * window, size)[: size // 2]) ** 2 + floor
+        )
         row = [np.log(x @ x + floor)]
         for k in range(1, cepstra):
             cosine = np.sqrt(2 / filters) * np.cos(np.pi * k * (np.arange(filters) + 0.5) / filters)
@@ -98,7 +103,9 @@ def local_posteriors(n, f, v, precisions):
     means, second, loglik = np.zeros((*n.shape, v.shape[1])), [], 0.0
     for r, c in np.ndindex(n.shape):
         one = slice(c, c + 1)
-        means[r, c], covariance, part = latent_posterior(n[r, one], f[r, one], v[None], precisions[one])
+        means[r, c], covariance, part = latent_posterior(
+            n[r, one], f[r, one], v[None], precisions[one]
+        )
         second.append(covariance + np.outer(means[r, c], means[r, c]))
         loglik += part
     return means, np.reshape(second, (*means.shape, -1)), loglik
@@ -146,7 +153,8 @@ def hlda_loglik(vectors, speakers, a, p, alpha):
 
 def min_dcf(scores, labels, miss_weight, false_alarm_weight):
     costs = [
-        miss_weight * np.mean(scores[labels] < t) + false_alarm_weight * np.mean(scores[~labels] >= t)
+        miss_weight * np.mean(scores[labels] < t)
+        + false_alarm_weight * np.mean(scores[~labels] >= t)
         for t in [*scores, np.inf]
     ]
     return min(costs) / min(miss_weight, false_alarm_weight)

@@ -31,7 +31,9 @@ def roots(covariances):
 
 def frames(rng, count, weights, means, covariances):
     chosen = rng.choice(len(weights), count, p=weights)
-    noise = np.einsum("tfg,tg->tf", roots(covariances)[chosen], rng.normal(size=means[chosen].shape))
+    noise = np.einsum(
+        "tfg,tg->tf", roots(covariances)[chosen], rng.normal(size=means[chosen].shape)
+    )
     return (means[chosen] + noise).astype(np.float32)
 
 

@@ -46,7 +46,9 @@ def test_the_bytes_are_kaldis(tmp_path):
 
 
 def test_text_archives(tmp_path):
-    (tmp_path / "a.ark").write_bytes(b"\xef\xbb\xbfv  [ 1 2 ]\r\n\r\nm [\n 1 2\n 3 4 ]\nr [\n 5 6 ]\n")
+    (tmp_path / "a.ark").write_bytes(
+        b"\xef\xbb\xbfv  [ 1 2 ]\r\n\r\nm [\n 1 2\n 3 4 ]\nr [\n 5 6 ]\n"
+    )
     got = {key: array.tolist() for key, array in read_ark(tmp_path / "a.ark")}
     assert got == {"v": [1, 2], "m": [[1, 2], [3, 4]], "r": [[5, 6]]}
 
@@ -116,7 +118,9 @@ def test_bad_vector_files(tmp_path, content, message):
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(["f.npz", "f.ark"]), st.integers(0, 10**6), st.binary(min_size=1, max_size=4))
+@given(
+    st.sampled_from(["f.npz", "f.ark"]), st.integers(0, 10**6), st.binary(min_size=1, max_size=4)
+)
 def test_a_damaged_file_gives_data_or_our_error(folder, name, place, noise):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     Vectors(x, "ab").write(folder / name)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sampling import relative_error
 
 from fastfa import FastfaError, LocalVariability, Stats, TotalVariability
-from fastfa.compute.products import matmul
+from fastfa.compute.arrays import matmul
 
 sizes = st.tuples(st.integers(1, 9), st.integers(2, 6), st.integers(2, 6), st.booleans())
 

@@ -24,7 +24,9 @@ def speech():
     return Voice.random(rng).speak(3.0, rng, 16000)
 
 
-@pytest.mark.parametrize(("rate", "length"), [(16000, 399), (16000, 400), (8000, 30000), (22050, 9000)])
+@pytest.mark.parametrize(
+    ("rate", "length"), [(16000, 399), (16000, 400), (8000, 30000), (22050, 9000)]
+)
 def test_mfcc_matches_naive(rng, rate, length):
     x = (0.3 + rng.normal(size=length)).astype(np.float32)
     expected = naive.mfcc(x, rate, 13, 24, 50, 3800, 1e-3)

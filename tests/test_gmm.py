@@ -86,7 +86,9 @@ def test_training_recovers_a_sampled_mixture(rng, covariance):
 @pytest.mark.parametrize("full", [False, True])
 def test_exact_em_never_lowers_the_likelihood(rng, full):
     x = sampling.frames(rng, 5000, *sampling.mixture(rng, 9, 4, full=True, distance=1))
-    ubm = UBM.from_parameters(*sampling.mixture(rng, 6, 4, full), prune=0, shortlist=None, smoothing=0)
+    ubm = UBM.from_parameters(
+        *sampling.mixture(rng, 6, 4, full), prune=0, shortlist=None, smoothing=0
+    )
     for _ in range(25):
         ubm.update(ubm.moments(x, full=full))
     assert np.diff(ubm.history_).min() > 0

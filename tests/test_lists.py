@@ -117,7 +117,9 @@ def test_written_scores_read_back(saved, lines):
     path, scores = saved(""), [score for *_, score in lines]
     write_scores(path, Trials.from_pairs(line[:2] for line in lines), scores)
     trials, got = read_score_file(path)
-    pairs = [(trials.names[a], trials.names[b]) for a, b in zip(trials.enrol, trials.test, strict=True)]
+    pairs = [
+        (trials.names[a], trials.names[b]) for a, b in zip(trials.enrol, trials.test, strict=True)
+    ]
     assert pairs == [line[:2] for line in lines]
     assert_allclose(got, scores, rtol=0, atol=1e-6)
 
@@ -131,7 +133,17 @@ def test_a_list_of_many_blocks(saved, monkeypatch, rng):
         Trials.read(saved(text + "2 a b\n"))
 
 
-pieces = [*'ab10 \t,;"#\r\n\n\n\0\x0b', "target", "enrol", "test", "score", "speaker", "sex", "f", "é"]
+pieces = [
+    *'ab10 \t,;"#\r\n\n\n\0\x0b',
+    "target",
+    "enrol",
+    "test",
+    "score",
+    "speaker",
+    "sex",
+    "f",
+    "é",
+]
 
 
 @settings(max_examples=400)
@@ -143,7 +155,10 @@ def test_any_text_gives_data_or_our_error(saved, text):
 
 
 def test_label_files(saved):
-    assert read_spk2gender(saved("Speaker,Gender\r\n19,Female\r\n20,M\r\n")) == {"19": "f", "20": "m"}
+    assert read_spk2gender(saved("Speaker,Gender\r\n19,Female\r\n20,M\r\n")) == {
+        "19": "f",
+        "20": "m",
+    }
     assert read_pairs(saved("speaker\tfile\ns\ta b\n"), "recording", "speaker") == {"a b": "s"}
     assert read_enrolment(saved("m a b\n\nn,c,\nm d\n")) == {"m": ["a", "b", "d"], "n": ["c"]}
     with pytest.raises(FastfaError, match=r"line 2.*f or m"):

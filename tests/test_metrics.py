@@ -93,8 +93,14 @@ def test_plots_draw_the_metrics_and_keep_names_as_text(rng, tmp_path):
     plots.save_figure(figure, tmp_path / "report.png")
     det, _, tippett, bayes = figure.axes
     assert det.get_legend().get_texts()[0].get_text().startswith(r"_a $\broken{$ EER")
-    assert norm.cdf(det.lines[1].get_xdata()[0]) == pytest.approx(fastfa.eer(scores, trials.is_target))
-    assert tippett.lines[0].get_xdata()[-1] == pytest.approx(scores[trials.is_target].max() / np.log(10))
+    assert norm.cdf(det.lines[1].get_xdata()[0]) == pytest.approx(
+        fastfa.eer(scores, trials.is_target)
+    )
+    assert tippett.lines[0].get_xdata()[-1] == pytest.approx(
+        scores[trials.is_target].max() / np.log(10)
+    )
     cost = Cost(1 / (1 + np.exp(2)))
     for line, metric in zip(bayes.lines, (fastfa.actual_dcf, fastfa.min_dcf), strict=False):
-        assert np.interp(-2, *line.get_data()) == pytest.approx(metric(scores, trials.is_target, cost))
+        assert np.interp(-2, *line.get_data()) == pytest.approx(
+            metric(scores, trials.is_target, cost)
+        )

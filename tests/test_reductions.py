@@ -120,7 +120,8 @@ def test_the_automatic_p_counts_the_heteroscedastic_dimensions(rng):
 
 
 @pytest.mark.parametrize(
-    ("model", "most"), [(LDA(dim=5), 3), (HLDA(dim=11), 10), (SHLDA(useful=11), 10), (UHLDA(dim=9), 7)]
+    ("model", "most"),
+    [(LDA(dim=5), 3), (HLDA(dim=11), 10), (SHLDA(useful=11), 10), (UHLDA(dim=9), 7)],
 )
 def test_impossible_sizes_name_the_largest_that_works(rng, model, most):
     with pytest.raises(FastfaError, match=f"the most is {most},"):

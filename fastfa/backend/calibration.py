@@ -62,7 +62,9 @@ class DurationCalibration(Estimator):
         """Whether ``transform`` needs the seconds of speech."""
         return self.range_ is not None
 
-    def fit(self, scores: ArrayLike, is_target: ArrayLike, seconds: ArrayLike | None = None) -> Self:
+    def fit(
+        self, scores: ArrayLike, is_target: ArrayLike, seconds: ArrayLike | None = None
+    ) -> Self:
         """Learn from scores (N,) and, if known, the seconds of speech on each side (N, 2)."""
         s = as_array(scores, "scores", "N")
         labels = as_targets(is_target, len(s))

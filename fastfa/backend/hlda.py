@@ -11,7 +11,7 @@ from scipy import linalg
 from fastfa.backend.linear import Reduction, check_dim, discriminants
 from fastfa.backend.scatter import Scatter, sum_by
 from fastfa.base import Array, as_array, check_count, learned
-from fastfa.compute.products import matmul, stackwise
+from fastfa.compute.arrays import matmul, stackwise
 from fastfa.compute.progress import track
 from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError

@@ -9,6 +9,7 @@ from scipy import linalg
 
 from fastfa.backend.scatter import Scatter
 from fastfa.base import Array, Estimator, as_array, check_count, learned
+from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 MAX_DIM = 8192
@@ -69,7 +70,9 @@ class Whitener(Projection):
             real[:] = True
         if self.shrink:
             amount = ledoit_wolf(x, values) if real.all() else 0.0
-            amount = max(amount, (x.shape[1] / count) ** 2 / (1 + (x.shape[1] / count) ** 2) * real.all())
+            amount = max(
+                amount, (x.shape[1] / count) ** 2 / (1 + (x.shape[1] / count) ** 2) * real.all()
+            )
             values = (1 - amount) * values + amount
         rows = (axes[:, real] / np.sqrt(values[real])).T
         if real.all():  # the symmetric root moves the vectors least, and keeps their axes' order
@@ -99,7 +102,8 @@ def discriminants(between: Array, within: Array) -> tuple[Array, Array]:
 
     The largest ratio comes first, and each row's largest element is positive.
     """
-    ratios, columns = linalg.eigh(between, within)
+    with blas_threads(1):  # NumPy's and SciPy's thread pools would fight over small matrices
+        ratios, columns = linalg.eigh(between, within)
     rows = columns.T[::-1]
     signs = np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])
     return rows * signs[:, None], ratios[::-1].clip(min=0)

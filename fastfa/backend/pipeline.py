@@ -99,7 +99,9 @@ class VectorBackend(Backend):
             dim = reduction.dim and reduction.most(reduction.dim, speakers)
             reduction = replace(reduction, dim=dim)
         size = reduction and reduction.dim
-        return replace(self, reduction=reduction, plda=plda and plda.lowered(size, speakers, recordings))
+        return replace(
+            self, reduction=reduction, plda=plda and plda.lowered(size, speakers, recordings)
+        )
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
         """Train on vectors (R, D) and the speaker of each."""

@@ -6,7 +6,6 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
 
 from fastfa.backend.linear import check_dim, discriminants, ledoit_wolf
 from fastfa.backend.scatter import Scatter
@@ -89,8 +88,7 @@ class PLDA(LinearPLDA):
     ) -> tuple[Array, Array, Array]:
         """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
         n, (count,), dim = scatter.counts[:, None], scatter.codes.shape, len(shift)
-        root = linalg.cholesky(within, lower=True)
-        precision = linalg.cho_solve((root, True), np.eye(dim))
+        root, precision = np.linalg.cholesky(within), np.linalg.inv(within)
         weighted = precision @ loadings
         values, axes = np.linalg.eigh(loadings.T @ weighted)
         evidence = n * ((scatter.offsets - shift) @ (weighted @ axes))
@@ -107,7 +105,7 @@ class PLDA(LinearPLDA):
         y -= centre
         cross = scatter.offsets.T @ (n * y)
         second = y.T @ (n * y) + np.diag(scatter.counts @ variances)
-        loadings = linalg.cho_solve(linalg.cho_factor(second), cross.T).T
+        loadings = np.linalg.solve(second, cross.T).T
         within = (total - loadings @ cross.T) / count
         # Minimum divergence: absorb the mean and covariance of y over speakers.
         spread = np.atleast_2d(np.cov(y.T, bias=True)) + np.diag(variances.mean(axis=0))
@@ -118,7 +116,9 @@ class PLDA(LinearPLDA):
     def from_covariances(cls, mean: ArrayLike, between: ArrayLike, within: ArrayLike) -> Self:
         """Make a model from its mean (D,) and its two covariances (D, D)."""
         centre = as_array(mean, "mean", "D")
-        matrices = (as_array(x, "a covariance", len(centre), len(centre)) for x in (between, within))
+        matrices = (
+            as_array(x, "a covariance", len(centre), len(centre)) for x in (between, within)
+        )
         try:
             rows, ratios = discriminants(*matrices)
         except np.linalg.LinAlgError:

@@ -36,7 +36,9 @@ class Comparison(NamedTuple):
                 members = np.flatnonzero(counts == count)
                 chosen = np.flatnonzero(counts[left] == count)
                 rows = np.searchsorted(members, left[chosen])
-                scores[chosen] = self.pairs(enrol[members], test, rows, right[chosen], counts[members])
+                scores[chosen] = self.pairs(
+                    enrol[members], test, rows, right[chosen], counts[members]
+                )
             return scores
         count = counts[0] if counts is not None and len(counts) else 1
         enrol, test, enrol_terms, test_terms = self._sides(enrol, test, count)
@@ -60,7 +62,9 @@ class Comparison(NamedTuple):
         b, half = self.between, self.weights / 2
         joint = b / (1 + (n + 1) * b)
         constant = np.sum(half * (np.log1p(n * b) + np.log1p(b) - np.log1p((n + 1) * b)))
-        enrol_terms = np.einsum("rk,rk,k->r", enrol, enrol, half * n * n * (joint - b / (1 + n * b)))
+        enrol_terms = np.einsum(
+            "rk,rk,k->r", enrol, enrol, half * n * n * (joint - b / (1 + n * b))
+        )
         test_terms = np.einsum("rk,rk,k->r", test, test, half * (joint - b / (1 + b)))
         return enrol * (2 * half * n * joint), test, enrol_terms + constant, test_terms
 

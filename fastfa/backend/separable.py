@@ -39,7 +39,9 @@ def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
 
 def _scatter(x: Array, side: int) -> Array:
     """Σ XX' over streams, or Σ X'X over Gaussians."""
-    rows = x.reshape(-1, x.shape[2]) if side == GAUSSIANS else x.swapaxes(1, 2).reshape(-1, x.shape[1])
+    rows = (
+        x.reshape(-1, x.shape[2]) if side == GAUSSIANS else x.swapaxes(1, 2).reshape(-1, x.shape[1])
+    )
     return (rows.T @ rows).astype(float)
 
 
@@ -122,7 +124,10 @@ class SeparablePLDA(Estimator):
             if np.trace(within) < 1e-5 * np.trace(total) or not total.any():
                 raise FastfaError("each speaker's vectors are all equal: add different recordings")
             samples = freedom * size / len(total)
-            within, between = _floored(within / samples, samples), scatter(several.astype(np.float32))
+            within, between = (
+                _floored(within / samples, samples),
+                scatter(several.astype(np.float32)),
+            )
             between /= several.sum() * size / len(total)
             if side == GAUSSIANS:  # the streams' factors carry the scale
                 within, between = (x / max(np.diag(x).mean(), 1e-30) for x in (within, between))
@@ -133,7 +138,9 @@ class SeparablePLDA(Estimator):
         self.scale_, self.between_, self.history_ = np.ones(means.shape[1:]), np.outer(*ratios), []
         return ratios
 
-    def _update(self, side: int, ratios: list[Array], total: Array, means: Array, n: Array) -> Array:
+    def _update(
+        self, side: int, ratios: list[Array], total: Array, means: Array, n: Array
+    ) -> Array:
         """One EM iteration for one side's factors, worked in the present diagonal space."""
         between, other = self.between_.astype(np.float32), 1 - side
         unit = np.expand_dims(ratios[other] ** -0.5, side).astype(np.float32)
@@ -169,10 +176,14 @@ class SeparablePLDA(Estimator):
 
         def moments(m: Array, k: Array) -> Array:
             m, weights = self.transform(m) ** 2, (tied + 1 / k) ** -2
-            return np.stack([x.sum(0, dtype=float) for x in (k * m, weights * m, weights / k, weights)])
+            return np.stack(
+                [x.sum(0, dtype=float) for x in (k * m, weights * m, weights / k, weights)]
+            )
 
         explained, spread, noise, weights = sum(by_slices(moments, means, n))
-        within = ((squares - explained).clip(min=0) + 10) / (freedom + 10)  # ten more, at the tied 1
+        within = ((squares - explained).clip(min=0) + 10) / (
+            freedom + 10
+        )  # ten more, at the tied 1
         own = ((spread / within - noise) / weights).clip(min=0)
         self.scale_, self.between_ = within**-0.5, (own + self.between_) / 2
 
@@ -191,11 +202,17 @@ def _floored(covariance: Array, samples: float) -> Array:
 def _first_pass(speakers: int, chunk: Labelled, total: _First | None) -> _First:
     x, codes = chunk
     if total is None:
-        total = _First(np.zeros((speakers, *x.shape[1:]), np.float32), *(np.zeros((k, k)) for k in x.shape[1:]))
+        total = _First(
+            np.zeros((speakers, *x.shape[1:]), np.float32), *(np.zeros((k, k)) for k in x.shape[1:])
+        )
     present, local = np.unique(codes, return_inverse=True)
     size = total.sums[0].size
-    total.sums[present] += sum_by(local, x.reshape(len(x), size), len(present)).reshape(-1, *x.shape[1:])
-    for streams, gaussians in by_slices(lambda v: (_scatter(v, STREAMS), _scatter(v, GAUSSIANS)), x):
+    total.sums[present] += sum_by(local, x.reshape(len(x), size), len(present)).reshape(
+        -1, *x.shape[1:]
+    )
+    for streams, gaussians in by_slices(
+        lambda v: (_scatter(v, STREAMS), _scatter(v, GAUSSIANS)), x
+    ):
         total.streams += streams
         total.gaussians += gaussians
     return total

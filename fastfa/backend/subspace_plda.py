@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
 
 from fastfa.backend.linear import MAX_DIM, check_dim
 from fastfa.backend.scatter import check_speakers, sum_by
@@ -107,7 +106,7 @@ class SubspacePLDA(LinearPLDA):
         """Σ⁻¹ @ matrix."""
         if self.residual_.ndim == 1:
             return matrix / self.residual_[:, None]  # type: ignore[no-any-return]
-        return linalg.cho_solve(linalg.cho_factor(self.residual_), matrix)  # type: ignore[no-any-return]
+        return np.linalg.solve(self.residual_, matrix)  # type: ignore[no-any-return]
 
     def _marginalise(self) -> tuple[Array, Array, Array, Array]:
         """Σ⁻¹[F G], cov(u | y), how E[u] falls with y, and F'(GG' + Σ)⁻¹F."""
@@ -152,7 +151,9 @@ class SubspacePLDA(LinearPLDA):
             self.residual_ = (axes * values.clip(min=floor)) @ axes.T
         # Minimum divergence: absorb the factors' covariances, so that their priors stay N(0, I).
         self.speaker_loadings_ = loadings[:, :k] @ np.linalg.cholesky(factors.speaker_second)
-        self.channel_loadings_ = loadings[:, k:] @ np.linalg.cholesky(factors.second[k:, k:] / len(x))
+        self.channel_loadings_ = loadings[:, k:] @ np.linalg.cholesky(
+            factors.second[k:, k:] / len(x)
+        )
         self.history_ = [*self.history_, float(factors.loglik)]
 
     def _start(self, x: Array, codes: Array, counts: Array, floor: float) -> None:

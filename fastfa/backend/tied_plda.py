@@ -86,7 +86,9 @@ class TiedPLDA(Backend):
             y = self.plda.transform(_prepare(self.mean_, self.whiteners_, x, n))
             return _rescale(y, y * precision)
 
-        return map_rows(project, x, _counts(counts, x)).reshape(len(x), precision.size).astype(float)
+        return (
+            map_rows(project, x, _counts(counts, x)).reshape(len(x), precision.size).astype(float)
+        )
 
 
 def _counts(counts: ArrayLike | None, vectors: Array) -> Array:

@@ -41,7 +41,9 @@ class Sizes:
         stages = [applying + decoding + self.backend]
         if training:
             ubm = 8 * covariances + (2 * 4 * f + 8) * self.sample + decoding
-            embedding = applying + 3 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
+            embedding = (
+                applying + 3 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
+            )
             stages = [ubm, embedding, applying + self.backend, 3 * covariances + stats + decoding]
         return PROGRAM + _EACH_ID * len(speech.frames) + 1.15 * max(stages)
 
@@ -60,7 +62,9 @@ class Sizes:
         return batch
 
 
-def backend_memory(backend: Backend, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
+def backend_memory(
+    backend: Backend, shape: tuple[int, ...], speakers: int, recordings: int
+) -> float:
     """The bytes that training and calibrating a back end take."""
     size = math.prod(shape)
     if isinstance(backend, TiedPLDA):  # sums for each speaker, and one fold's trials

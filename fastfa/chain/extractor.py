@@ -21,7 +21,6 @@ from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
 
 
-
 @dataclass(eq=False, kw_only=True)
 class Extractor(Estimator):
     """A front end, a UBM, and one or both embeddings. ``fit`` trains those that it is given."""
@@ -63,7 +62,9 @@ class Extractor(Estimator):
         self.fit_embeddings(features.stats(self.ubm, last_use=True), data, space, name)
         return data
 
-    def fit_embeddings(self, stats: Chunks[Stats], data: Training, space: Workspace, name: str) -> None:
+    def fit_embeddings(
+        self, stats: Chunks[Stats], data: Training, space: Workspace, name: str
+    ) -> None:
         """Train on statistics, which are then released, and give ``data`` its vectors."""
         for model in (self.ivector, self.lvm):
             own = f"{type(model).__name__}-{fingerprint(name, model)}"

@@ -10,6 +10,7 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.arrays import join_rows
 from fastfa.compute.workspace import fingerprint
 from fastfa.errors import UnusableRecordingsError
 from fastfa.gmm.stats import Stats
@@ -42,7 +43,9 @@ def corpus_stats(ubm: UBM, frames: Frames) -> Stats:
 class Features:
     """Kept frames. ``later`` is the size of the chunks that the run will keep after them."""
 
-    def __init__(self, speech: Speech, front_end: AnyFrontEnd, batch: int, later: float = 0) -> None:
+    def __init__(
+        self, speech: Speech, front_end: AnyFrontEnd, batch: int, later: float = 0
+    ) -> None:
         self._speech, self._space, self._dim = speech, speech.space, front_end.dim
         # A name covers everything that its work depends on, so stale work is never found.
         self.name = "features-" + fingerprint(__version__, speech.identity, front_end, batch)
@@ -63,7 +66,7 @@ class Features:
             raise UnusableRecordingsError(problems, remedy)
         for name, reason in problems.items():
             log.warning(f"skipped {name}: {reason}")
-        return np.concatenate([x.values for x in parts]), np.concatenate([x.rows for x in parts])
+        return join_rows([x.values for x in parts]), np.concatenate([x.rows for x in parts])
 
     def check(self) -> None:
         """Make the frames now, and refuse all the unusable recordings together."""

@@ -15,6 +15,7 @@ from fastfa.base import Array
 from fastfa.chain.features import CorpusStats
 from fastfa.chain.training import Training
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.arrays import take_rows
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.embeddings.ivector import IVectorSums, TotalVariability
 from fastfa.gmm.mixture import Mixture
@@ -62,4 +63,5 @@ def fit_holding_out(
 
 def _only(rows: Array, stats: Stats) -> Stats:
     assert isinstance(stats, CorpusStats)
-    return stats[np.isin(stats.rows, rows)]
+    chosen = np.flatnonzero(np.isin(stats.rows, rows))
+    return Stats(stats.n[chosen], take_rows(stats.f, chosen))

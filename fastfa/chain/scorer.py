@@ -1,6 +1,7 @@
 """From vectors to scores: a back end for each embedding, their fusion, and calibration."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,6 +18,7 @@ from fastfa.chain.folds import MIN_SPEAKERS, Fold, development_fold
 from fastfa.chain.projected import BlockScorer, Projected
 from fastfa.chain.training import Batch, Training, chunks_of
 from fastfa.compute.progress import track
+from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
@@ -24,6 +26,7 @@ from fastfa.io.vectors import Vectors
 log = logging.getLogger(__name__)
 
 _INPUTS = ("vectors", "lvm")  # the array that each back end reads
+_SMALL = 2**21  # values in all the training vectors
 _SLICE = 2**20  # trials adjusted at a time
 _MEANINGS = {
     "seconds": "the seconds of speech, for calibration (or ask for raw scores)",
@@ -77,23 +80,33 @@ class Scorer(Estimator):
                 "or more recordings each"
             )
             return
-        columns, seconds = [], []
-        for k, fold in enumerate(track(folds, "calibration")):
-            held = data.take(fold.rows, [*_INPUTS, "counts", "seconds"])
+
+        def trials_of(k: int) -> tuple[Array, Array | None]:
+            """Each back end's scores for a fold's trials, and their seconds of speech."""
+            fold, held = folds[k], data.take(folds[k].rows, [*_INPUTS, "counts", "seconds"])
             if data.held_out:
                 held["vectors"] = data.held_out[k]
-            rest = ~np.isin(data.speakers, fold.speakers)
-            scores = []
+            rest, scores = ~np.isin(data.speakers, fold.speakers), []
             for name, backend in self._named():
                 if retrain:
                     sizes = len(np.unique(data.speakers[rest])), int(rest.sum())
                     backend = _train(backend.untrained(*sizes), name, data, rest)
-                x = backend.finish(backend.transform(held[name], held.get("counts")), np.ones(len(fold.rows)))
+                x = backend.transform(held[name], held.get("counts"))
+                x = backend.finish(x, np.ones(len(x)))
                 scores.append(backend.comparison.pairs(x, x, fold.left, fold.right))
-            columns.append(np.column_stack(scores))
-            if "seconds" in held:
-                seconds.append(held["seconds"][np.column_stack([fold.left, fold.right])])
-        raw, labels = np.concatenate(columns), np.concatenate([fold.is_target for fold in folds])
+            sides = np.column_stack([fold.left, fold.right])
+            return np.column_stack(scores), held["seconds"][sides] if "seconds" in held else None
+
+        # Small matrices gain nothing from threads, so small folds run side by side instead.
+        size = len(data.rows) * sum(math.prod(backend.shapes[0]) for backend in self.backends)
+        plain = all(getattr(backend, "reduction", True) is None for backend in self.backends)
+        if plain and size < _SMALL:
+            results = thread_map(trials_of, range(len(folds)))
+        else:
+            results = [trials_of(k) for k in track(range(len(folds)), "calibration")]
+        raw = np.concatenate([scores for scores, _ in results])
+        labels = np.concatenate([fold.is_target for fold in folds])
+        seconds = [sides for _, sides in results if sides is not None]
         weights = logistic_regression(raw, labels)[:-1].clip(min=0)
         if not weights.any():
             log.warning("the model is uncalibrated: it cannot tell held-out speakers apart")
@@ -159,8 +172,13 @@ class Scorer(Estimator):
         if not others:
             return BlockScorer(first.comparison, first.finish)
         parts = [backend.comparison for backend in self.backends]
-        weights = [w * x.weights * np.ones_like(x.between) for w, x in zip(self.weights_, parts, strict=True)]
-        joined = Comparison(np.concatenate([np.asarray(x.between) for x in parts]), np.concatenate(weights))
+        weights = [
+            w * x.weights * np.ones_like(x.between)
+            for w, x in zip(self.weights_, parts, strict=True)
+        ]
+        joined = Comparison(
+            np.concatenate([np.asarray(x.between) for x in parts]), np.concatenate(weights)
+        )
         return BlockScorer(joined, first.finish)
 
 
@@ -176,6 +194,8 @@ def require_arrays(needed: Iterable[str], arrays: Mapping[str, Any], source: str
 
 def _train(backend: Any, name: str, data: Training, used: Array) -> Backend:
     if isinstance(backend, TiedPLDA):  # the one back end that streams
-        return backend.fit_chunks(data.labelled(name, used), np.unique(data.speakers[used], return_counts=True)[1])
+        return backend.fit_chunks(
+            data.labelled(name, used), np.unique(data.speakers[used], return_counts=True)[1]
+        )
     vectors = data.whole(name)
     return backend.fit(vectors if used.all() else vectors[used], data.speakers[used])  # type: ignore[no-any-return]

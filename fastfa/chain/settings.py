@@ -70,7 +70,8 @@ class Settings(Estimator):
             "the LVM scores by PLDA: leave out --scoring cosine": (
                 self.scoring == "cosine" and self.embedding != "ivector"
             ),
-            "--lvm-rank needs an embedding with the LVM": self.lvm_rank and "lvm" not in self.embedding,
+            "--lvm-rank needs an embedding with the LVM": self.lvm_rank
+            and "lvm" not in self.embedding,
         }
         for problem, present in conflicts.items():
             if present:
@@ -81,7 +82,9 @@ class Settings(Estimator):
         carried = 2 ** max(2, int(math.log2(max(1, frames / _FRAMES_PER_GAUSSIAN))))
         components = self.components or min(COMPONENTS[self.embedding], carried)
         seed, dim = self.random_state, front_end.dim
-        ubm = UBM(components=components, covariance=self.covariance, prune=self.prune, random_state=seed)
+        ubm = UBM(
+            components=components, covariance=self.covariance, prune=self.prune, random_state=seed
+        )
         if not self.prune:
             ubm.shortlist = None
         extractor = Extractor(front_end=front_end, ubm=ubm)
@@ -139,8 +142,14 @@ class Settings(Estimator):
         reduction: Reduction | None = None
         if self.reduction != "none":
             given = {"useful": self.useful, "alpha": self.alpha}
-            reduction = _REDUCTIONS[self.reduction](**{k: v for k, v in given.items() if v is not None})
-            usual = None if self.reduction == "wccn" else reduction.most(min(size, REDUCED_DIM), speakers)
+            reduction = _REDUCTIONS[self.reduction](
+                **{k: v for k, v in given.items() if v is not None}
+            )
+            usual = (
+                None
+                if self.reduction == "wccn"
+                else reduction.most(min(size, REDUCED_DIM), speakers)
+            )
             reduction.dim = self.dim or usual
             size = reduction.dim or size
         plda: PLDA | SubspacePLDA | None = None

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.arrays import join_rows, take_rows
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.errors import FastfaError
@@ -43,7 +44,7 @@ class Frames:
             start + np.arange(stride * (row * 0.618034 % 1), stop - start, stride).astype(np.intp)
             for row, (start, stop) in zip(self.rows, pairwise(self.edges), strict=True)
         ]
-        values = self.values[np.concatenate([np.empty(0, np.intp), *picks])]
+        values = take_rows(self.values, np.concatenate([np.empty(0, np.intp), *picks]))
         return replace(self, values=values, edges=np.cumsum([0, *map(len, picks)]))
 
 
@@ -128,7 +129,9 @@ def _probe(recordings: list[Recording]) -> Array:
         except FastfaError:  # reported with all the others, when the frames are made
             return 0, 0
 
-    return np.array(thread_map(one, recordings), np.int64)
+    # A plain header takes less time to read than threads take to hand over the GIL.
+    plain = all(x.path.lower().endswith((".wav", ".sph")) for x in recordings)
+    return np.array([*map(one, recordings)] if plain else thread_map(one, recordings), np.int64)
 
 
 def _extract(
@@ -148,9 +151,10 @@ def _extract(
     results = thread_map(one, recordings)
     parts = [result for result in results if not isinstance(result, str)]
     failed = np.array([isinstance(result, str) for result in results])
-    edges = np.cumsum([0, *map(len, parts)])
-    values = np.empty((edges[-1], front_end.dim), np.float32)
-    thread_map(lambda r: np.copyto(values[edges[r] : edges[r + 1]], parts[r]), range(len(parts)))
+    values, edges = (
+        join_rows(parts or [np.empty((0, front_end.dim), np.float32)]),
+        np.cumsum([0, *map(len, parts)]),
+    )
     reasons = np.array([result for result in results if isinstance(result, str)], dtype=str)
     rows = first + np.arange(len(results))
     return Frames(values, edges, rows[~failed], rows[failed], reasons)

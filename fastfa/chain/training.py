@@ -1,7 +1,9 @@
 """Labelled vectors, in chunks, for a back end to train on."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from threading import Lock
 from typing import Self
 
 import numpy as np
@@ -41,6 +43,7 @@ class Training:
     chunks: Chunks[Batch] = field(default_factory=lambda: Chunks.of([]))
     held_out: list[Array] = field(default_factory=list)
     _whole: dict[str, Array] = field(default_factory=dict)
+    _reading: AbstractContextManager[bool] = field(default_factory=Lock)
 
     @classmethod
     def of(cls, labels: Labels, rows: Array | None = None, fold_seed: int | None = None) -> Self:
@@ -67,12 +70,14 @@ class Training:
         """Those of the named arrays that exist, for the recordings at some rising indices."""
         taken: Batch = {}
         at = 0
-        for part in self.chunks.map(partial(_select, self.rows[chosen], names)).each():
-            for name, values in part.items():
-                if name not in taken:
-                    taken[name] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
-                taken[name][at : at + len(values)] = values
-            at += len(part[names[0]])
+        with self._reading:  # kept chunks are not made for several threads at once
+            parts = self.chunks.map(partial(_select, self.rows[chosen], names)).each()
+            for part in parts:
+                for name, values in part.items():
+                    if name not in taken:
+                        taken[name] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
+                    taken[name][at : at + len(values)] = values
+                at += len(part[names[0]])
         return taken
 
     def labelled(self, name: str, used: Array) -> Chunks[tuple[Array, Array, Array]]:

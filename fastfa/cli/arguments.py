@@ -70,7 +70,12 @@ def _run(parser: Parser) -> None:
 
 def _audio(parser: Parser) -> None:
     add = parser.add_argument_group("audio").add_argument
-    add("--channel", type=_word_or("mix", int), metavar="N|mix", help="for channels that differ; from 1")
+    add(
+        "--channel",
+        type=_word_or("mix", int),
+        metavar="N|mix",
+        help="for channels that differ; from 1",
+    )
     add("--upsample", action="store_true", help="accept audio below the model's sample rate")
 
 
@@ -116,7 +121,11 @@ def _train(parser: Parser) -> None:
     add("--sample-rate", type=int, metavar="HZ", help="default: the corpus's usual, up to 16000")
     add("--cepstra", type=int, metavar="N", help="default: 19")
     add("--deltas", type=int, metavar="N", help="default: 2, or 0 for a feats.scp")
-    add("--normalisation", choices=("mean", "warp", "none"), help="default: mean; none for feats.scp")
+    add(
+        "--normalisation",
+        choices=("mean", "warp", "none"),
+        help="default: mean; none for feats.scp",
+    )
 
     add = parser.add_argument_group("back end").add_argument
     choice("reduction", "default: none")
@@ -178,9 +187,20 @@ def _eval(parser: Parser) -> None:
 
 def _calibrate(parser: Parser) -> None:
     add = parser.add_argument
-    add("scores", metavar="SCORES", nargs="+", help="the scores to calibrate, a file for each system")
+    add(
+        "scores",
+        metavar="SCORES",
+        nargs="+",
+        help="the scores to calibrate, a file for each system",
+    )
     _output(parser, "RATIOS", "lines of 'enrol test log-likelihood-ratio'")
-    add("--dev-scores", required=True, nargs="+", metavar="FILE", help="each system's, to learn from")
+    add(
+        "--dev-scores",
+        required=True,
+        nargs="+",
+        metavar="FILE",
+        help="each system's, to learn from",
+    )
     add("--dev-trials", required=True, metavar="TRIALS", help="the labels of --dev-scores")
     add("--prior", type=float, default=0.5, metavar="P", help="the targets' weight in learning")
 
@@ -204,7 +224,12 @@ def _import_kaldi(parser: Parser) -> None:
     _output(parser, "MODEL", "the model file to write")
     add("--mean", metavar="FILE", help="mean.vec, subtracted first")
     add("--transform", metavar="FILE", help="transform.mat, applied next")
-    add("--no-length-norm", action="store_false", dest="length_norm", help="skip ivector-normalize-length")
+    add(
+        "--no-length-norm",
+        action="store_false",
+        dest="length_norm",
+        help="skip ivector-normalize-length",
+    )
 
 
 def _experiment(parser: Parser) -> None:

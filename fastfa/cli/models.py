@@ -87,7 +87,9 @@ def run_verify(options: Namespace) -> None:
     elif verdict.calibrated:
         ratio, favoured = math.exp(min(abs(verdict.score), 700)), verdict.score >= 0
         print(f"score     {verdict.score:.3f} (natural-log likelihood ratio)")
-        print(f"evidence  {ratio:.3g} to 1 for {'the same speaker' if favoured else 'different speakers'}")
+        print(
+            f"evidence  {ratio:.3g} to 1 for {'the same speaker' if favoured else 'different speakers'}"
+        )
         print(
             f"decision  {decision} (threshold {cost.threshold:.3f} for prior {cost.prior:g}, "
             f"miss cost {cost.miss:g}, false-alarm cost {cost.false_alarm:g})"

@@ -76,7 +76,10 @@ def run_eval(options: Namespace) -> None:
 def _speakers(utt2spk: str, trials: Trials) -> dict[str, str]:
     pairs = read_pairs(utt2spk, "recording", "speaker")
     pairs = {speaker: speaker for speaker in pairs.values()} | pairs  # a model named as its speaker
-    rows, speakers = NameIndex(list(pairs), utt2spk).rows(trials.names, trials.source), [*pairs.values()]
+    rows, speakers = (
+        NameIndex(list(pairs), utt2spk).rows(trials.names, trials.source),
+        [*pairs.values()],
+    )
     return {name: speakers[row] for name, row in zip(trials.names, rows, strict=True)}
 
 

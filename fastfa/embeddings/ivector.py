@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.chunks import Chunks, Sums
-from fastfa.compute.products import matmul, short_runs, stackwise
+from fastfa.compute.arrays import matmul, short_runs, stackwise
 from fastfa.compute.threads import launch
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError

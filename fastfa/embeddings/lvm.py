@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.chunks import Chunks, Sums
-from fastfa.compute.products import stackwise
+from fastfa.compute.arrays import stackwise
 from fastfa.compute.threads import launch, thread_map
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
@@ -141,7 +141,9 @@ class LocalVariability(FactorModel):
         root = scales[:, None] * (axes / np.sqrt(values)) @ axes.T
         rank = self.rank or len(root)
         # A little of every feature in each column, so that EM can reach any subspace.
-        mixing = np.eye(len(root), rank) + 0.1 * np.cos(np.outer(range(len(root)), range(1, rank + 1)))
+        mixing = np.eye(len(root), rank) + 0.1 * np.cos(
+            np.outer(range(len(root)), range(1, rank + 1))
+        )
         self.loadings_ = 0.4 * root @ np.linalg.qr(mixing)[0]
 
     def _set_rotated(self, loadings: Array) -> None:

@@ -25,7 +25,11 @@ from fastfa.io.vectors import Vectors
 
 SYSTEMS = ("plda", "lda", "hlda", "shlda", "uhlda")
 _EIGENVOICES = 150
-_TRAINING = {"whole": "as recorded", "equal": "cut to one length", "mixed": "cut to a length for each speaker"}
+_TRAINING = {
+    "whole": "as recorded",
+    "equal": "cut to one length",
+    "mixed": "cut to a length for each speaker",
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class _Plan:
         return min(_EIGENVOICES, self.eighths(3)[0], self.most_lda)
 
     def q(self, system: str, wanted: int) -> int:
-        return min(wanted, {"lda": self.most_lda, "uhlda": 2 * self.most_lda + 1}.get(system, wanted))
+        return min(
+            wanted, {"lda": self.most_lda, "uhlda": 2 * self.most_lda + 1}.get(system, wanted)
+        )
 
 
 class _Systems:
@@ -71,7 +77,9 @@ class _Systems:
         with show_progress(False):
             return model.fit(self.vectors, self.speakers).projection_
 
-    def scores(self, system: str, p: int, q: int, task: Task, *sides: tuple[Array, Array]) -> Iterator[Array]:
+    def scores(
+        self, system: str, p: int, q: int, task: Task, *sides: tuple[Array, Array]
+    ) -> Iterator[Array]:
         """Train one system, and score the task's trials on each pair of enrolment and test vectors."""
         if system == "plda":
             rows = np.eye(q, self.plan.dim)
@@ -118,7 +126,9 @@ def run_hlda_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions])
             report.rows += tables[key]
     for number, size in ((1, plan.half), (2, dim)):
         keys = {_title(x): (x, size, plan.q(x, size)) for x in SYSTEMS}
-        report.table(f"Table {number}: p = q = {size}", {name: tables[key] for name, key in keys.items()})
+        report.table(
+            f"Table {number}: p = q = {size}", {name: tables[key] for name, key in keys.items()}
+        )
         report.det(f"det-table{number}.png", {name: scores[key] for name, key in keys.items()})
     grid = [tables["hlda", p, q][0] for p in plan.eighths(1) for q in plan.eighths(3)]
     vectors = results[-1][1]["whole"]  # like the paper's figures, the men's if the sexes are apart
@@ -148,11 +158,15 @@ def _run(task: Task, vectors: IVectors, plan: _Plan) -> tuple[dict[Any, Array], 
     jobs += [("mixed", x, plan.half, plan.q(x, plan.half)) for x in SYSTEMS if "mixed" in systems]
     for name, system, p, q in track(jobs, "systems"):
         in_table_1 = (p, q) == (plan.half, plan.q(system, plan.half))
-        found = list(systems[name].scores(system, p, q, task, *mismatched[: None if in_table_1 else 1]))
+        found = list(
+            systems[name].scores(system, p, q, task, *mismatched[: None if in_table_1 else 1])
+        )
         if name == "whole":
             scores[system, p, q] = found[0]
         if in_table_1:
-            scores |= {(system, q, name, cut): x for cut, x in zip(vectors.test, found, strict=True)}
+            scores |= {
+                (system, q, name, cut): x for cut, x in zip(vectors.test, found, strict=True)
+            }
     return scores, {name: trained.vectors for name, trained in systems.items()}
 
 
@@ -160,7 +174,10 @@ def _heteroscedasticity(sets: dict[str, Array], task: Task, report: Report) -> N
     """Few recordings make equal covariances look unequal, so compare with shuffled residuals."""
     lines, rng = [], np.random.default_rng(task.random_state)
     for name, vectors in sets.items():
-        analysis, scatter = heteroscedasticity(vectors, task.speakers), Scatter.of(vectors, task.speakers)
+        analysis, scatter = (
+            heteroscedasticity(vectors, task.speakers),
+            Scatter.of(vectors, task.speakers),
+        )
         counts = scatter.counts[scatter.codes, None]
         several = np.flatnonzero(counts > 1)
         residuals = (vectors - scatter.mean - scatter.offsets[scatter.codes])[several]
@@ -168,7 +185,11 @@ def _heteroscedasticity(sets: dict[str, Array], task: Task, report: Report) -> N
         equal = heteroscedasticity(rng.permutation(residuals), task.speakers[several])
         ratio = analysis.eigenvalues.sum() / equal.eigenvalues.sum()
         lines.append([_TRAINING[name], f"{ratio:.3f}", str(analysis.useful_dim())])
-    header = ["Training recordings", "Trace of equation 5, over that of equal covariances", "p for 90 %"]
+    header = [
+        "Training recordings",
+        "Trace of equation 5, over that of equal covariances",
+        "p for 90 %",
+    ]
     report.section("Heteroscedasticity", header, lines)
 
 

@@ -36,7 +36,9 @@ class IVectors:
         assert isinstance(task.train, Vectors)
         assert isinstance(task.test, Vectors)
         train = as_array(task.train.vectors, task.train.labels.source, "R", "D")
-        test = as_array(task.test.vectors[task.sides.rows], task.test.labels.source, "R", train.shape[1])
+        test = as_array(
+            task.test.vectors[task.sides.rows], task.test.labels.source, "R", train.shape[1]
+        )
         return cls({"whole": train}, {None: test})
 
 
@@ -45,7 +47,9 @@ def extract_ivectors(tasks: Sequence[Task], space: Workspace, report: Report) ->
     groups = [Audio(task, space, FrontEnd(cepstra=20, normalisation="warp")) for task in tasks]
     components, rank = map(min, zip(*(audio.carried(_COMPONENTS) for audio in groups), strict=True))
     TotalVariability(rank=rank).check_sizes(components, groups[0].front_end.dim)
-    report.size("Gaussians", _COMPONENTS, components, "for lack of speech", bool(tasks[0].components))
+    report.size(
+        "Gaussians", _COMPONENTS, components, "for lack of speech", bool(tasks[0].components)
+    )
     report.size("i-vector rank", PAPER_RANK, rank, "for lack of recordings", bool(tasks[0].rank))
     return [_extract(audio, components, rank) for audio in groups]
 

@@ -123,7 +123,9 @@ def _run(audio: Audio, sizes: _Sizes) -> dict[object, Array]:
     test.release()
 
     exact = LocalVariability(iterations=task.iterations)
-    total = TotalVariability(rank=sizes.rank, iterations=task.iterations, random_state=task.random_state)
+    total = TotalVariability(
+        rank=sizes.rank, iterations=task.iterations, random_state=task.random_state
+    )
     both = Extractor(front_end=audio.front_end, ubm=full, ivector=total, lvm=exact)
     train, test = embed(both, task.random_state)
     fused = Scorer(backends=[plda(), TiedPLDA()]).fit(train)

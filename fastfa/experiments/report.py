@@ -41,7 +41,9 @@ class Report:
         """Record a size, if it is not the paper's."""
         if used != paper:
             verb = "lowered" if used < paper else "raised"
-            self.note(f"{what}: {verb} from the paper's {paper} to {used}, {'as asked' if asked else reason}.")
+            self.note(
+                f"{what}: {verb} from the paper's {paper} to {used}, {'as asked' if asked else reason}."
+            )
 
     def grouping(self, groups: int) -> None:
         """Record whether the sexes were pooled."""
@@ -67,7 +69,11 @@ class Report:
             + [
                 cell
                 for x in rows
-                for cell in (f"{100 * x['eer']:.2f}", f"{x['min_dcf08']:.3f}", f"{x['min_dcf10']:.3f}")
+                for cell in (
+                    f"{100 * x['eer']:.2f}",
+                    f"{x['min_dcf08']:.3f}",
+                    f"{x['min_dcf10']:.3f}",
+                )
             ]
             for name, rows in systems.items()
         ]
@@ -95,7 +101,9 @@ class Report:
     def finish(self) -> str:
         """Write results.json and results.md, and return the Markdown."""
         notes = "".join(f"- {note}\n" for note in self._notes) or "None.\n"
-        text = "\n".join([f"# {self._title}\n", *self._sections, f"## Departures from the paper\n\n{notes}"])
+        text = "\n".join(
+            [f"# {self._title}\n", *self._sections, f"## Departures from the paper\n\n{notes}"]
+        )
         self.write_json("results.json", self.rows)
         with write_whole(self.folder / "results.md") as file:
             file.write(text.encode())

@@ -116,11 +116,11 @@ class Audio:
     def features(self, components: int, rank: int, backend: float = 0) -> Iterator[Features]:
         """The training features, then the test features."""
         streams = self.front_end.dim * bool(backend)
-        sizes = Sizes(components, self.front_end.dim, rank, streams, sample_size(components), backend)
+        sizes = Sizes(
+            components, self.front_end.dim, rank, streams, sample_size(components), backend
+        )
         batch = min(sizes.reserve(speech) for speech in reversed(self.speech))
         for speech in self.speech:
             features = Features(speech, self.front_end, batch)
             features.check()
             yield features
-
-

@@ -9,8 +9,6 @@ from scipy.special import ndtri
 from fastfa.base import Array, as_array, check_count
 from fastfa_kernels import features as kernels
 
-_DECIBEL = np.log(10) / 10
-
 
 def _frames(frames: ArrayLike, window: int) -> Array:
     check_count("window", window)
@@ -23,11 +21,12 @@ def add_deltas(frames: ArrayLike, order: int = 2, window: int = 2) -> Array:
     x = _frames(frames, window)
     if not len(x):
         return np.tile(x, order + 1)
-    return kernels.filter_frames(x, _delta_taps(order, window))
+    return kernels.filter_frames(x, delta_taps(order, window))
 
 
 @lru_cache(maxsize=16)
-def _delta_taps(order: int, window: int) -> Array:
+def delta_taps(order: int, window: int) -> Array:
+    """The filter along time for the features, and for each of their derivatives."""
     slope = np.arange(-window, window + 1.0)
     taps = np.zeros((order + 1, 2 * order * window + 1))
     taps[0, order * window] = 1
@@ -43,12 +42,7 @@ def energy_vad(log_energy: ArrayLike, level: float = 0.25) -> Array:
     kept between 10 and 45 dB below the loud ones. Gain therefore changes nothing.
     """
     energy = as_array(log_energy, "log_energy", "T", dtype=np.float32)
-    if not len(energy):
-        return np.zeros(0, bool)
-    ordered = np.sort(energy)
-    quiet, loud = float(ordered[len(energy) // 20]), float(ordered[-1 - len(energy) // 50])
-    drop = min(max((1 - level) * (loud - quiet), 10 * _DECIBEL), 45 * _DECIBEL)
-    return energy > loud - drop
+    return kernels.loud_frames(energy, level, -np.inf)
 
 
 def sliding_mean_normalise(frames: ArrayLike, window: int = 300) -> Array:

@@ -7,14 +7,16 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, Estimator, as_array, check_choice, check_count
 from fastfa.errors import FastfaError
-from fastfa.features.frames import add_deltas, energy_vad, sliding_mean_normalise, warp_features
+from fastfa.features.frames import delta_taps, warp_features
 from fastfa.features.mfcc import HOP_SECONDS, Analyser, analyser
 from fastfa.io.audio import Channel, check_rate, resample, to_mono
+from fastfa_kernels import features as frame_kernels
 from fastfa_kernels import mfcc as kernels
 
 NORMALISATIONS = ("mean", "warp", "none")
 MIN_FRAMES = 25
 _FLOOR = 1e-4  # of the recording's mean power: hides rounding noise in empty bands
+_DIGITAL_SILENCE = float(np.log(2 * _FLOOR))  # such frames say nothing of the noise level
 _STEP = 2.0**-15  # of 16-bit audio
 
 
@@ -34,11 +36,11 @@ class FrameSteps(Estimator):
         check_choice("normalisation", self.normalisation, NORMALISATIONS)
 
     def _finish(self, static: Array, voiced: Array | None) -> Array:
-        frames = add_deltas(static, self.deltas, self.delta_window)
+        frames = frame_kernels.filter_frames(static, delta_taps(self.deltas, self.delta_window))
         if voiced is not None:
             frames = frames[voiced]
         if self.normalisation == "mean":
-            return sliding_mean_normalise(frames, self.window)
+            return frame_kernels.subtract_sliding_mean(frames, self.window)
         return warp_features(frames, self.window) if self.normalisation == "warp" else frames
 
 
@@ -98,14 +100,12 @@ class FrontEnd(FrameSteps):
             x = resample((x - x.mean()) / np.float32(spread), int(rate), wanted)
             spread = max(kernels.deviation(x), 1e-10)
         static = self._analyser(wanted).cepstra(x, 1 / spread, _FLOOR)
-        voiced = static[:, 0] > np.log(2 * _FLOOR)  # digital silence says nothing of the noise
-        if self.vad is None:
-            voiced[:] = True
-        else:
-            voiced[voiced] = energy_vad(static[voiced, 0], self.vad)
-        if voiced.sum() < MIN_FRAMES:
+        voiced = None
+        if self.vad is not None:
+            voiced = frame_kernels.loud_frames(static[:, 0].copy(), self.vad, _DIGITAL_SILENCE)
+        if (count := len(static) if voiced is None else np.count_nonzero(voiced)) < MIN_FRAMES:
             raise FastfaError(
-                f"too short: {voiced.sum() * HOP_SECONDS:.2f} s of speech, where at least "
+                f"too short: {count * HOP_SECONDS:.2f} s of speech, where at least "
                 f"{MIN_FRAMES * HOP_SECONDS} s is needed"
             )
         return self._finish(static, voiced)

@@ -36,7 +36,9 @@ def mfcc(
 class Analyser:
     """The tables for one sample rate and one set of options."""
 
-    def __init__(self, rate: int, cepstra: int, filters: int, low: float, high: float | None) -> None:
+    def __init__(
+        self, rate: int, cepstra: int, filters: int, low: float, high: float | None
+    ) -> None:
         check_rate(rate, "the audio")
         high = high or 0.475 * rate
         if not 1 <= cepstra <= filters:
@@ -61,15 +63,12 @@ class Analyser:
         cosine = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, orders) / filters)
         lifter = 1 + _LIFTER / 2 * np.sin(np.pi * orders / _LIFTER)
         self._transform = np.zeros((filters + 1, cepstra), np.float32)
-        self._transform[:-1, 1:], self._transform[-1, 0] = np.sqrt(2 / filters) * cosine * lifter, 1
+        self._transform[1:, 1:], self._transform[0, 0] = np.sqrt(2 / filters) * cosine * lifter, 1
 
     def cepstra(self, x: Array, gain: float, floor: float) -> Array:
         """Those of finite, contiguous float32 samples times a gain."""
-        count = max(0, 1 + (len(x) - len(self._window)) // self._hop)
-        energies = np.empty((count, len(self._transform)), np.float32)
-        kernels.mel_energies(x, gain, self._window, self._hop, _EMPHASIS, *self._tables, energies)
-        energies += np.float32(floor)
-        return np.log(energies, out=energies) @ self._transform  # type: ignore[no-any-return]
+        tables = *self._tables, self._transform
+        return kernels.cepstra(x, gain, floor, self._window, self._hop, _EMPHASIS, *tables)
 
 
 analyser = lru_cache(maxsize=16)(Analyser)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, Estimator, as_array, check_choice, check_count, learned
-from fastfa.compute.products import stackwise
+from fastfa.compute.arrays import stackwise
 from fastfa.compute.threads import launch, thread_count
 from fastfa.errors import FastfaError
 from fastfa.gmm.stats import Moments, Posteriors, Stats
@@ -80,7 +80,9 @@ class Mixture(Estimator):
             part = blocks[k : k + step + 1]
             x = frames[part[0] : part[-1]]
             g = self._align(x, part - part[0])
-            rows = slice(np.searchsorted(edges, part[0], "right") - 1, np.searchsorted(edges, part[-1]))
+            rows = slice(
+                np.searchsorted(edges, part[0], "right") - 1, np.searchsorted(edges, part[-1])
+            )
             inside = (edges[rows.start : rows.stop + 1] - part[0]).clip(0, len(x))
             posteriors = g.sizes, g.chosen, g.weights
             launch(kernels.baum_welch, x, inside, *posteriors, self._means, n[rows], f[rows])

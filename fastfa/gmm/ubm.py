@@ -121,7 +121,7 @@ class UBM(Mixture):
 
     def update(self, total: Moments) -> None:
         """The M-step, from the ``moments`` of some frames."""
-        self.history_ = [*self.history_, total.loglik / total.n.sum()]
+        self.history_ = [*self.history_, float(total.loglik / total.n.sum())]
         n = np.maximum(total.n, 1e-10)[:, None]
         shifts, full = total.f / n, total.s.ndim == 3
         if full:
@@ -178,7 +178,14 @@ class UBM(Mixture):
         return steps + [_Step(self.components, 1, full=True)] * passes
 
     def _accumulate(self, step: _Step, frames: Array, total: Moments | None) -> Moments:
-        return self.moments(frames[: round(step.share * len(frames))], total, step.full)
+        frames = frames[: round(step.share * len(frames))]
+        if step.full:
+            return self.moments(frames, total, full=True)
+        # Splitting magnifies the least difference. Sums of float32 values are exact in float64,
+        # so with this rounding a cluster, which adds in another order, gets the same UBM.
+        sums = vars(self.moments(frames)).values()
+        part = Moments(*(np.float32(x).astype(float) for x in sums))
+        return part if total is None else total + part
 
     def _grow(self, components: int) -> None:
         """Halve the heaviest Gaussians across their widest feature, until there are enough."""

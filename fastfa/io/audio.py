@@ -37,23 +37,23 @@ class Audio:
 
 @contextmanager
 def _open(path: str) -> Iterator[soundfile.SoundFile]:
-    with open_binary(path) as raw:
-        try:
-            with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
-                yield file
-        except (soundfile.SoundFileError, TypeError) as error:
+    try:
+        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
+            yield file
+    except (soundfile.SoundFileError, TypeError) as error:
+        with open_binary(path) as raw:
             head = raw.read(1024)
-            if not head:
-                raise FastfaError(f"{path} is empty") from None
-            if head.startswith(b"NIST") and b"shorten" in head:
-                raise FastfaError(
-                    f"{path} is Shorten-compressed SPHERE: convert it with "
-                    "'sph2pipe -f wav -p IN.sph OUT.wav' or 'ffmpeg -i IN.sph OUT.wav'"
-                ) from None
-            reason = getattr(error, "error_string", "it has no header").rstrip(".")
+        if not head:
+            raise FastfaError(f"{path} is empty") from None
+        if head.startswith(b"NIST") and b"shorten" in head:
             raise FastfaError(
-                f"{path} is unreadable ({reason}): replace it, or convert it to WAV or FLAC"
+                f"{path} is Shorten-compressed SPHERE: convert it with "
+                "'sph2pipe -f wav -p IN.sph OUT.wav' or 'ffmpeg -i IN.sph OUT.wav'"
             ) from None
+        reason = getattr(error, "error_string", "it has no header").rstrip(".")
+        raise FastfaError(
+            f"{path} is unreadable ({reason}): replace it, or convert it to WAV or FLAC"
+        ) from None
 
 
 def _extent(file: soundfile.SoundFile, audio: Audio) -> tuple[int, int]:

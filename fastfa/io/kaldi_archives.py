@@ -88,7 +88,9 @@ def _find_archive(written: str, script: PathLike, key: str, offset: int, where: 
                 return str(path)
     if literal:  # an index may rename its keys
         return str(literal[0])
-    raise FastfaError(f"{where}: cannot find {written}. Correct the path, or put it beside the list")
+    raise FastfaError(
+        f"{where}: cannot find {written}. Correct the path, or put it beside the list"
+    )
 
 
 def read_scp_entries(path: PathLike) -> dict[str, ArchiveEntry]:
@@ -127,11 +129,15 @@ def write_ark(
             if key.split() != [key] or not key.isprintable():
                 raise FastfaError(f"a Kaldi key has no spaces, but {key!r} has: write .npz instead")
             if array.ndim not in (1, 2):
-                raise FastfaError(f"{key} has shape {array.shape}: Kaldi takes vectors and matrices")
+                raise FastfaError(
+                    f"{key} has shape {array.shape}: Kaldi takes vectors and matrices"
+                )
             at += file.write(f"{key} ".encode())
             index.append(f"{key} {absolute}:{at}\n")
             sizes = b"".join(struct.pack("<bi", 4, size) for size in array.shape)
-            at += file.write((b"\0BFV " if array.ndim == 1 else b"\0BFM ") + sizes + array.tobytes())
+            at += file.write(
+                (b"\0BFV " if array.ndim == 1 else b"\0BFM ") + sizes + array.tobytes()
+            )
     if scp is not None:
         with write_whole(scp) as file:
             file.write("".join(index).encode())

@@ -64,7 +64,9 @@ class Trials:
         used[self.enrol[rows]] = used[self.test[rows]] = True
         codes = (np.cumsum(used) - 1).astype(np.int32)
         names = [name for name, keep in zip(self.names, used, strict=True) if keep]
-        return type(self)(names, codes[self.enrol[rows]], codes[self.test[rows]], labels, self.source)
+        return type(self)(
+            names, codes[self.enrol[rows]], codes[self.test[rows]], labels, self.source
+        )
 
     @classmethod
     def from_pairs(

@@ -1,8 +1,11 @@
 """Loops over a recording's frames. They are serial: recordings run side by side on Python threads."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastfa_kernels.jit import Floats, kernel
+
+_DECIBEL = np.log(10) / 10
 
 
 @kernel
@@ -70,3 +73,39 @@ def warp_by_rank(frames: Floats, quantiles: Floats) -> Floats:
         for f in range(size):
             out[t, f] = quantiles[ranks[f]]
     return out
+
+
+@kernel
+def _kth(values: Floats, k: int) -> float:
+    """The k-th smallest value, by quickselect, which reorders them."""
+    low, high = 0, len(values) - 1
+    while low < high:
+        pivot, i, j = values[k], low, high
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while values[j] > pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j], i, j = values[j], values[i], i + 1, j - 1
+        low, high = i if j < k else low, j if k < i else high
+    return float(values[k])
+
+
+@kernel
+def loud_frames(energy: Floats, level: float, silence: float) -> NDArray[np.bool_]:
+    """Mark log energies above a threshold, ``level`` of the way from the quiet to the loud.
+
+    Those are the 5th and 98th percentiles of the energies above ``silence``. The threshold stays
+    between 10 and 45 dB below the loud.
+    """
+    heard, count, mask = np.empty(len(energy), np.float32), 0, np.zeros(len(energy), np.bool_)
+    for value in energy:
+        heard[count] = value
+        count += value > silence
+    if count:
+        quiet, loud = _kth(heard[:count], count // 20), _kth(heard[:count], count - 1 - count // 50)
+        drop = min(max((1 - level) * (loud - quiet), 10 * _DECIBEL), 45 * _DECIBEL)
+        for t in range(len(energy)):
+            mask[t] = energy[t] > max(loud - drop, silence)
+    return mask

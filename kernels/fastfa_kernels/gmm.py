@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, kernel, parallel_kernel, take
 
 _BLOCK = 256
 
@@ -74,22 +74,27 @@ def diagonal_posteriors(
     Block b is ``frames[blocks[b] : blocks[b + 1]]``, and is one matrix product.
     """
     dim, components = frames.shape[1], table.shape[1]
-    for b in prange(len(blocks) - 1):
-        first, count = blocks[b], blocks[b + 1] - blocks[b]
-        powers = np.empty((count, 2 * dim + 1), np.float32)
-        for t in range(count):
-            frame, linear, squares = frames[first + t], powers[t], powers[t, dim:]
-            for f in range(dim):
-                linear[f] = frame[f] - centre[f]
-            for f in range(dim):
-                squares[f] = (frame[f] - centre[f]) * (frame[f] - centre[f])
-            squares[dim] = 1
-        scores = np.empty((count, components), np.float32)
-        gemm(powers, False, table, False, 0.0, scores)
-        flags = np.zeros(-(-components // 8) * 8, np.uint8)
-        for t in range(first, first + count):
-            sizes[t] = _select(scores[t - first], margin, flags, chosen[t], weights[t])
-            logliks[t] = _normalise(weights[t, : sizes[t]])
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(blocks) - 1):
+        while True:
+            b = take(queue)
+            if b >= len(blocks) - 1:
+                break
+            first, count = blocks[b], blocks[b + 1] - blocks[b]
+            powers = np.empty((count, 2 * dim + 1), np.float32)
+            for t in range(count):
+                frame, linear, squares = frames[first + t], powers[t], powers[t, dim:]
+                for f in range(dim):
+                    linear[f] = frame[f] - centre[f]
+                for f in range(dim):
+                    squares[f] = (frame[f] - centre[f]) * (frame[f] - centre[f])
+                squares[dim] = 1
+            scores = np.empty((count, components), np.float32)
+            gemm(powers, False, table, False, 0.0, scores)
+            flags = np.zeros(-(-components // 8) * 8, np.uint8)
+            for t in range(first, first + count):
+                sizes[t] = _select(scores[t - first], margin, flags, chosen[t], weights[t])
+                logliks[t] = _normalise(weights[t, : sizes[t]])
 
 
 @kernel
@@ -129,17 +134,25 @@ def full_scores(
 ) -> None:
     """Set each shortlisted score to ``constants[c] - |whiteners[c] @ (x - means[c])|² / 2``."""
     flat, dim = scores.reshape(-1), frames.shape[1]
-    for c in prange(len(means)):
-        centred, white = np.empty((_BLOCK, dim), np.float32), np.empty((_BLOCK, dim), np.float32)
-        for start in range(edges[c], edges[c + 1], _BLOCK):
-            part = places[start : min(start + _BLOCK, edges[c + 1])]
-            _gather(frames, part, scores.shape[1], means[c], centred)
-            gemm(centred[: len(part)], False, whiteners[c], True, 0.0, white[: len(part)])
-            for i in range(len(part)):
-                total, row = np.float32(0), white[i]
-                for f in range(dim):
-                    total += row[f] * row[f]
-                flat[part[i]] = constants[c] - total / 2
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(means)):
+        while True:
+            c = take(queue)
+            if c >= len(means):
+                break
+            centred, white = (
+                np.empty((_BLOCK, dim), np.float32),
+                np.empty((_BLOCK, dim), np.float32),
+            )
+            for start in range(edges[c], edges[c + 1], _BLOCK):
+                part = places[start : min(start + _BLOCK, edges[c + 1])]
+                _gather(frames, part, scores.shape[1], means[c], centred)
+                gemm(centred[: len(part)], False, whiteners[c], True, 0.0, white[: len(part)])
+                for i in range(len(part)):
+                    total, row = np.float32(0), white[i]
+                    for f in range(dim):
+                        total += row[f] * row[f]
+                    flat[part[i]] = constants[c] - total / 2
 
 
 @parallel_kernel
@@ -170,15 +183,20 @@ def baum_welch(
 
     Recording r has ``frames[edges[r] : edges[r + 1]]``.
     """
-    for r in prange(len(n)):
-        for t in range(edges[r], edges[r + 1]):
-            frame = frames[t]
-            for k in range(sizes[t]):
-                c, weight = chosen[t, k], weights[t, k]
-                n[r, c] += weight
-                total, mean = f[r, c], means[c]
-                for i in range(len(frame)):
-                    total[i] += weight * (frame[i] - mean[i])
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(n)):
+        while True:
+            r = take(queue)
+            if r >= len(n):
+                break
+            for t in range(edges[r], edges[r + 1]):
+                frame = frames[t]
+                for k in range(sizes[t]):
+                    c, weight = chosen[t, k], weights[t, k]
+                    n[r, c] += weight
+                    total, mean = f[r, c], means[c]
+                    for i in range(len(frame)):
+                        total[i] += weight * (frame[i] - mean[i])
 
 
 @parallel_kernel
@@ -226,19 +244,27 @@ def full_moments(
 ) -> None:
     """Add to each Gaussian's count, centred sum and centred outer products, in float64."""
     flat, dim = weights.reshape(-1), frames.shape[1]
-    for c in prange(len(means)):
-        centred, scaled = np.empty((_BLOCK, dim), np.float32), np.empty((_BLOCK, dim), np.float32)
-        outer, first = np.empty((dim, dim), np.float32), f[c]
-        for start in range(edges[c], edges[c + 1], _BLOCK):
-            part = places[start : min(start + _BLOCK, edges[c + 1])]
-            _gather(frames, part, weights.shape[1], means[c], centred)
-            for i in range(len(part)):
-                weight, source, target = flat[part[i]], centred[i], scaled[i]
-                n[c] += weight
-                for j in range(dim):
-                    target[j] = weight * source[j]
-                    first[j] += target[j]
-            gemm(scaled[: len(part)], True, centred[: len(part)], False, 0.0, outer)
-            for i in range(dim):
-                for j in range(dim):
-                    s[c, i, j] += outer[i, j]
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(means)):
+        while True:
+            c = take(queue)
+            if c >= len(means):
+                break
+            centred, scaled = (
+                np.empty((_BLOCK, dim), np.float32),
+                np.empty((_BLOCK, dim), np.float32),
+            )
+            outer, first = np.empty((dim, dim), np.float32), f[c]
+            for start in range(edges[c], edges[c + 1], _BLOCK):
+                part = places[start : min(start + _BLOCK, edges[c + 1])]
+                _gather(frames, part, weights.shape[1], means[c], centred)
+                for i in range(len(part)):
+                    weight, source, target = flat[part[i]], centred[i], scaled[i]
+                    n[c] += weight
+                    for j in range(dim):
+                        target[j] = weight * source[j]
+                        first[j] += target[j]
+                gemm(scaled[: len(part)], True, centred[: len(part)], False, 0.0, outer)
+                for i in range(dim):
+                    for j in range(dim):
+                        s[c, i, j] += outer[i, j]

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, kernel, parallel_kernel, take
 from fastfa_kernels.tiles import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, subtract_tile
 
 
@@ -123,21 +123,31 @@ def solve_posteriors(
     ``linear`` becomes the means w = L⁻¹b, and ``logliks`` (b'w - log|L|) / 2, or NaN where L is
     not positive. If ``second``, ``packed`` becomes L⁻¹ + outer × ww'.
     """
-    for r in prange(len(linear)):
-        logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(linear)):
+        while True:
+            r = take(queue)
+            if r >= len(linear):
+                break
+            logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
 
 
 @parallel_kernel
 def solve_loadings(second: Floats, cross: Floats, loadings: Floats) -> None:
     """Set ``loadings[c]`` to ``cross[c] @ inv(second[c])``, or leave it if that is singular."""
     dim, rank = cross.shape[1:]
-    for c in prange(len(cross)):
-        matrix, rows = np.empty((rank, rank)), cross[c].astype(np.float64)
-        _unpack(second[c], 0.0, matrix)
-        if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
-            for i in range(dim):
-                for j in range(rank):
-                    loadings[c, i, j] = rows[i, j]
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(cross)):
+        while True:
+            c = take(queue)
+            if c >= len(cross):
+                break
+            matrix, rows = np.empty((rank, rank)), cross[c].astype(np.float64)
+            _unpack(second[c], 0.0, matrix)
+            if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
+                for i in range(dim):
+                    for j in range(rank):
+                        loadings[c, i, j] = rows[i, j]
 
 
 @parallel_kernel

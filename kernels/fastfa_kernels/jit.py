@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -35,3 +36,18 @@ def kernel(function: Kernel) -> Kernel:
 def parallel_kernel(function: Kernel) -> Kernel:
     """Compile a function whose ``prange`` loops run on all threads."""
     return _compile(function, parallel=True)
+
+
+@intrinsic
+def take(typing_context: Any, queue: Any) -> Any:
+    """Claim the next job number from ``queue = np.zeros(1, np.int64)``, atomically.
+
+    ``prange`` deals out equal shares, so the slowest core sets the pace. With this,
+    each thread of a ``prange`` goes on taking jobs until none is left.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = context.make_array(queue)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(queue), build

@@ -1,4 +1,4 @@
-"""Samples to mel energies in one pass, with no array the size of the recording.
+"""Samples to cepstra in one pass, with no array the size of the recording.
 
 Frames are the last axis of every buffer, so each step of the FFT is one vector operation on
 many frames. That is about twice as fast as calling an FFT for each frame.
@@ -73,9 +73,10 @@ def _fft(re: Floats, im: Floats, cosines: Floats, sines: Floats) -> None:
 
 
 @kernel
-def mel_energies(
+def cepstra(
     samples: Floats,
     gain: float,
+    floor: float,
     window: Floats,
     hop: int,
     emphasis: float,
@@ -84,15 +85,19 @@ def mel_energies(
     reversal: Ints,
     filters: Ints,
     weights: Floats,
-    out: Floats,
-) -> None:
-    """Fill ``out`` (T, M + 1) with each frame's M mel energies, then its own energy.
+    transform: Floats,
+) -> Floats:
+    """The logarithms of each frame's energy and of its M mel energies, times ``transform``.
 
     Even and odd samples are the two parts of a complex signal of half the FFT's size. Bin k adds
     ``weights[k]`` of its power to filter ``filters[k]``, and the rest to the one before. Those
     count from 1; filters 0 and M + 1 lie outside the band.
     """
-    size, count = len(reversal), out.shape[1] - 1
+    size, count = len(reversal), len(transform) - 1
+    out = np.empty(
+        (max(0, 1 + (len(samples) - len(window)) // hop), transform.shape[1]), np.float32
+    )
+    energies, total = np.zeros(_LANES, np.float32), np.empty(_LANES, np.float32)
     re, im = np.empty((size, _LANES), np.float32), np.empty((size, _LANES), np.float32)
     frames = np.zeros((_LANES, 2 * size + 16), np.float32)  # padded against cache conflicts
     bands = np.empty((count + 2, _LANES), np.float32)
@@ -100,7 +105,7 @@ def mel_energies(
         rows = out[first : first + _LANES]
         for t in range(len(rows)):
             x = samples[(first + t) * hop :]
-            rows[t, count] = _window(x, gain, window, emphasis, frames[t, : len(window)])
+            energies[t] = _window(x, gain, window, emphasis, frames[t, : len(window)])
         for m in range(size):
             even, odd = re[m], im[m]
             for t in range(_LANES):
@@ -119,6 +124,16 @@ def mel_energies(
                 power = real * real + imaginary * imaginary
                 lower[t] += falling * power
                 upper[t] += rising * power
-        for t in range(len(rows)):
-            for m in range(count):
-                rows[t, m] = bands[m + 1, t]
+        for m in range(count + 1):
+            source, band = bands[m] if m else energies, bands[m]
+            for t in range(len(rows)):
+                band[t] = np.log(source[t] + np.float32(floor))
+        for q in range(out.shape[1]):
+            total[:] = 0
+            for m in range(count + 1):
+                weight, band = transform[m, q], bands[m]
+                for t in range(_LANES):
+                    total[t] += weight * band[t]
+            for t in range(len(rows)):
+                rows[t, q] = total[t]
+    return out

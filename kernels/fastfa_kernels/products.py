@@ -1,9 +1,10 @@
 """Large float32 matrix products, cut into fixed pieces that run on all threads."""
 
+import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, parallel_kernel, take
 
 
 @parallel_kernel
@@ -15,8 +16,24 @@ def product_pieces(
     A piece is a layer of ``out`` (layers, M, N), then the start and stop of its rows, its
     columns and its stretch of the inner dimension.
     """
-    for p in prange(len(pieces)):
-        layer, i0, i1, j0, j1, k0, k1 = pieces[p]
-        left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
-        right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
-        gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
+    queue = np.zeros(1, np.int64)
+    for _ in prange(len(pieces)):
+        while True:
+            p = take(queue)
+            if p >= len(pieces):
+                break
+            layer, i0, i1, j0, j1, k0, k1 = pieces[p]
+            left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
+            right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
+            gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
+
+
+@parallel_kernel
+def add_layers(layers: Floats) -> None:
+    """Add the other layers to the first, in order."""
+    for i in prange(layers.shape[1]):
+        total = layers[0, i]
+        for k in range(1, len(layers)):
+            row = layers[k, i]
+            for j in range(len(total)):
+                total[j] += row[j]

@@ -1,0 +1,96 @@
+"""Array work on all threads, with results that do not depend on how many there are."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise, product
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.compute.threads import launch, thread_count, thread_map
+from fastfa_kernels import products as kernels
+
+_OPERATIONS_PER_THREAD = 1e10  # in one launch: a fraction of a second, so that Ctrl-C answers
+
+
+def short_runs(count: int, operations_each: float) -> Iterator[slice]:
+    """Cut ``count`` equal jobs into runs that are each short enough for one kernel launch."""
+    threads = thread_count()
+    step = threads * max(1, int(_OPERATIONS_PER_THREAD / max(operations_each, 1)))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def _cuts(size: int, parts: int) -> list[tuple[int, int]]:
+    return list(pairwise(size * k // parts for k in range(parts + 1)))
+
+
+def matmul(a: Array, b: Array, add_to: Array | None = None) -> Array:
+    """``a @ b`` in float32, added in place to ``add_to`` if that is given."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    pieces = _pieces(rows, columns, depth)
+    layers = int(pieces[-1, 0]) + 1
+    in_place = add_to is not None and layers == 1
+    out = add_to[None] if add_to is not None and in_place else None
+    if out is None:
+        out = np.empty((layers, rows, columns), np.float32)
+    for run in short_runs(len(pieces), 2 * rows * columns * depth / len(pieces)):
+        launch(
+            kernels.product_pieces, *_operand(a), *_operand(b), float(in_place), out, pieces[run]
+        )
+    if layers > 1:
+        launch(kernels.add_layers, out)
+    if add_to is None:
+        return out[0].copy() if layers > 1 else out[0]
+    if not in_place:
+        add_to += out[0]
+    return add_to
+
+
+@lru_cache(maxsize=256)
+def _pieces(*sizes: int) -> Array:
+    """Cut a product of (rows, columns, depth) into enough pieces for many threads to share."""
+    parts = [math.ceil(sizes[0] / 1024) or 1, math.ceil(sizes[1] / 1024) or 1, 1]
+    wanted, longest = min(32, 1 + math.prod(sizes) // 2**24), int(np.argmax(sizes))
+    others = math.prod(parts) // parts[longest]
+    parts[longest] = max(parts[longest], min(math.ceil(wanted / others), sizes[longest] // 64))
+    rows, columns, depths = map(_cuts, sizes, parts)
+    return np.array([(n, *i, *j, *k) for (n, k), j, i in product(enumerate(depths), columns, rows)])
+
+
+def _operand(matrix: Array) -> tuple[Array, bool]:
+    """A transposed view is passed as its base and a flag, not copied."""
+    flip = matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+    return np.ascontiguousarray(matrix.T if flip else matrix, np.float32), flip
+
+
+def stackwise(function: Callable[..., Array], *stacks: Array) -> Array:
+    """Apply a NumPy function of stacked matrices, such as ``np.matmul``, on all threads."""
+    cuts = _cuts(len(stacks[0]), max(1, min(64, len(stacks[0]), stacks[0].size // 2**15)))
+    first = function(*(stack[:1] for stack in stacks))
+    out = np.empty((len(stacks[0]), *first.shape[1:]), first.dtype)
+
+    def fill(cut: tuple[int, int]) -> None:
+        out[slice(*cut)] = function(*(stack[slice(*cut)] for stack in stacks))
+
+    thread_map(fill, cuts)
+    return out
+
+
+def take_rows(array: Array, rows: Array) -> Array:
+    """``array[rows]``, copied on all threads."""
+    out = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    cuts = [slice(*cut) for cut in _cuts(len(rows), 1 + out.size // 2**19)]
+    thread_map(lambda cut: np.take(array, rows[cut], 0, out[cut], "clip"), cuts)
+    return out
+
+
+def join_rows(parts: Sequence[Array]) -> Array:
+    """``np.concatenate(parts)``, copied on all threads."""
+    edges = np.cumsum([0, *map(len, parts)])
+    out = np.empty((edges[-1], *parts[0].shape[1:]), parts[0].dtype)
+    cuts = _cuts(len(parts), min(len(parts), 1 + out.size // 2**19))
+    thread_map(
+        lambda k: np.concatenate(parts[k[0] : k[1]], out=out[edges[k[0]] : edges[k[1]]]), cuts
+    )
+    return out
