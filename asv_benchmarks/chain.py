@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import fastfa
-from fastfa.synthetic import hard_trials, write_corpus
+from fastfa.synthetic import write_corpus
 
 from .common import THREADS, Benchmark, sizes
 
@@ -26,7 +26,7 @@ class Chain(Benchmark):
         self.train = fastfa.Corpus.read(Path(folder, f"train{speakers}"))
         self.test = fastfa.Corpus.read(Path(folder, "test"))
         self.trials, self.verifier = (
-            hard_trials(self.test.labels),
+            fastfa.draw_trials(self.test.labels),
             fastfa.Verifier(embedding=embedding),
         )
         warm = fastfa.Verifier(embedding=embedding, calibration=False).fit(Path(folder, "train4"))

@@ -8,9 +8,9 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from fastfa.base import Array, Estimator, learned
-from fastfa.chain.training import Batch
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.sides import Sides
+from fastfa.chain.training import Batch
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.io.corpus import Corpus

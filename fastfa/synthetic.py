@@ -10,8 +10,6 @@ from scipy import fft
 
 from fastfa.base import Array
 from fastfa.io.files import PathLike
-from fastfa.io.labels import Labels
-from fastfa.io.trials import Trials
 
 # The first four formants of ten vowels, in Hz, for a typical man.
 _VOWELS = np.array(
@@ -43,7 +41,7 @@ class Voice:
     def random(cls, rng: np.random.Generator, sex: str = "m") -> Self:
         """Draw a voice."""
         pitch, size = (200, 1.15) if sex == "f" else (115, 1.0)
-        accent = rng.lognormal(0, 0.05) * rng.lognormal(0, 0.05, _VOWELS.shape)
+        accent = rng.lognormal(0, 0.05) * rng.lognormal(0, 0.09, _VOWELS.shape)
         return cls(
             sex, pitch * rng.lognormal(0, 0.1), size * accent * _VOWELS, rng.uniform(0.1, 0.3)
         )
@@ -97,11 +95,3 @@ def write_corpus(
                 soundfile.write(place / f"{name}-{session}-{take}.wav", samples, rate)
     (root / "spk2gender").write_text("".join(f"{k} {v.sex}\n" for k, v in voices.items()))
     return root
-
-
-def hard_trials(labels: Labels) -> Trials:
-    """Every pair of recordings from one sex and from two sessions."""
-    speakers, sessions, sexes = map(np.array, (labels.speakers, labels.sessions, labels.sexes))
-    left, right = np.triu_indices(len(labels), 1)
-    hard = (sexes[left] == sexes[right]) & (sessions[left] != sessions[right])
-    return Trials(labels.ids, left, right, speakers[left] == speakers[right]).subset(hard)

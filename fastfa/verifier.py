@@ -356,6 +356,7 @@ def _check_development(training: Labels, dev: Labels) -> None:
     development_fold(dev, 0)  # refuses one that is too small, before any training
     if shared := sorted(set(training.speakers) & set(dev.speakers)):
         raise FastfaError(
-            f"{len(shared)} speaker(s) of {dev.source} are also in training ({some(shared)}), which "
-            "would make the calibration overconfident: remove them, or rename them if they differ"
+            f"{len(shared)} speaker(s) of {dev.source} are also in training ({some(shared)}), "
+            "which would make the calibration overconfident: remove them, or rename them if they "
+            "are other people"
         )

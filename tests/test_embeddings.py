@@ -1,14 +1,14 @@
-import naive
 import numpy as np
 import pytest
-import sampling
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sampling import relative_error
 
+import naive
+import sampling
 from fastfa import FastfaError, LocalVariability, Stats, TotalVariability
 from fastfa.compute.arrays import matmul
+from sampling import relative_error
 
 sizes = st.tuples(st.integers(1, 9), st.integers(2, 6), st.integers(2, 6), st.booleans())
 

@@ -1,13 +1,13 @@
-import naive
 import numpy as np
 import pytest
-import sampling
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp, softmax
 
+import naive
+import sampling
 from fastfa import UBM, FastfaError, NotFittedError, use_threads
 
 

@@ -1,4 +1,3 @@
-import naive
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +6,10 @@ from llreval.quick_eval import scoreslabels_2_eer_cllr_mincllr
 from scipy.stats import norm
 
 import fastfa
+import naive
 from fastfa import Cost, FastfaError, Trials, confidence_intervals
 from fastfa.evaluation import plots
+from fastfa.io.labels import Labels
 
 
 @given(st.integers(0, 999), st.integers(2, 200), st.sampled_from([0, 1, 8]))
@@ -104,3 +105,17 @@ def test_plots_draw_the_metrics_and_keep_names_as_text(rng, tmp_path):
         assert np.interp(-2, *line.get_data()) == pytest.approx(
             metric(scores, trials.is_target, cost)
         )
+
+
+@pytest.mark.parametrize("speakers", [6, 900])
+def test_drawn_trials_are_distinct_and_hard(speakers):
+    owners, days = np.arange(speakers).repeat(4), np.tile([0, 0, 1, 1], speakers)
+    ids = [f"{s}/{day}/{k}" for k, (s, day) in enumerate(zip(owners, days, strict=True))]
+    labels = Labels.of(ids, "test", speakers=owners, sexes=np.where(owners % 2, "f", "m"))
+    trials = fastfa.draw_trials(labels, 1000, 5000)
+    a, b, same = trials.enrol, trials.test, trials.is_target
+    assert (same.sum(), (~same).sum()) == ((24, 96) if speakers == 6 else (1000, 5000))
+    assert len({frozenset(pair) for pair in zip(a, b, strict=True)}) == len(trials)
+    assert (same == (owners[a] == owners[b])).all()
+    assert (owners[a] % 2 == owners[b] % 2).all()
+    assert (days[a] != days[b])[same].all()

@@ -1,11 +1,11 @@
-import naive
 import numpy as np
 import pytest
-import sampling
 from numpy.testing import assert_allclose
 from scipy.linalg import subspace_angles
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+import naive
+import sampling
 from fastfa import HLDA, LDA, SHLDA, UHLDA, WCCN, FastfaError, Whitener, heteroscedasticity
 
 

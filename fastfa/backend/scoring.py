@@ -29,7 +29,7 @@ class Comparison(NamedTuple):
     def pairs(
         self, enrol: Array, test: Array, left: Array, right: Array, counts: Array | None = None
     ) -> Array:
-        """Score ``enrol[left[i]]``, a mean of ``counts[left[i]]`` vectors, on ``test[right[i]]``."""
+        """Score each ``enrol[left[i]]``, a mean of ``counts`` vectors, on ``test[right[i]]``."""
         if counts is not None and len(distinct := np.unique(counts)) > 1:
             scores = np.empty(len(left))
             for count in distinct:

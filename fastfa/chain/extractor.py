@@ -8,8 +8,8 @@ import numpy as np
 from fastfa.base import Estimator
 from fastfa.chain.budget import Sizes
 from fastfa.chain.features import CorpusStats, Features, corpus_stats, sample_size
-from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
 from fastfa.chain.held_out import fit_holding_out
+from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
 from fastfa.chain.training import Batch, Training
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace, fingerprint

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
-from fastfa.compute.chunks import Chunks
 from fastfa.compute.arrays import join_rows
+from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import fingerprint
 from fastfa.errors import UnusableRecordingsError
 from fastfa.gmm.stats import Stats

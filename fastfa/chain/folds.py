@@ -1,11 +1,12 @@
 """Trials among labelled recordings, for calibration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
+from fastfa.evaluation.drawing import draw_trials
 from fastfa.io.labels import Labels
 
 MIN_SPEAKERS = 12
@@ -51,15 +52,11 @@ def make_folds(labels: Labels, rng: np.random.Generator, single: bool = False) -
         held = rng.permutation(usable[k::count])[: _MOST_RECORDINGS // 4]
         each = min(_MOST_EACH, _MOST_RECORDINGS // len(held))
         rows = np.sort(np.concatenate([_spread(members[s], sessions, each, rng) for s in held]))
-        left, right = np.triu_indices(len(rows), 1)
-        same_speaker, same_session, same_sex = (
-            x[rows][left] == x[rows][right] for x in (speakers, sessions, sexes)
-        )
-        hard = ~same_speaker & same_sex
-        targets = rng.permutation(np.flatnonzero(same_speaker & ~same_session))[:_MOST_TARGETS]
-        others = rng.permutation(np.flatnonzero(hard if hard.any() else ~same_speaker))
-        chosen = np.sort(np.concatenate([targets, others[:_MOST_NONTARGETS]]))
-        folds.append(Fold(held, rows, left[chosen], right[chosen], same_speaker[chosen]))
+        part = labels.subset(rows)
+        if sessions is alone:
+            part = replace(part, sessions=part.ids)
+        trials = draw_trials(part, _MOST_TARGETS, _MOST_NONTARGETS, rng)
+        folds.append(Fold(held, rows, trials.enrol, trials.test, trials.is_target))
     return folds
 
 

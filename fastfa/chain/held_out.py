@@ -14,8 +14,8 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.chain.features import CorpusStats
 from fastfa.chain.training import Training
-from fastfa.compute.chunks import Chunks
 from fastfa.compute.arrays import take_rows
+from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.embeddings.ivector import IVectorSums, TotalVariability
 from fastfa.gmm.mixture import Mixture

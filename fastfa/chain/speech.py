@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.compute.chunks import Chunks
 from fastfa.compute.arrays import join_rows, take_rows
+from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.errors import FastfaError

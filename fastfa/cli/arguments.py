@@ -33,6 +33,7 @@ def build_parser() -> Parser:
         ("demo", "demo", _threads, "train and test on synthetic voices"),
         ("train", "models", _train, "train a system on audio, or a back end on vectors"),
         ("embed", "models", _embed, "write the vector of each recording"),
+        ("trials", "scores", _trials, "draw a labelled trial list from a corpus"),
         ("score", "models", _score, "score a trial list"),
         ("verify", "models", _verify, "compare a speaker's recordings with one test recording"),
         ("eval", "scores", _eval, "measure scores against a labelled trial list"),
@@ -149,12 +150,22 @@ def _embed(parser: Parser) -> None:
     _output(parser, "VECTORS", "an .npz, an .ark, or an .scp with its .ark")
 
 
+def _trials(parser: Parser) -> None:
+    add = parser.add_argument
+    add("corpus", metavar="CORPUS", help=_CORPUS)
+    _output(parser, "TRIALS", "lines of 'enrol test target|nontarget'")
+    add("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
+    add("--targets", type=int, metavar="N", help="at most this many; default: 10000")
+    add("--nontargets", type=int, metavar="N", help="at most this many; default: 90000")
+    add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+
+
 def _score(parser: Parser) -> None:
     _model_and_corpus(parser)
     add = parser.add_argument
     add("trials", metavar="TRIALS", help="lines of 'enrol test [label]', or VoxCeleb's form")
     _output(parser, "SCORES", "lines of 'enrol test score'")
-    add("--enrol", "--enrolment", metavar="MAP", help="lines of 'model recording...' (spk2utt)")
+    add("--enrol", metavar="MAP", help="lines of 'model recording...' (spk2utt)")
     add("--raw", action="store_true", help="leave out calibration")
     add("--cohort", metavar="CORPUS", help="normalise the raw scores against these (AS-norm)")
     add("--top", type=int, metavar="N", help="the cohort scores to use; default: 200")

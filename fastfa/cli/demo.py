@@ -5,9 +5,10 @@ from argparse import Namespace
 
 from fastfa.cli.scores import format_results
 from fastfa.compute.workspace import Workspace
+from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.metrics import evaluate
 from fastfa.io.corpus import Corpus
-from fastfa.synthetic import hard_trials, write_corpus
+from fastfa.synthetic import write_corpus
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def run_demo(options: Namespace) -> None:
         test = Corpus.read(write_corpus(space.temporary_folder(), _TEST_VOICES, random_state=1))
         log.info("training (the first run also compiles the kernels)")
         verifier = Verifier().fit(train, threads=options.threads)
-        trials = hard_trials(test.labels)
+        trials = draw_trials(test.labels)
         scores = verifier.score(test, trials, threads=options.threads)
     print(f"{'model':10}{verifier.describe()}")
     print(format_results(evaluate(scores, trials.is_target)))

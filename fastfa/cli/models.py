@@ -85,11 +85,10 @@ def run_verify(options: Namespace) -> None:
     if options.json:
         print(json.dumps(verdict._asdict() | {"decision": decision} | vars(cost)))
     elif verdict.calibrated:
-        ratio, favoured = math.exp(min(abs(verdict.score), 700)), verdict.score >= 0
+        ratio = math.exp(min(abs(verdict.score), 700))
+        favoured = "the same speaker" if verdict.score >= 0 else "different speakers"
         print(f"score     {verdict.score:.3f} (natural-log likelihood ratio)")
-        print(
-            f"evidence  {ratio:.3g} to 1 for {'the same speaker' if favoured else 'different speakers'}"
-        )
+        print(f"evidence  {ratio:.3g} to 1 for {favoured}")
         print(
             f"decision  {decision} (threshold {cost.threshold:.3f} for prior {cost.prior:g}, "
             f"miss cost {cost.miss:g}, false-alarm cost {cost.false_alarm:g})"

@@ -1,4 +1,4 @@
-"""The commands that work on score files from any system."""
+"""The commands that work on trial lists and on score files from any system."""
 
 import json
 import logging
@@ -10,11 +10,13 @@ import numpy as np
 
 from fastfa.backend.calibration import Calibration
 from fastfa.base import as_targets
-from fastfa.cli.common import check_output, cost_of
+from fastfa.cli.common import check_output, cost_of, given
 from fastfa.errors import FastfaError
 from fastfa.evaluation import plots
+from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.intervals import confidence_intervals
 from fastfa.evaluation.metrics import evaluate
+from fastfa.io.corpus import Corpus
 from fastfa.io.labels import read_pairs
 from fastfa.io.names import NameIndex
 from fastfa.io.trials import Trials, read_score_file, read_scores, write_scores
@@ -54,6 +56,16 @@ def _labelled(path: str) -> Trials:
     trials = Trials.read(path)
     as_targets(trials.is_target, len(trials), path)
     return trials
+
+
+def run_trials(options: Namespace) -> None:
+    check_output(options)
+    labels = Corpus.read(options.corpus, options.utt2spk).labels
+    trials = draw_trials(labels, **given(options, "targets", "nontargets", "random_state"))
+    trials.write(options.output)
+    log.info(
+        f"wrote {len(trials)} trials, {trials.is_target.sum()} of them targets, to {options.output}"
+    )
 
 
 def run_eval(options: Namespace) -> None:

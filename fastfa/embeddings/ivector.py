@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
-from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.arrays import matmul, short_runs, stackwise
+from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
@@ -118,7 +118,7 @@ class TotalVariability(FactorModel):
         return self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
 
     def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
-        """The model that ``update(total)`` would give, in the same axes, had it not seen ``part``."""
+        """What ``update(total)`` would give, in the same axes, had it not seen ``part``."""
         model = copy(self)
         loadings = self._maximise(total.second - part.second, total.cross - part.cross)
         loadings[total.counts - part.counts < 1] = 0  # what is left there is rounding error

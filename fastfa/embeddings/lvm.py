@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
-from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.arrays import stackwise
+from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch, thread_map
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError

@@ -80,7 +80,7 @@ class _Systems:
     def scores(
         self, system: str, p: int, q: int, task: Task, *sides: tuple[Array, Array]
     ) -> Iterator[Array]:
-        """Train one system, and score the task's trials on each pair of enrolment and test vectors."""
+        """Train one system, and score the trials on each pair of enrolment and test vectors."""
         if system == "plda":
             rows = np.eye(q, self.plan.dim)
         elif system == "uhlda":

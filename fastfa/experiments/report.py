@@ -41,9 +41,8 @@ class Report:
         """Record a size, if it is not the paper's."""
         if used != paper:
             verb = "lowered" if used < paper else "raised"
-            self.note(
-                f"{what}: {verb} from the paper's {paper} to {used}, {'as asked' if asked else reason}."
-            )
+            why = "as asked" if asked else reason
+            self.note(f"{what}: {verb} from the paper's {paper} to {used}, {why}.")
 
     def grouping(self, groups: int) -> None:
         """Record whether the sexes were pooled."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,7 +74,7 @@ class Mixture(Estimator):
         n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
         f = np.zeros((*n.shape, frames.shape[1]), np.float32)
         # A block never spans two recordings, so their statistics cannot affect each other.
-        starts = [np.arange(a, b, _BLOCK) for a, b in zip(edges, edges[1:], strict=False)]
+        starts = [np.arange(a, b, _BLOCK) for a, b in pairwise(edges)]
         blocks = np.concatenate([*starts, edges[-1:]])
         step = max(1, self._slab_frames() // _BLOCK)
         for k in range(0, len(blocks) - 1, step):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array, check_count, learned
+from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint, Workspace
@@ -93,7 +93,7 @@ class UBM(Mixture):
     def with_covariance(
         self, covariance: str, frames: ArrayLike, workspace: Workspace | None = None
     ) -> Self:
-        """Go on from a diagonal UBM, and the frames that trained it, to a "whitened" or "full" one."""
+        """Go on from a diagonal UBM, on the frames that trained it, to full covariances."""
         check_choice("covariance", covariance, ("whitened", "full"))
         ubm = copy(self)
         ubm.covariance = covariance

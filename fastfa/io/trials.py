@@ -25,9 +25,11 @@ _ROLES = {
     "label": "label|key|(is)?target(type)?|type|truth|(is)?same(speaker)?|class|answer|lab",
     "score": "scores?|llr|similarity",
 }
-_LABELS = dict.fromkeys("target tgt tar 1 1.0 true yes same genuine".split(), True) | dict.fromkeys(
-    "nontarget imp non 0 0.0 -1 false no different impostor imposter".split(), False
-)
+_LABELS = {
+    **dict.fromkeys("target tgt tar 1 1.0 true yes same genuine".split(), True),
+    **dict.fromkeys("nontarget imp non 0 0.0 -1 false no different impostor".split(), False),
+    "imposter": False,
+}
 _FORMS = "'enrol test', 'enrol test target|nontarget' or '1|0 enrol test'"
 _MAX_SCORE = 1e12
 

@@ -1,4 +1,4 @@
-"""Loops over a recording's frames. They are serial: recordings run side by side on Python threads."""
+"""Serial loops over a recording's frames. Recordings run side by side on Python threads."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import fastfa
+import naive
+import sampling
+from fastfa import PLDA, FastfaError, PLDABank, SubspacePLDA, SupervectorPLDA, TiedPLDA
+from fastfa.backend.scoring import Comparison
+from fastfa.backend.separable import SeparablePLDA
+from fastfa.compute.chunks import Chunks
+from sampling import relative_error
+
+
+def total_loglik(x, labels, *model):
+    return sum(naive.speaker_loglik(x[labels == s], *model) for s in set(labels)) / len(x)
+
+
+@given(st.integers(1, 6), st.lists(st.integers(1, 5), min_size=1, max_size=5))
+def test_scores_are_the_ratio_of_the_two_densities(dim, counts):
+    rng = np.random.default_rng(dim)
+    model = rng.normal(size=dim), sampling.covariance(rng, dim), sampling.covariance(rng, dim)
+    groups, tests = [rng.normal(size=(n, dim)) for n in counts], rng.normal(size=(len(counts), dim))
+    got = PLDA.from_covariances(*model).score([x.mean(0) for x in groups], tests, counts)
+    expected = [naive.plda_ratio(*pair, *model) for pair in zip(groups, tests, strict=True)]
+    assert_allclose(got, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("between", [None, np.array([3.0, 1, 0])])
+def test_a_matrix_of_scores_equals_the_pairs(rng, between):
+    a, b, counts = rng.normal(size=(4, 3)), rng.normal(size=(5, 3)), np.array([1, 3, 1, 2])
+    comparison, (left, right) = Comparison(between, 0.5), np.indices((4, 5)).reshape(2, -1)
+    matrix = comparison.matrix(a, b, counts)
+    assert_allclose(matrix.ravel(), comparison.pairs(a, b, left, right, counts))
+    if between is None:
+        assert matrix[1, 2] == pytest.approx(
+            a[1] @ b[2] / np.linalg.norm(a[1]) / np.linalg.norm(b[2])
+        )
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_em_reports_the_true_likelihood_and_never_lowers_it(rng, rank):
+    covariances = sampling.covariance(rng, 4), sampling.covariance(rng, 4)
+    x, labels = sampling.speakers(rng, rng.integers(1, 8, 40), *covariances, mean=3)
+    history = PLDA(rank=rank, shrinkage=0, iterations=30).fit(x, labels).history_
+    assert np.diff(history).min() > -1e-9
+    assert history[-1] > history[0]
+    if rank is None:
+        early = PLDA(shrinkage=0, iterations=2).fit(x, labels)
+        assert history[2] == pytest.approx(
+            total_loglik(x, labels, early.mean_, *early.covariances())
+        )
+
+
+def test_plda_recovers_its_parameters(rng):
+    between, within = sampling.covariance(rng, 5), sampling.covariance(rng, 5)
+    x, labels = sampling.speakers(rng, rng.integers(1, 6, 8000), between, within, mean=7)
+    plda = PLDA().fit(x, labels)
+    assert_allclose(plda.mean_, 7, atol=0.08)
+    assert relative_error(plda.covariances()[0], between) < 0.05
+    assert relative_error(plda.covariances()[1], within) < 0.03
+
+
+def test_shrinkage_helps_when_speakers_are_few(rng):
+    model = np.diag(np.linspace(0.5, 0.1, 60)), np.eye(60)
+    train, (x, labels) = (sampling.speakers(rng, [6] * n, *model) for n in (25, 60))
+    left, right, same = sampling.all_pairs(labels)
+    shrunk, plain = (PLDA(shrinkage=s).fit(*train).score(x[left], x[right]) for s in ("auto", 0))
+    assert fastfa.eer(shrunk, same) < 0.8 * fastfa.eer(plain, same)
+
+
+def subspace_case(rng, counts, dim, residual):
+    f, g = rng.normal(size=(dim, 2)), rng.normal(size=(dim, 3))
+    noise = (
+        np.diag(rng.uniform(0.5, 2, dim)) if residual == "diag" else sampling.covariance(rng, dim)
+    )
+    return f @ f.T, g @ g.T + noise, sampling.speakers(rng, counts, f @ f.T, g @ g.T + noise, 1)
+
+
+def subspace_covariances(plda):
+    f, g, noise = plda.speaker_loadings_, plda.channel_loadings_, plda.residual_
+    return f @ f.T, g @ g.T + (np.diag(noise) if noise.ndim == 1 else noise)
+
+
+@pytest.mark.parametrize(("residual", "channels"), [("diag", 3), ("full", 3), ("diag", 0)])
+def test_subspace_plda_matches_the_dense_densities(rng, residual, channels):
+    *_, (x, labels) = subspace_case(rng, rng.integers(1, 6, 30), 7, residual)
+    options = {"speaker_rank": 2, "channel_rank": channels, "residual": residual}
+    plda = SubspacePLDA(**options, iterations=3).fit(x, labels)
+    history = SubspacePLDA(**options, iterations=30).fit(x, labels).history_
+    model = plda.mean_, *subspace_covariances(plda)
+    assert history[3] == pytest.approx(total_loglik(x, labels, *model))
+    assert np.diff(history).min() > -1e-9
+    got = plda.score([x[:3].mean(0)], [x[9]], counts=[3])
+    assert got == pytest.approx(naive.plda_ratio(x[:3], x[9], *model))
+
+
+@pytest.mark.parametrize("residual", ["diag", "full"])
+def test_subspace_plda_recovers_its_parameters(rng, residual):
+    between, within, data = subspace_case(rng, [4] * 5000, 12, residual)
+    plda = SubspacePLDA(speaker_rank=2, channel_rank=3, residual=residual, iterations=40).fit(*data)
+    assert relative_error(subspace_covariances(plda)[0], between) < 0.05
+    assert relative_error(subspace_covariances(plda)[1], within) < 0.04
+
+
+def test_adaptation_shares_out_only_the_excess_variance(rng):
+    plda = PLDA.from_covariances(np.zeros(3), np.diag([1.0, 2, 3]), np.eye(3))
+    x = fastfa.Whitener().fit(z := rng.normal(size=(50, 3))).transform(z) * np.sqrt([12, 1, 4])
+    between, within = plda.adapted(x, within=0.25, between=0.5).covariances()
+    assert_allclose(between, np.diag([6, 2, 3]), atol=1e-9)
+    assert_allclose(within, np.diag([3.5, 1, 1]), atol=1e-9)
+
+
+def separable_case(rng, counts, shape=(3, 4)):
+    between, within = (np.kron(*(sampling.covariance(rng, k) for k in shape)) for _ in range(2))
+    x, labels = sampling.speakers(rng, counts, between, within)
+    parts = np.array_split(x.astype(np.float32).reshape(-1, *shape), 3), np.array_split(labels, 3)
+    return between, within, x, labels, Chunks.of(list(zip(*parts, strict=True)))
+
+
+def separable_covariances(plda):
+    inverse = np.linalg.inv(plda.scale_.reshape(-1, 1) * np.kron(plda.streams_, plda.gaussians_))
+    return (inverse * plda.between_.ravel()) @ inverse.T, inverse @ inverse.T
+
+
+def test_separable_em_reports_the_true_likelihood_and_never_lowers_it(rng):
+    counts = rng.integers(1, 5, 200)
+    *_, x, labels, chunks = separable_case(rng, counts)
+    history = SeparablePLDA(iterations=12).fit(chunks, counts).history_
+    early = SeparablePLDA(iterations=3, free=False).fit(chunks, counts)
+    expected = total_loglik(x, labels, np.zeros(12), *separable_covariances(early)) / 12
+    assert history[3] == pytest.approx(expected, abs=1e-5)
+    assert np.diff(history).min() > -1e-6
+    assert history[-1] > history[0] + 0.01
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_separable_plda_recovers_its_parameters(rng, free):
+    counts = rng.integers(2, 7, 5000)
+    between, within, *_, chunks = separable_case(rng, counts)
+    got = separable_covariances(SeparablePLDA(iterations=20, free=free).fit(chunks, counts))
+    assert relative_error(got[0], between) < 0.05
+    assert relative_error(got[1], within) < 0.03
+
+
+@pytest.fixture
+def local(rng):
+    """LVM vectors whose streams share one structure over Gaussians; two streams are the same."""
+    between = np.kron(np.eye(5), 0.05 * sampling.covariance(rng, 16, 3))
+    sets = [sampling.speakers(rng, [5] * n, between, np.eye(80)) for n in (20, 50)]
+    sets = [(x.reshape(-1, 5, 16)[:, [0, 1, 2, 3, 4, 4]], labels) for x, labels in sets]
+    return [(x, labels, np.full((len(x), 16), 3)) for x, labels in sets]
+
+
+def test_the_bank_averages_its_streams(local):
+    (x, labels, _), (y, *_) = local
+    streams = [
+        fastfa.VectorBackend().fit(x[:, j], labels).score(y[:9, j], y[9:18, j]) for j in range(6)
+    ]
+    assert_allclose(PLDABank().fit(x, labels).score(y[:9], y[9:18]), np.mean(streams, 0), atol=1e-4)
+
+
+def test_tying_beats_the_papers_back_ends_when_streams_share_structure(local):
+    train, (x, labels, counts) = local
+    left, right, same = sampling.all_pairs(labels)
+    backends = TiedPLDA().fit(*train), PLDABank().fit(*train[:2]), SupervectorPLDA().fit(*train[:2])
+    tied, *others = (
+        fastfa.eer(backend.score(x[left], x[right], (counts[left], counts[right])), same)
+        for backend in backends
+    )
+    assert tied < min(others) < 0.3
+    with pytest.raises(FastfaError, match="needs counts"):
+        backends[0].transform(x)

@@ -1,0 +1,223 @@
+"""Memory limits, resuming, signals, threads and forks."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastfa
+from fastfa import FastfaError, Verifier
+from fastfa.chain import budget, speech
+from fastfa.compute import machine, workspace
+from fastfa.compute.workspace import Workspace
+
+SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
+
+
+@pytest.fixture(scope="module")
+def expected(voices, trials):
+    return Verifier(**SMALL).fit(voices / "train").score(voices / "test", trials)
+
+
+@pytest.fixture
+def no_room(monkeypatch, tmp_path):
+    """Small chunks, and no memory to keep any. Returns the files that get written."""
+    written, write = [], workspace.write_whole
+    monkeypatch.setattr(budget, "BATCH", 32)
+    monkeypatch.setattr(Workspace, "reserve", lambda self, *_: setattr(self, "room", 0))
+    monkeypatch.setattr(workspace, "write_whole", lambda p, **k: written.append(p) or write(p, **k))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return written
+
+
+def test_streaming_from_disk_gives_the_same_scores(voices, trials, expected, no_room, tmp_path):
+    scores = Verifier(**SMALL).fit(voices / "train").score(voices / "test", trials)
+    assert_allclose(scores, expected, atol=5e-3)
+    assert len(no_room) > 20
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_small_disk_is_noticed_before_the_work(voices, no_room, monkeypatch):
+    monkeypatch.setattr(Workspace, "disk_free", lambda _: 2**20)
+    with pytest.raises(FastfaError, match=r"needs about \d+M of disk.*has 1M free"):
+        Verifier().fit(voices / "train")
+    assert not no_room
+
+
+def test_statistics_are_recomputed_if_the_disk_cannot_hold_them(
+    voices, trials, expected, no_room, monkeypatch, caplog
+):
+    needed = Workspace.disk_needed
+    monkeypatch.setattr(
+        Workspace,
+        "disk_needed",
+        lambda s, n, name="": 1e18 if "statistics" in name else needed(s, n),
+    )
+    with caplog.at_level("INFO", "fastfa"):
+        scores = Verifier(**SMALL).fit(voices / "train").score(voices / "test", trials)
+    assert "computes them again" in caplog.text
+    assert_allclose(scores, expected, atol=5e-3)
+
+
+def test_too_little_memory_is_refused_with_an_amount_that_works(voices):
+    with pytest.raises(
+        FastfaError, match=r"needs about (\d+M) of memory, but may use 100M"
+    ) as caught:
+        Verifier().fit(voices / "train", max_memory="100M")
+    enough = str(caught.value).split("about ")[1].split()[0]
+    assert Verifier().fit(voices / "train", max_memory=enough).calibrated
+
+
+def test_sizes_and_container_limits(tmp_path, monkeypatch):
+    assert [machine.parse_size(x) for x in ("3G", "1.5 gib", "500MB", 77)] == [
+        3 << 30,
+        3 << 29,
+        500 << 20,
+        77,
+    ]
+    with pytest.raises(FastfaError, match="like 3G"):
+        machine.parse_size("lots")
+    (tmp_path / "job/step").mkdir(parents=True)
+    files = {
+        "own": "0::/job/step",
+        "job/step/memory.max": "max",
+        "job/memory.max": "5000",
+        "cpu.max": "50 100",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(machine, "_core_quota", machine._core_quota.__wrapped__)
+    assert (machine.available_memory(), machine.available_cores()) == (5000, 1)
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_training_resumes_from_any_moment(voices, trials, expected, tmp_path, monkeypatch):
+    """Each attempt is killed in its third write, so every stage is interrupted in turn."""
+    write, attempts, decoded = fastfa.io.files.write_whole, 0, []
+
+    @contextmanager
+    def dying(path, **options):
+        writes.append(path)
+        with write(path, **options) as file:
+            if len(writes) == 3:
+                raise Killed
+            yield file
+
+    for module in (workspace, fastfa.io.npz):
+        monkeypatch.setattr(module, "write_whole", dying)
+    monkeypatch.setattr(speech, "read_audio", lambda *x: decoded.append(x) or fastfa.read_audio(*x))
+    verifier = None
+    while verifier is None:
+        writes, attempts = [], attempts + 1
+        try:
+            verifier = Verifier(**SMALL).fit(voices / "train", work_dir=tmp_path)
+        except Killed:
+            assert attempts < 40
+    assert attempts > 12
+    assert len(decoded) == 24 * 9
+    assert_array_equal(verifier.score(voices / "test", trials), expected)
+
+
+def test_stale_work_is_never_used(voices, trials, tmp_path):
+    root, work = shutil.copytree(voices / "train", tmp_path / "train"), tmp_path / "work"
+
+    def check(**options):
+        systems = [
+            Verifier(**{"components": 8} | options).fit(root, work_dir=x) for x in (work, None)
+        ]
+        assert_array_equal(*(system.score(voices / "test", trials) for system in systems))
+
+    check()
+    check(random_state=1)
+    check(iterations=2)
+    check(front_end=fastfa.FrontEnd(window=50))
+    path = next(root.rglob("*.wav"))
+    before, (x, rate) = path.stat(), soundfile.read(path, dtype="int16")
+    soundfile.write(path, x[::-1], rate)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # same size, same date
+    check()
+    (root / "spk2gender").unlink()  # other folds
+    check()
+    for chunk in work.rglob("*.chunk"):
+        chunk.write_bytes(chunk.read_bytes()[:300])
+    check()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_program_and_cleans_up(tmp_path, number):
+    command, env = [sys.executable, "-m", "fastfa", "demo"], os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+        while "training" not in (line := process.stderr.readline()):
+            assert line
+        assert list(tmp_path.iterdir())
+        process.send_signal(number)
+        assert process.stderr.read().strip() == "fastfa: interrupted"
+    assert process.returncode == 128 + number
+    assert not list(tmp_path.iterdir())
+
+
+def test_calls_from_several_threads(voices, trials, expected):
+    def run(_):
+        return Verifier(**SMALL).fit(voices / "train").score(voices / "test", trials)
+
+    with ThreadPoolExecutor(3) as pool:
+        for scores in pool.map(run, range(3)):
+            assert_allclose(scores, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_calls_from_a_forked_child(voices, trials, trained):
+    scores, context = trained.score(voices / "test", trials), multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put(trained.score(voices / "test", trials)))
+    child.start()
+    assert_array_equal(results.get(timeout=120), scores)
+    child.join()
+
+
+def python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_an_install_with_no_writable_cache_works():
+    code = """if True:
+        import tempfile
+        def deny(*arguments, **options): raise PermissionError
+        tempfile.TemporaryFile = deny  # how Numba tests a folder; root could write to any
+        import fastfa, fastfa_kernels.features as kernels
+        print(fastfa.sliding_mean_normalise([[1.0], [3.0]]).tolist())
+        print(kernels.subtract_sliding_mean.stats.cache_path)"""
+    assert python(code).splitlines() == ["[[-1.0], [1.0]]", "None"]
+
+
+def test_importing_loads_nothing_heavy_and_dask_waits_for_a_cluster(voices):
+    loaded = "print(*(name in sys.modules for name in ('numpy', 'distributed', 'matplotlib')))"
+    assert python(f"import sys, fastfa; {loaded}").split() == ["False"] * 3
+    train = f"fastfa.Verifier(components=2).fit({str(voices / 'train')!r})"
+    assert python(f"import sys, fastfa; {train}; {loaded}").split() == ["True", "False", "False"]
+
+
+def test_a_long_recording_gives_the_vector_of_its_parts(voices, trained, tmp_path):
+    x = np.concatenate(
+        [fastfa.read_audio(path)[0] for path in (voices / "test/v1x000").rglob("*.wav")]
+    )
+    soundfile.write(tmp_path / "long.wav", np.tile(x, 80), 16000)  # about a quarter of an hour
+    long, short = trained.embed(tmp_path).vectors[0], trained.enrol((x, 16000)).vectors[0]
+    assert np.corrcoef(long, short)[0, 1] > 0.95
