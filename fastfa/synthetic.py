@@ -11,19 +11,14 @@ from scipy import fft
 from fastfa.base import Array
 from fastfa.io.files import PathLike
 
-# The first four formants of ten vowels, in Hz, for a typical man.
+# The first four formants of five vowels, in Hz, for a typical man.
 _VOWELS = np.array(
     [
         [280, 2250, 2950, 3600],
-        [400, 1950, 2550, 3500],
         [540, 1800, 2480, 3500],
-        [680, 1700, 2400, 3400],
         [720, 1100, 2450, 3400],
-        [580, 860, 2420, 3300],
-        [450, 1030, 2250, 3300],
+        [500, 860, 2420, 3300],
         [310, 880, 2240, 3300],
-        [630, 1200, 2400, 3400],
-        [480, 1350, 1700, 3300],
     ]
 )
 
@@ -48,20 +43,20 @@ class Voice:
 
     def in_session(self, rng: np.random.Generator) -> Self:
         """The same speaker on another day."""
-        formants = self.formants * rng.lognormal(0, 0.012, self.formants.shape)
-        return type(self)(self.sex, self.pitch * rng.lognormal(0, 0.05), formants, self.breath)
+        formants = self.formants * rng.lognormal(0, 0.028, self.formants.shape)
+        return type(self)(self.sex, self.pitch * rng.lognormal(0, 0.03), formants, self.breath)
 
     def speak(self, seconds: float, rng: np.random.Generator, rate: int = 16000) -> Array:
         """Random syllables with pauses, through a random channel with some noise."""
         length = round(0.16 * rate)
         count = int(np.ceil(seconds * rate / length))
-        pitch = self.pitch * rng.lognormal(0, 0.08, (count, 1))
+        pitch = self.pitch * rng.lognormal(0, 0.04, (count, 1))
         cycles = np.floor(pitch * np.arange(length + 1) / rate)
         source = np.diff(cycles) * np.sqrt(rate / pitch)
         source += self.breath * rng.normal(size=source.shape)
 
         hertz = np.fft.rfftfreq(length, 1 / rate)
-        formants = self.formants[rng.integers(len(_VOWELS), size=count)]
+        formants = self.formants[rng.permutation(count) % len(_VOWELS)]
         formants = (formants * rng.lognormal(0, 0.02, formants.shape))[..., None]
         peaks = 1 / np.abs(1 + 1j * (hertz - formants) / (40 + 0.02 * formants))
         channel = np.exp(np.interp(hertz, np.linspace(0, rate / 2, 6), rng.normal(0, 0.4, 6)))

@@ -22,7 +22,9 @@ def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_examples_run(page, voices, trained, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     Path("train").symlink_to(voices / "train")

@@ -203,3 +203,10 @@ def test_an_imported_back_end_follows_kaldis_recipe(rng, tmp_path, offset, with_
     assert verdict.score == pytest.approx(expected)
     assert not verdict.calibrated
     assert_allclose(read_kaldi_plda(tmp_path / "plda")[1], rows)
+
+
+@pytest.mark.parametrize("reduction", ["lda", "hlda", "shlda", "wccn"])
+def test_a_map_that_keeps_every_dimension_changes_no_score(rng, system, reduction):
+    train, (_, x, trials) = sample(rng, [30] * 100), system
+    plain, mapped = (Verifier(reduction=name).fit(*train) for name in ("none", reduction))
+    assert_allclose(mapped.score(x, trials, raw=True), plain.score(x, trials, raw=True), atol=0.02)

@@ -13,6 +13,7 @@ from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 MAX_DIM = 8192
+_USUAL_DIM = 150
 
 
 @dataclass(eq=False, kw_only=True)
@@ -117,7 +118,7 @@ def check_dim(name: str, value: object, most: int, reason: str) -> None:
 
 @dataclass(eq=False, kw_only=True)
 class Reduction(Projection):
-    """A projection that is learned from speakers, to ``dim`` dimensions or to all it can give."""
+    """A projection that is learned from speakers, to ``dim`` dimensions; by default, up to 150."""
 
     dim: int | None = None
 
@@ -127,6 +128,10 @@ class Reduction(Projection):
     def most(self, size: int, speakers: int) -> int:
         """The largest ``dim`` for vectors of this size from this many speakers."""
         return size
+
+    def output_dim(self, size: int, speakers: int) -> int:
+        """``dim``, or its default for such data."""
+        return self.dim or min(_USUAL_DIM, self.most(size, speakers))
 
     def check_sizes(self, size: int, speakers: int) -> None:
         """Refuse sizes that such data cannot carry, naming the largest that would work."""
@@ -139,7 +144,7 @@ class Reduction(Projection):
         scatter = Scatter.of(x, speakers)
         sizes = x.shape[1], len(scatter.counts)
         self.check_sizes(*sizes)
-        rows = self._rows(x, scatter, self.dim or self.most(*sizes))
+        rows = self._rows(x, scatter, self.output_dim(*sizes))
         self.mean_, self.projection_ = scatter.mean, np.ascontiguousarray(rows)
         return self
 
@@ -162,14 +167,9 @@ class LDA(Reduction):
 class WCCN(Reduction):
     """Within-class covariance normalisation: make the within-speaker covariance the identity."""
 
+    def output_dim(self, size: int, speakers: int) -> int:
+        return self.dim or size
+
     def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
         root = np.linalg.cholesky(scatter.covariances()[1])
         return linalg.solve_triangular(root, np.eye(len(root)), lower=True)[:dim]  # type: ignore[no-any-return]
-
-
-@dataclass(eq=False, kw_only=True)
-class FirstDimensions(Reduction):
-    """Keep the first ``dim`` dimensions: the baseline of Shon et al."""
-
-    def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
-        return np.eye(dim, vectors.shape[1])

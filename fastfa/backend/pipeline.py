@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.backend.linear import Reduction, Whitener, length_normalise
+from fastfa.backend.linear import MAX_DIM, Reduction, Whitener, length_normalise
 from fastfa.backend.plda import PLDA
 from fastfa.backend.scatter import check_speakers
 from fastfa.backend.scoring import Comparison
@@ -77,7 +77,8 @@ class Backend(Estimator):
 class VectorBackend(Backend):
     """Centre and whiten, normalise lengths, reduce, then score by PLDA or, without one, cosine.
 
-    After a reduction, the vectors for a PLDA are centred and normalised again.
+    Lengths are not normalised again after a reduction: that cost about a point of EER on held-out
+    training speakers.
     """
 
     reduction: Reduction | None = None
@@ -89,7 +90,7 @@ class VectorBackend(Backend):
         (size,) = shape
         if self.reduction is not None:
             self.reduction.check_sizes(size, speakers)
-            size = self.reduction.dim or self.reduction.most(size, speakers)
+            size = self.reduction.output_dim(size, speakers)
         if self.plda is not None:
             self.plda.check_sizes(size, speakers, recordings)
 
@@ -98,7 +99,7 @@ class VectorBackend(Backend):
         if reduction is not None:
             dim = reduction.dim and reduction.most(reduction.dim, speakers)
             reduction = replace(reduction, dim=dim)
-        size = reduction and reduction.dim
+        size = reduction and reduction.output_dim(MAX_DIM, speakers)
         return replace(
             self, reduction=reduction, plda=plda and plda.lowered(size, speakers, recordings)
         )
@@ -137,7 +138,7 @@ class VectorBackend(Backend):
     def reduce(self, vectors: ArrayLike) -> Array:
         """The vectors that the PLDA, or the cosine, sees."""
         x = self.normalise(vectors)
-        return x if self.reduction is None else length_normalise(self.reduction.transform(x))
+        return x if self.reduction is None else self.reduction.transform(x)
 
     def transform(self, vectors: ArrayLike, counts: ArrayLike | None = None) -> Array:
         x = self.reduce(vectors)

@@ -22,8 +22,7 @@ from fastfa.errors import FastfaError
 from fastfa.gmm.ubm import UBM
 from fastfa.io.vectors import Vectors
 
-COMPONENTS = {"ivector": 256, "lvm": 256, "ivector+lvm": 256}
-RANK, REDUCED_DIM = 200, 150
+COMPONENTS, RANK = 256, 200
 _FRAMES_PER_GAUSSIAN, _RECORDINGS_PER_RANK = 2000, 6
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
 _FOR_AUDIO = ("front_end", "components", "rank", "iterations", "lvm_rank")
@@ -80,7 +79,7 @@ class Settings(Estimator):
     def build_extractor(self, front_end: AnyFrontEnd, frames: int, recordings: int) -> Extractor:
         """The extractor for a corpus of this many frames, counted before the VAD."""
         carried = 2 ** max(2, int(math.log2(max(1, frames / _FRAMES_PER_GAUSSIAN))))
-        components = self.components or min(COMPONENTS[self.embedding], carried)
+        components = self.components or min(COMPONENTS, carried)
         seed, dim = self.random_state, front_end.dim
         ubm = UBM(
             components=components, covariance=self.covariance, prune=self.prune, random_state=seed
@@ -141,17 +140,10 @@ class Settings(Estimator):
     def _vector_backend(self, size: int, speakers: int) -> VectorBackend:
         reduction: Reduction | None = None
         if self.reduction != "none":
-            given = {"useful": self.useful, "alpha": self.alpha}
-            reduction = _REDUCTIONS[self.reduction](
-                **{k: v for k, v in given.items() if v is not None}
-            )
-            usual = (
-                None
-                if self.reduction == "wccn"
-                else reduction.most(min(size, REDUCED_DIM), speakers)
-            )
-            reduction.dim = self.dim or usual
-            size = reduction.dim or size
+            options = {"dim": self.dim, "useful": self.useful, "alpha": self.alpha}
+            given = {name: value for name, value in options.items() if value is not None}
+            reduction = _REDUCTIONS[self.reduction](**given)
+            size = reduction.output_dim(size, speakers)
         plda: PLDA | SubspacePLDA | None = None
         if self.scoring == "plda":
             plda = PLDA(rank=self.speaker_rank, shrinkage=self.shrinkage)

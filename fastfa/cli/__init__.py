@@ -24,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with show_progress(not options.quiet):
             module, function = options.command
             getattr(import_module(f"fastfa.cli.{module}"), function)(options)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        return 1
     except (FastfaError, OSError) as error:
         log.error(f"error: {error}")
         return 1

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from fastfa.backend.hlda import HLDA, SHLDA, heteroscedasticity, unify
-from fastfa.backend.linear import LDA, Whitener, length_normalise
+from fastfa.backend.linear import LDA, Reduction, Whitener, length_normalise
 from fastfa.backend.plda import PLDA
 from fastfa.backend.scatter import Scatter
 from fastfa.backend.scoring import Comparison
@@ -73,7 +73,9 @@ class _Systems:
         return length_normalise(self.whitener.transform(vectors))
 
     def _rows(self, system: str, p: int = 0) -> Array:
-        model = LDA() if system == "lda" else {"hlda": HLDA, "shlda": SHLDA}[system](useful=p)
+        model: Reduction = LDA(dim=self.plan.most_lda)
+        if system != "lda":
+            model = {"hlda": HLDA, "shlda": SHLDA}[system](dim=self.plan.dim, useful=p)
         with show_progress(False):
             return model.fit(self.vectors, self.speakers).projection_
 
@@ -89,7 +91,7 @@ class _Systems:
             rows = (self.rows("lda") if system == "lda" else self.rows(system, p))[:q]
 
         def reduce(normalised: Array) -> Array:
-            return length_normalise((normalised - self.mean) @ rows.T)
+            return (normalised - self.mean) @ rows.T
 
         plda = PLDA(rank=min(self.plan.eigenvoices, q)).fit(reduce(self.vectors), self.speakers)
         for pair in sides:
@@ -136,8 +138,8 @@ def run_hlda_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions])
     figures.variance_matrix(analysis, report.folder / "figure1.png")
     figures.eigenvalues(analysis, report.folder / "figure2.png")
     figures.grid(grid, report.folder / "figure3.png")
-    _heteroscedasticity(results[-1][1], tasks[-1], report)
-    if len(groups[0].test) > 1:
+    if groups[-1].seconds:
+        _blame_durations(results[-1][1], groups[-1].seconds, tasks[-1], report)
         _durations(scores, plan, report)
     return report
 
@@ -170,27 +172,34 @@ def _run(task: Task, vectors: IVectors, plan: _Plan) -> tuple[dict[Any, Array], 
     return scores, {name: trained.vectors for name, trained in systems.items()}
 
 
-def _heteroscedasticity(sets: dict[str, Array], task: Task, report: Report) -> None:
-    """Few recordings make equal covariances look unequal, so compare with shuffled residuals."""
+def _blame_durations(
+    sets: dict[str, Array], seconds: dict[str, Array], task: Task, report: Report
+) -> None:
+    """How much speakers' total variances differ, and how far their durations explain that.
+
+    Few recordings make equal variances look unequal, so the spread for shuffled ones is given too.
+    """
     lines, rng = [], np.random.default_rng(task.random_state)
+    counts = np.bincount(task.speakers)
+    several = counts[task.speakers] > 1
+    owners = np.unique(task.speakers[several], return_inverse=True)[1]
+
+    def by_speaker(values: Array) -> Array:
+        return np.bincount(owners, values) / np.bincount(owners)
+
     for name, vectors in sets.items():
-        analysis, scatter = (
-            heteroscedasticity(vectors, task.speakers),
-            Scatter.of(vectors, task.speakers),
-        )
-        counts = scatter.counts[scatter.codes, None]
-        several = np.flatnonzero(counts > 1)
+        scatter = Scatter.of(vectors, task.speakers)
         residuals = (vectors - scatter.mean - scatter.offsets[scatter.codes])[several]
-        residuals *= np.sqrt(counts[several] / (counts[several] - 1))
-        equal = heteroscedasticity(rng.permutation(residuals), task.speakers[several])
-        ratio = analysis.eigenvalues.sum() / equal.eigenvalues.sum()
-        lines.append([_TRAINING[name], f"{ratio:.3f}", str(analysis.useful_dim())])
-    header = [
-        "Training recordings",
-        "Trace of equation 5, over that of equal covariances",
-        "p for 90 %",
-    ]
-    report.section("Heteroscedasticity", header, lines)
+        squares = (residuals**2).sum(axis=1) / (1 - 1 / counts[task.speakers[several]])
+        variances, shuffled = by_speaker(squares), by_speaker(rng.permutation(squares))
+        lengths = by_speaker(np.log(seconds[name][several]))
+        link = f"{np.corrcoef(variances, lengths)[0, 1]:+.2f}" if np.ptp(lengths) > 1e-6 else ""
+        spreads = [f"{x.std() / x.mean():.1%}" for x in (variances, shuffled)]
+        useful = heteroscedasticity(vectors, task.speakers).useful_dim()
+        lines.append([_TRAINING[name], *spreads, link, str(useful)])
+    header = ["Training recordings", "Spread of speakers' variances", "If shuffled"]
+    header += ["Correlation with log duration", "p for 90 %"]
+    report.section("Heteroscedasticity and duration", header, lines)
 
 
 def _durations(scores: dict[Any, Array], plan: _Plan, report: Report) -> None:

@@ -1,8 +1,9 @@
 """The i-vectors of the HLDA experiment: of whole recordings, and of recordings cut short."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,7 @@ class IVectors:
 
     train: dict[str, Array]
     test: dict[float | None, Array]
+    seconds: dict[str, Array] = field(default_factory=dict)  # of each training recording
 
     @classmethod
     def given(cls, task: Task) -> Self:
@@ -70,13 +72,16 @@ def _extract(audio: Audio, components: int, rank: int) -> IVectors:
 
     rng, count = np.random.default_rng(task.random_state), len(task.sides.rows)
     lengths = rng.choice([*CUTS, np.inf], task.speakers.max() + 1)[task.speakers]
-    training = {
-        "whole": np.concatenate(list(stats.map(model.means).each("i-vectors"))),
-        "equal": cut_to(train, np.full(len(lengths), CUTS[1])),
-        "mixed": cut_to(train, lengths),
-    }
+    limits = {"whole": np.inf, "equal": CUTS[1], "mixed": lengths}
+    spoken = HOP_SECONDS * np.concatenate(
+        [np.diff(x) for x in train.frames.map(attrgetter("edges")).each()]
+    )
+    seconds = {name: np.minimum(spoken, limit) for name, limit in limits.items()}
+    training = {"whole": np.concatenate(list(stats.map(model.means).each("i-vectors")))}
     stats.release()
-    return IVectors(training, {x: cut_to(test, np.full(count, x or np.inf)) for x in (None, *CUTS)})
+    training |= {name: cut_to(train, seconds[name]) for name in ("equal", "mixed")}
+    tests = {x: cut_to(test, np.full(count, x or np.inf)) for x in (None, *CUTS)}
+    return IVectors(training, tests, seconds)
 
 
 def _first_seconds(seconds: Array, frames: Frames) -> Frames:

@@ -61,7 +61,7 @@ class UBM(Mixture):
     """
 
     components: int = 256
-    iterations: int = 4
+    iterations: int = 3
     variance_floor: float = 1e-3
     smoothing: float = 50.0
     random_state: int = 0

@@ -25,6 +25,7 @@ def _bind(library: str, name: str, arguments: int) -> Any:
 
 
 _sgemm = _bind("blas", "sgemm", 13)
+_sposv = _bind("lapack", "sposv", 8)
 _dposv = _bind("lapack", "dposv", 8)
 
 
@@ -63,8 +64,11 @@ def gemm(a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, c: Float
 
 @kernel
 def solve_rows(a: Floats, b: Floats) -> bool:
-    """In float64, replace b by b @ inv(a), destroying a's lower triangle. False if singular."""
+    """Replace b by b @ inv(a), both of one type, destroying a. False if a is singular."""
     size, count, info = _at(np.int32(len(a))), _at(np.int32(len(b))), np.zeros(1, np.int32)
     upper = _at(np.uint8(_U))
-    _dposv(upper, size, count, a.ctypes.data, size, b.ctypes.data, size, info.ctypes.data)
+    if a.itemsize == 4:
+        _sposv(upper, size, count, a.ctypes.data, size, b.ctypes.data, size, info.ctypes.data)
+    else:
+        _dposv(upper, size, count, a.ctypes.data, size, b.ctypes.data, size, info.ctypes.data)
     return bool(info[0] == 0)

@@ -142,7 +142,7 @@ def solve_loadings(second: Floats, cross: Floats, loadings: Floats) -> None:
             c = take(queue)
             if c >= len(cross):
                 break
-            matrix, rows = np.empty((rank, rank)), cross[c].astype(np.float64)
+            matrix, rows = np.empty((rank, rank), np.float32), cross[c].copy()
             _unpack(second[c], 0.0, matrix)
             if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
                 for i in range(dim):

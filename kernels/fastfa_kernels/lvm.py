@@ -39,7 +39,7 @@ def local_means(
             c = take(queue)
             if c >= n.shape[1]:
                 break
-            touched, _, means = _project(n, f, c, projections[c])
+            touched, means = _project(n, f, c, projections[c])[::2]
             value = values[c]
             for k in range(len(touched)):
                 count, row = n[touched[k], c], means[k]
