@@ -1,5 +1,6 @@
 """The whole chain as one object."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
@@ -11,29 +12,31 @@ from numpy.typing import ArrayLike
 
 from fastfa.backend.cohort import TOP
 from fastfa.backend.pipeline import KaldiBackend
-from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array, learned
 from fastfa.chain import projected
-from fastfa.chain.budget import PROGRAM, backend_memory
+from fastfa.chain.budget import PROGRAM
 from fastfa.chain.extractor import Extractor
+from fastfa.chain.fitting import fit_system
 from fastfa.chain.folds import development_fold
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.scorer import Scorer
 from fastfa.chain.settings import Settings
 from fastfa.chain.sides import Sides
 from fastfa.chain.speech import Speech
-from fastfa.chain.training import Batch, Training, chunks_of
+from fastfa.chain.training import Batch, chunks_of
 from fastfa.compute.workspace import Workspace
-from fastfa.errors import FastfaError, some
+from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
 from fastfa.features.front_end import FrontEnd
 from fastfa.io.audio import Channel, read_audio
 from fastfa.io.corpus import Corpus
-from fastfa.io.files import PathLike, check_writable
+from fastfa.io.files import PathLike
 from fastfa.io.labels import Labels
 from fastfa.io.model_file import save_model
 from fastfa.io.trials import Trials
-from fastfa.io.vectors import Vectors, write_vectors
+from fastfa.io.vectors import Vectors, check_vector_output, write_vectors
+
+log = logging.getLogger(__name__)
 
 Data = Corpus | Vectors | PathLike | Array
 Sound = PathLike | tuple[ArrayLike, int]  # an audio file, or samples and their rate
@@ -129,42 +132,10 @@ class Verifier(Settings):
         ``skip_unusable`` lists them and goes on.
         """
         data, dev = as_data(data, speakers), None if dev is None else as_data(dev)
-        check_speakers(np.bincount(data.labels.speaker_codes()))
-        if dev is not None:
-            _check_development(data.labels, dev.labels)
-        fold_seed = self.random_state if self.calibration and dev is None else None
-        trained = copy(self)  # a failure must not leave a mixture of two models
         with running(**run) as space:
-            if isinstance(data, Vectors):
-                trained.extractor_, shapes = None, self.shapes_in(data)
-                counts = "counts" in data.arrays
-                space.reserve(PROGRAM + self._scorer(shapes, data.labels, counts)[1], "training")
-                training = Training.of(data.labels, fold_seed=fold_seed)
-                training.chunks = chunks_of(data)
-            else:
-                speech = Speech(data, space)
-                front_end, frames = speech.front_end(self.front_end), int(speech.frames.sum())
-                trained.extractor_ = extractor = self.build_extractor(front_end, frames, len(data))
-                shapes, counts = extractor.shapes(), True
-                memory = self._scorer(shapes, data.labels, counts)[1]
-                training = extractor.fit(
-                    speech, skip_unusable=skip_unusable, fold_seed=fold_seed, backend_memory=memory
-                )
-            trained.scorer_ = self._scorer(shapes, training.labels, counts)[0].fit(training)
-        if dev is not None:
-            trained.calibrate(dev, **run)
-        self.extractor_, self.scorer_ = trained.extractor_, trained.scorer_
-        self.skipped_ = sorted(set(data.ids) - set(training.labels.ids))
-        return self
-
-    def _scorer(
-        self, shapes: list[tuple[int, ...]], labels: Labels, counts: bool
-    ) -> tuple[Scorer, float]:
-        """The untrained scorer, with its sizes checked, and the memory that training it needs."""
-        sizes = len(set(labels.speakers)), len(labels)
-        backends = self.build_backends(shapes, *sizes, counts)
-        memory = sum(backend_memory(*x, *sizes) for x in zip(backends, shapes, strict=True))
-        return Scorer(backends=backends), memory
+            fitted = fit_system(self, data, dev, skip_unusable, space)
+        self.extractor_, self.scorer_, self.skipped_, dev = fitted
+        return self if dev is None else self.calibrate(dev, **run)
 
     def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
         """Learn the calibration anew, on labelled speakers that the model was not trained on."""
@@ -204,7 +175,9 @@ class Verifier(Settings):
     def embed_to(self, path: PathLike, data: Data, **run: Unpack[RunOptions]) -> None:
         """Write the vectors of every recording to an .npz, .ark or .scp as they are made."""
         corpus = as_corpus(data)
-        check_writable(path)
+        check_vector_output(path, {recording.path for recording in corpus.recordings})
+        if self._extractor().lvm is not None and not str(path).lower().endswith(".npz"):
+            log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
         with running(**run) as space:
             write_vectors(path, corpus.labels, self.batches(corpus, space))
 
@@ -350,13 +323,3 @@ def _as_sounds(sounds: Any) -> list[Any]:
     if not sounds or not all(map(is_one, sounds)):
         raise FastfaError("give audio files, pairs of (samples, rate), or fastfa.Vectors(vectors)")
     return sounds  # type: ignore[no-any-return]
-
-
-def _check_development(training: Labels, dev: Labels) -> None:
-    development_fold(dev, 0)  # refuses one that is too small, before any training
-    if shared := sorted(set(training.speakers) & set(dev.speakers)):
-        raise FastfaError(
-            f"{len(shared)} speaker(s) of {dev.source} are also in training ({some(shared)}), "
-            "which would make the calibration overconfident: remove them, or rename them if they "
-            "are other people"
-        )

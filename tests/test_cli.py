@@ -42,7 +42,8 @@ def test_train_embed_score_and_eval(here, cli, trained, trials):
     cli("score", "m.npz", "v.ark", "trials", "-o", "raw", "--raw")
     got = json.loads(cli("eval", "scores", "trials", "--baseline", "raw", "--json"))
     assert got["intervals"]["eer"]["low"] < got["eer"] < got["intervals"]["eer"]["high"]
-    assert got["difference"]["cllr"]["value"] < 0
+    raw = fastfa.cllr(read_scores("raw", trials), trials.is_target)
+    assert got["difference"]["cllr"]["value"] == pytest.approx(got["cllr"] - raw)
 
 
 def test_verify_equals_scoring_with_an_enrolment_map(here, cli):

@@ -129,3 +129,11 @@ def test_bad_frames_are_refused(rng):
         UBM().stats([np.zeros((3, 2))])
     with pytest.raises(FastfaError, match=r"shape \(T, 3\)"):
         sampling.exact_ubm(*sampling.mixture(rng, 2, 3)).stats([np.zeros((5, 4))])
+
+
+def test_full_covariances_are_added_without_moving_the_gaussians(rng):
+    weights, means, covariances = gmm = sampling.mixture(rng, 3, 4, full=True, distance=9)
+    diagonal = UBM.from_parameters(weights, means, np.einsum("cii->ci", covariances))
+    ubm = diagonal.with_covariance("whitened", sampling.frames(rng, 30_000, *gmm))
+    assert_array_equal(ubm.means_, means)
+    assert sampling.relative_error(ubm.covariances_, covariances) < 0.05

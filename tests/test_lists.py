@@ -53,6 +53,7 @@ def test_lists_as_people_save_them(saved, text):
 
 def test_recordings_called_enrol_and_test_are_not_a_header(saved):
     assert len(Trials.read(saved("enrol test target\nenrol other nontarget\n"))) == 2
+    assert len(Trials.read(saved("a.wav b.wav\nref.wav test.wav\nc.wav d.wav\n"))) == 3
 
 
 def test_a_list_without_labels(saved):

@@ -173,3 +173,10 @@ def test_tying_beats_the_papers_back_ends_when_streams_share_structure(local):
     assert tied < min(others) < 0.3
     with pytest.raises(FastfaError, match="needs counts"):
         backends[0].transform(x)
+
+
+def test_a_gaussian_that_training_never_met_has_no_say(local):
+    (x, labels, counts), (y, _, n) = local
+    x[..., 3] = counts[:, 3] = 0
+    backend, silent = TiedPLDA().fit(x, labels, counts), y * (np.arange(16) != 3)
+    assert_allclose(backend.transform(y, n), backend.transform(silent, n), atol=1e-4)

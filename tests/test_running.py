@@ -142,6 +142,7 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
         ]
         assert_array_equal(*(system.score(voices / "test", trials) for system in systems))
 
+    check(calibration=False)
     check()
     check(random_state=1)
     check(iterations=2)
@@ -221,3 +222,18 @@ def test_a_long_recording_gives_the_vector_of_its_parts(voices, trained, tmp_pat
     soundfile.write(tmp_path / "long.wav", np.tile(x, 80), 16000)  # about a quarter of an hour
     long, short = trained.embed(tmp_path).vectors[0], trained.enrol((x, 16000)).vectors[0]
     assert np.corrcoef(long, short)[0, 1] > 0.95
+
+
+def test_a_passing_read_fault_is_not_remembered(voices, trials, expected, tmp_path, monkeypatch):
+    def flaky(audio, channel):
+        if audio.path.endswith("v0x003-1-1.wav"):
+            raise FastfaError("the network is down")
+        return fastfa.read_audio(audio, channel)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(speech, "read_audio", flaky)
+        assert (
+            Verifier(**SMALL).fit(voices / "train", work_dir=tmp_path, skip_unusable=True).skipped_
+        )
+    verifier = Verifier(**SMALL).fit(voices / "train", work_dir=tmp_path)
+    assert_array_equal(verifier.score(voices / "test", trials), expected)

@@ -54,11 +54,13 @@ def test_awkward_vectors_score_as_well_as_clean_ones(rng, fault, reduction):
     assert rates[0] == pytest.approx(rates[1], abs=0.006)
 
 
-@pytest.mark.parametrize("counts", [[3] * 20, [2] * 4, [1] * 30 + [2]])
+@pytest.mark.parametrize("counts", [[3] * 20, [2] * 4, [4] * 2, [1] * 30 + [2]])
 def test_fewer_vectors_than_dimensions(rng, counts):
     model = 0.5 * np.eye(256), np.eye(256)
     x, labels = sampling.speakers(rng, [4] * 30, *model)
-    scores = Verifier().fit(*sampling.speakers(rng, counts, *model)).score(x, every_pair(labels))
+    train, speakers = sampling.speakers(rng, counts, *model)
+    train[0] = train[1]  # a duplicate lowers their rank
+    scores = Verifier().fit(train, speakers).score(x, every_pair(labels))
     assert fastfa.eer(scores, every_pair(labels).is_target) < 0.1
 
 
@@ -210,3 +212,15 @@ def test_a_map_that_keeps_every_dimension_changes_no_score(rng, system, reductio
     train, (_, x, trials) = sample(rng, [30] * 100), system
     plain, mapped = (Verifier(reduction=name).fit(*train) for name in ("none", reduction))
     assert_allclose(mapped.score(x, trials, raw=True), plain.score(x, trials, raw=True), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("dim", "options"),
+    [(1, {}), (60, {"residual": "diag"}), (100, {"channel_rank": 5, "residual": "full"})],
+)
+def test_sizes_that_only_just_fit(rng, dim, options):
+    (x, labels), (y, others) = sample(rng, [4] * 40, dim), sample(rng, [4] * 20, dim)
+    x, y = (np.column_stack([v, np.ones(len(v))]) for v in (x, y))
+    verifier, trials = Verifier(**options).fit(x, labels), every_pair(others)
+    assert verifier.calibrated
+    assert fastfa.eer(verifier.score(y, trials), trials.is_target) < 0.35

@@ -203,3 +203,12 @@ def test_each_sex_is_scored_by_its_own_system(voices, tmp_path):
     assert_allclose(model.score(voices / "test", trials), expected, atol=1e-3)
     model.embed_to(tmp_path / "v.npz", voices / "test")
     assert_allclose(model.score(tmp_path / "v.npz", trials), expected, atol=1e-3)
+
+
+def test_a_development_set_is_checked_before_training(voices, tmp_path, monkeypatch):
+    dev = shutil.copytree(voices / "test", tmp_path / "dev")
+    (dev / "v1x000/day0/empty.wav").touch()
+    assert Verifier(components=8).fit(voices / "train", dev=dev, skip_unusable=True).calibrated
+    monkeypatch.setattr(fastfa.UBM, "fit", None)
+    with pytest.raises(UnusableRecordingsError, match=r"empty\.wav"):
+        Verifier().fit(voices / "train", dev=dev)

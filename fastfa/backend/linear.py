@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from fastfa.backend.scatter import Scatter
+from fastfa.backend.scatter import Scatter, scarcity
 from fastfa.base import Array, Estimator, as_array, check_count, learned
 from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
@@ -66,15 +66,12 @@ class Whitener(Projection):
         values, axes = np.linalg.eigh(x.T @ x / count)
         noise = (rounding[varies] / scales[varies]) ** 2 @ axes**2
         real = values > np.minimum(noise, 1e-2) + 1e-11 * values[-1]
-        # With few vectors, a direction may be empty only because none has gone there yet.
-        if self.shrink and real.sum() >= count - 1:
-            real[:] = True
         if self.shrink:
-            amount = ledoit_wolf(x, values) if real.all() else 0.0
-            amount = max(
-                amount, (x.shape[1] / count) ** 2 / (1 + (x.shape[1] / count) ** 2) * real.all()
-            )
-            values = (1 - amount) * values + amount
+            distinct = count if count > 4 * dim else len(np.unique(x, axis=0))
+            # With few vectors, a direction may be empty only because none has gone there yet.
+            real |= real.sum() >= distinct - 1
+            amount = max(ledoit_wolf(x, values[real]), scarcity(int(real.sum()), distinct))
+            values = (1 - amount) * values + amount * values[real].mean()
         rows = (axes[:, real] / np.sqrt(values[real])).T
         if real.all():  # the symmetric root moves the vectors least, and keeps their axes' order
             rows = axes @ rows

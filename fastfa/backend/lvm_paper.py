@@ -37,7 +37,8 @@ class PLDABank(Backend):
         self.stream.check_sizes(shape[1:], speakers, recordings)
 
     def untrained(self, speakers: int, recordings: int) -> Self:
-        return replace(self, stream=self.stream.untrained(speakers, recordings))
+        stream = self.streams_[0] if hasattr(self, "streams_") else self.stream
+        return replace(self, stream=stream.untrained(speakers, recordings))
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
         """Train on local variability vectors (R, J, C) and the speaker of each."""

@@ -99,7 +99,9 @@ class VectorBackend(Backend):
         if reduction is not None:
             dim = reduction.dim and reduction.most(reduction.dim, speakers)
             reduction = replace(reduction, dim=dim)
-        size = reduction and reduction.output_dim(MAX_DIM, speakers)
+        size = len(self.whitener_.projection_) if hasattr(self, "whitener_") else None
+        if reduction is not None:
+            size = reduction.output_dim(size or MAX_DIM, speakers)
         return replace(
             self, reduction=reduction, plda=plda and plda.lowered(size, speakers, recordings)
         )
@@ -133,7 +135,8 @@ class VectorBackend(Backend):
 
     def normalise(self, vectors: ArrayLike) -> Array:
         """Centred, whitened vectors of length 1."""
-        return length_normalise(self.whitener_.transform(vectors))
+        x = self.whitener_.transform(vectors)
+        return length_normalise(x) if x.shape[1] > 1 else x  # one dimension would keep only a sign
 
     def reduce(self, vectors: ArrayLike) -> Array:
         """The vectors that the PLDA, or the cosine, sees."""

@@ -77,7 +77,7 @@ class PLDA(LinearPLDA):
         rows, ratios = (x[: self.rank] for x in discriminants(loadings @ loadings.T, within))
         self.mean_, self.projection_ = scatter.mean + shift, np.ascontiguousarray(rows)
         if self.shrinkage == "auto":
-            self.shrinkage_ = _amount((scatter.offsets - shift) @ rows.T, scatter.counts)
+            self.shrinkage_ = _amount((scatter.offsets - shift) @ rows.T)
         else:
             self.shrinkage_ = self.shrinkage
         self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * ratios.mean()
@@ -166,6 +166,7 @@ class PLDA(LinearPLDA):
         return plda
 
 
-def _amount(means: Array, counts: Array) -> float:
-    """Ledoit and Wolf's shrinkage, for speaker means in the diagonal space."""
-    return ledoit_wolf(means, np.linalg.eigvalsh(means.T @ means / len(means)))
+def _amount(means: Array) -> float:
+    """Ledoit and Wolf's shrinkage for speakers' means, which a handful of them would understate."""
+    amount = ledoit_wolf(means, np.linalg.eigvalsh(means.T @ means / len(means)))
+    return max(amount, 2 / len(means))

@@ -17,6 +17,11 @@ def sum_by(codes: Array, values: Array, count: int) -> Array:
     return sparse.csr_array((ones, (codes, np.arange(len(codes)))), (count, len(codes))) @ values
 
 
+def scarcity(dim: int, samples: float) -> float:
+    """A covariance prior's weight: near 0 if samples far outnumber dimensions, else nearing 1."""
+    return dim**2 / (dim**2 + samples**2)
+
+
 def check_speakers(counts: Array) -> None:
     """Refuse speakers, given by their numbers of recordings, that no back end can learn from."""
     if len(counts) < 2:
@@ -56,11 +61,7 @@ class Scatter:
         return (self.offsets.T * self.counts) @ self.offsets
 
     def within_prior(self) -> tuple[Array, float]:
-        """A diagonal guess at the within-speaker covariance, and the weight that it deserves.
-
-        The weight is next to nothing when vectors far outnumber dimensions, and nears 1 when
-        they are too few for the scatter to have full rank.
-        """
+        """A diagonal guess at the within-speaker covariance, and the weight that it deserves."""
         freedom, dim = len(self.codes) - len(self.counts), len(self.mean)
         within = np.diag(self.within) / freedom
         total = (np.diag(self.within) + self.counts @ self.offsets**2) / len(self.codes)
@@ -71,11 +72,11 @@ class Scatter:
                 "remove duplicate recordings, and add different ones"
             )
         guess = share * np.where(varies, total, total.mean())
-        return np.diag(guess), max(dim**2 / (dim**2 + freedom**2), 1e-9)
+        return np.diag(guess), max(scarcity(dim, freedom), 1e-9)
 
     def covariances(self) -> tuple[Array, Array]:
         """The between-speaker covariance, and a within-speaker one that is never singular."""
         prior, weight = self.within_prior()
-        return self.between / len(self.codes), (
-            (1 - weight) * self.within / len(self.codes) + weight * prior
-        )
+        count, freedom = len(self.codes), len(self.codes) - len(self.counts)
+        within = (1 - weight) * self.within + weight * freedom * prior
+        return self.between / count, within / count

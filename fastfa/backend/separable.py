@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastfa.backend.linear import discriminants
-from fastfa.backend.scatter import sum_by
+from fastfa.backend.scatter import scarcity, sum_by
 from fastfa.base import Array, Estimator, check_count, learned
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import thread_count, thread_map
@@ -195,7 +195,7 @@ def _squares(x: Array) -> Array:
 def _floored(covariance: Array, samples: float) -> Array:
     """Draw a covariance towards a multiple of the identity, as far as its samples are few."""
     dim = len(covariance)
-    weight = max(dim**2 / (dim**2 + samples**2), 1e-5)
+    weight = max(scarcity(dim, samples), 1e-5)
     return (1 - weight) * covariance + weight * np.trace(covariance) / dim * np.eye(dim)  # type: ignore[no-any-return]
 
 

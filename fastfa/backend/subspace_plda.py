@@ -35,7 +35,7 @@ class SubspacePLDA(LinearPLDA):
     Parameters
     ----------
     speaker_rank, channel_rank
-        The columns of F and of G.
+        The columns of F and of G. None gives F as many as the data can carry.
     residual
         The covariance of ε: "diag" or "full".
 
@@ -47,7 +47,7 @@ class SubspacePLDA(LinearPLDA):
         The log-likelihood of a vector before each iteration.
     """
 
-    speaker_rank: int
+    speaker_rank: int | None = None
     channel_rank: int = 0
     residual: str = "diag"
     iterations: int = 10
@@ -74,11 +74,12 @@ class SubspacePLDA(LinearPLDA):
             check_dim("a full residual's size", size, most, f"{reason}. Use a diagonal one")
 
     def lowered(self, size: int | None, speakers: int, recordings: int) -> Self:
-        """An untrained copy, with ranks that such data can carry."""
+        """An untrained copy, with ranks and a residual that such data can carry."""
         most = size or recordings
         return replace(
             self,
-            speaker_rank=min(self.speaker_rank, most, speakers - 1),
+            speaker_rank=self.speaker_rank and min(self.speaker_rank, most, speakers - 1),
+            residual=self.residual if (size or 0) <= recordings - speakers else "diag",
             channel_rank=min(self.channel_rank, most, recordings - speakers),
         )
 
@@ -102,6 +103,10 @@ class SubspacePLDA(LinearPLDA):
         self._diagonalise()
         return self
 
+    @property
+    def _rank(self) -> int:
+        return int(self.speaker_loadings_.shape[1])
+
     def _solve(self, matrix: Array) -> Array:
         """Σ⁻¹ @ matrix."""
         if self.residual_.ndim == 1:
@@ -110,7 +115,7 @@ class SubspacePLDA(LinearPLDA):
 
     def _marginalise(self) -> tuple[Array, Array, Array, Array]:
         """Σ⁻¹[F G], cov(u | y), how E[u] falls with y, and F'(GG' + Σ)⁻¹F."""
-        k = self.speaker_rank
+        k = self._rank
         loadings = np.hstack([self.speaker_loadings_, self.channel_loadings_])
         weighted = self._solve(loadings)
         gram = loadings.T @ weighted
@@ -119,7 +124,7 @@ class SubspacePLDA(LinearPLDA):
         return weighted, channel, coupling, gram[:k, :k] - gram[:k, k:] @ coupling
 
     def _infer(self, x: Array, scatter: Array, codes: Array, counts: Array) -> _Factors:
-        k, (weighted, channel, coupling, information) = self.speaker_rank, self._marginalise()
+        k, (weighted, channel, coupling, information) = self._rank, self._marginalise()
         linear = x @ weighted
         values, axes = np.linalg.eigh(information)
         evidence = sum_by(codes, linear[:, :k] - linear[:, k:] @ coupling, len(counts)) @ axes
@@ -141,7 +146,7 @@ class SubspacePLDA(LinearPLDA):
         return _Factors(means, second, speaker_second, ((gain - distance) / len(x) - each) / 2)
 
     def _update(self, x: Array, scatter: Array, factors: _Factors, floor: float) -> None:
-        k, cross = self.speaker_rank, x.T @ factors.means
+        k, cross = self._rank, x.T @ factors.means
         loadings = cross @ np.linalg.inv(factors.second)
         if scatter.ndim == 1:
             explained = np.einsum("dk,dk->d", loadings, cross)
@@ -160,7 +165,8 @@ class SubspacePLDA(LinearPLDA):
         """F from the speakers' means and G from the rest, each by a randomised SVD."""
         rng = np.random.default_rng(self.random_state)
         means = sum_by(codes, x, len(counts)) / counts[:, None]
-        self.speaker_loadings_ = _principal(means, self.speaker_rank, rng)
+        rank = self._rank or min(x.shape[1], len(counts) - 1)
+        self.speaker_loadings_ = _principal(means, rank, rng)
         rest = means[codes]
         np.subtract(x, rest, out=rest)
         self.channel_loadings_ = _principal(rest, self.channel_rank, rng) / np.sqrt(2)
@@ -169,7 +175,7 @@ class SubspacePLDA(LinearPLDA):
         self.history_ = []
 
     def _diagonalise(self) -> None:
-        k, (weighted, _, coupling, information) = self.speaker_rank, self._marginalise()
+        k, (weighted, _, coupling, information) = self._rank, self._marginalise()
         values, axes = np.linalg.eigh(information)
         values, axes = values[::-1].clip(min=1e-12), axes[:, ::-1]
         rows = (weighted[:, :k] - weighted[:, k:] @ coupling).T  # F'(GG' + Σ)⁻¹

@@ -20,6 +20,7 @@ Counted = tuple[Array, Array, Array]  # vectors (R, J, C), counts (R, C) and spe
 # The LVM's prior weighs about as much as 14 frames, which leaves a Gaussian with few frames far
 # too little say. Its vector is rescaled as if the prior weighed 2.
 _LVM_PRIOR, _OUR_PRIOR = 14, 2
+_RARE = 0.01
 _POOLING = 0.05  # of the average covariance, in each Gaussian's own
 
 
@@ -27,6 +28,7 @@ _POOLING = 0.05  # of the average covariance, in each Gaussian's own
 class _GaussianSums(Sums):
     first: Array  # (C, J)
     second: Array  # (C, J, J)
+    used: Array  # (C,) recordings with half a frame or more
 
 
 @dataclass(eq=False, kw_only=True)
@@ -66,6 +68,8 @@ class TiedPLDA(Backend):
         pooling = max(_POOLING, mean.shape[1] / (mean.shape[1] + recordings.sum()))
         values, axes = np.linalg.eigh((1 - pooling) * shapes + pooling * shapes.mean(axis=0))
         roots = (axes / np.sqrt(values.clip(min=1e-3))[:, None]) @ axes.swapaxes(1, 2)
+        # A Gaussian that training hardly met has no variance to measure a new recording by.
+        roots[sums.used < _RARE * sums.used.max()] = 0
         self.mean_, self.whiteners_ = mean.astype(np.float32), roots.astype(np.float32)
         self.plda.fit(chunks.map(partial(_prepare_chunk, self.mean_, self.whiteners_)), recordings)
         return self
@@ -132,7 +136,10 @@ def _add_gaussians(chunk: Counted, total: _GaussianSums | None) -> _GaussianSums
 
     x, n, _ = chunk
     streams, count = x.shape[1:]
-    total = total or _GaussianSums(np.zeros((count, streams)), np.zeros((count, streams, streams)))
+    total = total or _GaussianSums(
+        np.zeros((count, streams)), np.zeros((count, streams, streams)), np.zeros(count)
+    )
+    total.used += (n >= 0.5).sum(axis=0)
     if len(x):
         first, second = zip(*by_slices(sums, x.transpose(2, 0, 1), n.T), strict=True)
         total.first += np.concatenate(first)

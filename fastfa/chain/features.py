@@ -48,17 +48,24 @@ class Features:
     ) -> None:
         self._speech, self._space, self._dim = speech, speech.space, front_end.dim
         # A name covers everything that its work depends on, so stale work is never found.
-        self.name = "features-" + fingerprint(__version__, speech.identity, front_end, batch)
+        # Chunks also depend on their size, but models do not.
+        self.name, self._batch = fingerprint(__version__, speech.identity, front_end), batch
+        folder = f"features-{self.name}-{batch}"
         self._later = self._space.disk_needed(later)
         size = 4 * front_end.dim * int(speech.frames.sum())
-        self._space.require_disk(self._space.disk_needed(size, self.name) + self._later)
-        self.frames = self._space.keep(speech.chunks(front_end, batch), Frames, self.name)
+        self._space.require_disk(self._space.disk_needed(size, folder) + self._later)
+        frames = speech.chunks(front_end, batch)
+        # A file that failed in an earlier run, perhaps on a passing fault, is tried again.
+        self.frames = self._space.keep(frames, Frames, folder, lambda x: not len(x.failed))
 
     def sample(self, size: int, skip_unusable: bool = False) -> tuple[Array, Array]:
         """Frames spread evenly over the corpus, and the rows of its usable recordings."""
         stride = max(1, int(self._speech.frames.sum()) / size)
         parts = list(self.frames.map(partial(Frames.thinned, stride=stride)).each("features"))
         problems = problems_in(self._speech.corpus, ((x.failed, x.reasons) for x in parts))
+        failed = np.concatenate([x.failed for x in parts]).tolist()
+        self._space.check_visible([self._speech.corpus.recordings[row].path for row in failed])
+        self.name = fingerprint(self.name, failed) if failed else self.name
         if len(problems) == len(self._speech.corpus):
             raise UnusableRecordingsError(problems, "That is all of them: repair them")
         if problems and not skip_unusable:
@@ -77,7 +84,7 @@ class Features:
     def stats(self, ubm: UBM, *, last_use: bool = False) -> Chunks[Stats]:
         """Statistics. They are stored if the disk allows, as reading beats computing them."""
         stats = self.frames.map(partial(corpus_stats, ubm))
-        name = "statistics-" + fingerprint(self.name, ubm)
+        name = f"statistics-{fingerprint(self.name, ubm)}-{self._batch}"
         size = 4 * len(self._speech.corpus) * ubm.components * (self._dim + 1)
         if self._space.disk_needed(size, name) + self._later > 0.9 * self._space.disk_free():
             log.info("the disk cannot hold the statistics, so each pass computes them again")

@@ -8,6 +8,7 @@ fold's trials are embedded with the T that the sums of everyone else give.
 
 from copy import copy
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -31,31 +32,38 @@ def fit_holding_out(
     name: str,
 ) -> list[Array]:
     """Train ``model``, and return the i-vectors of each of the data's folds."""
-    model.fit(stats, ubm, space.checkpoint(name), stop=model.iterations - 1)
-    groups = np.full(len(data.rows), len(data.folds))
-    for k, fold in enumerate(data.folds):
+    assert data.folds
+    folds, stop = data.folds, model.iterations - 1
+    model.fit(stats, ubm, space.checkpoint(f"{name}-to-{stop}"), stop=stop)
+    groups = np.full(len(data.rows), len(folds))
+    for k, fold in enumerate(folds):
         groups[np.isin(data.speakers, fold.speakers)] = k
-    name += "-" + fingerprint(groups.tolist(), [fold.rows.tolist() for fold in data.folds])
+    name += "-" + fingerprint(groups.tolist(), [fold.rows.tolist() for fold in folds])
     label = f"{model.title} {model.iterations}/{model.iterations}, part"
-    before = copy(model)
+    before, contents = copy(model), list(stats.map(attrgetter("rows")).each())
+
+    def chosen(rows: Array) -> Chunks[Stats]:
+        """Only the chunks that hold these rows are read, and at least one."""
+        holders = [k for k, held in enumerate(contents) if np.isin(held, rows).any()]
+        return stats.only(holders or [0]).map(partial(_only, rows))
 
     def part(k: int) -> IVectorSums:
-        chosen = stats.map(partial(_only, data.rows[groups == k]))
-        return chosen.sum(before.accumulate, f"{label} {k + 1}")
+        return chosen(data.rows[groups == k]).sum(before.accumulate, f"{label} {k + 1}")
 
-    parts = space.keep(Chunks(len(data.folds) + 1, part), IVectorSums, f"{name}-sums")
+    parts = space.keep(Chunks(len(folds) + 1, part), IVectorSums, f"{name}-sums")
     total = parts.make(0)
     for k in range(1, parts.count):
         total = total + parts.make(k)
+    before = copy(before)  # drops its large derived matrices
     mixing = model.update(total)
 
     def vectors(k: int) -> dict[str, Array]:
-        others = before.without(total, parts.make(k), mixing)
-        chosen = stats.map(partial(_only, data.rows[data.folds[k].rows]))
-        return {"vectors": np.concatenate(list(chosen.map(others.means).each()))}
+        means = chosen(data.rows[folds[k].rows]).map(
+            before.without(total, parts.make(k), mixing).means
+        )
+        return {"vectors": np.concatenate(list(means.each()))}
 
-    before = copy(before)  # drops its large derived matrices
-    held = space.keep(Chunks(len(data.folds), vectors), dict, f"{name}-vectors")
+    held = space.keep(Chunks(len(folds), vectors), dict, f"{name}-vectors")
     found = [chunk["vectors"] for chunk in held.each("held-out i-vectors")]
     parts.release()
     return found

@@ -25,7 +25,7 @@ from fastfa.io.vectors import Vectors
 COMPONENTS, RANK = 256, 200
 _FRAMES_PER_GAUSSIAN, _RECORDINGS_PER_RANK = 2000, 6
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
-_FOR_AUDIO = ("front_end", "components", "rank", "iterations", "lvm_rank")
+_FOR_AUDIO = "front_end components covariance prune rank iterations lvm_rank lvm_solver".split()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -108,7 +108,7 @@ class Settings(Estimator):
 
     def shapes_in(self, vectors: Vectors) -> list[tuple[int, ...]]:
         """The shape of each embedding in a file. Options that it leaves idle are refused."""
-        if given := [name for name in _FOR_AUDIO if getattr(self, name) is not None]:
+        if given := [name for name in _FOR_AUDIO if getattr(self, name) != getattr(Settings, name)]:
             raise FastfaError(
                 f"with vectors as the corpus only the back end is trained, so {', '.join(given)} "
                 "cannot apply: leave that out"
@@ -128,7 +128,7 @@ class Settings(Estimator):
         backends: list[Backend] = []
         for shape in shapes:
             if len(shape) == 1:
-                backends.append(self._vector_backend(shape[0], speakers))
+                backends.append(self._vector_backend())
             elif len(shapes) == 1:
                 backends.append(self._lvm_backend(shape, speakers, recordings, has_counts))
             else:  # in a fused system, the other options describe the i-vectors' back end
@@ -137,21 +137,20 @@ class Settings(Estimator):
             backends[-1].check_sizes(shape, speakers, recordings)
         return backends
 
-    def _vector_backend(self, size: int, speakers: int) -> VectorBackend:
+    def _vector_backend(self) -> VectorBackend:
         reduction: Reduction | None = None
         if self.reduction != "none":
             options = {"dim": self.dim, "useful": self.useful, "alpha": self.alpha}
             given = {name: value for name, value in options.items() if value is not None}
             reduction = _REDUCTIONS[self.reduction](**given)
-            size = reduction.output_dim(size, speakers)
         plda: PLDA | SubspacePLDA | None = None
         if self.scoring == "plda":
             plda = PLDA(rank=self.speaker_rank, shrinkage=self.shrinkage)
             if self.channel_rank or self.residual == "diag":
-                plda = self._subspace_plda(min(size, speakers - 1), 0)
+                plda = self._subspace_plda(None, 0)
         return VectorBackend(reduction=reduction, plda=plda)
 
-    def _subspace_plda(self, speaker_rank: int, channel_rank: int) -> SubspacePLDA:
+    def _subspace_plda(self, speaker_rank: int | None, channel_rank: int) -> SubspacePLDA:
         return SubspacePLDA(
             speaker_rank=self.speaker_rank or speaker_rank,
             channel_rank=channel_rank if self.channel_rank is None else self.channel_rank,
@@ -166,7 +165,7 @@ class Settings(Estimator):
         reduces = self.reduction != "none" or self.scoring != "plda"
         kind = self.lvm_backend or ("bank" if plda_options or reduces or not has_counts else "tied")
         if kind == "bank":
-            return PLDABank(stream=self._vector_backend(shape[1], speakers))
+            return PLDABank(stream=self._vector_backend())
         if reduces or (plda_options and kind == "tied"):
             raise FastfaError(f"the {kind} back end has no such options: use --lvm-backend bank")
         if kind == "tied":

@@ -12,6 +12,7 @@ from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array
 from fastfa.chain.folds import Fold, make_folds
 from fastfa.compute.chunks import Chunks
+from fastfa.errors import FastfaError
 from fastfa.io.labels import Labels
 from fastfa.io.vectors import Vectors
 
@@ -78,6 +79,8 @@ class Training:
                         taken[name] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
                     taken[name][at : at + len(values)] = values
                 at += len(part[names[0]])
+        if at != len(chosen):
+            raise FastfaError("some recordings changed or vanished during training: run it again")
         return taken
 
     def labelled(self, name: str, used: Array) -> Chunks[tuple[Array, Array, Array]]:

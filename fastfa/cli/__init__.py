@@ -48,6 +48,8 @@ def _stop(number: int, frame: object) -> None:
 
 def run() -> None:
     """The ``fastfa`` program."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
+            signal.signal(number, _stop)
     sys.exit(main())

@@ -10,8 +10,7 @@ from fastfa.io.corpus import Corpus
 from fastfa.io.files import check_writable
 from fastfa.io.vectors import Vectors
 
-_INPUTS = ("corpus", "trials", "scores", "baseline", "dev", "dev_scores", "dev_trials", "cohort")
-_INPUTS += ("enrol", "utt2spk", "plda", "mean", "transform")  # type: ignore[assignment]
+_INPUTS = "corpus trials scores dev dev_scores dev_trials cohort enrol utt2spk plda mean transform"
 
 
 def given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def cost_of(options: Namespace) -> Cost | None:
 def check_output(options: Namespace, *also_inputs: str) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
     check_writable(options.output)
-    for value in given(options, *_INPUTS, *also_inputs).values():
+    for value in given(options, *_INPUTS.split(), *also_inputs).values():
         for path in value if isinstance(value, list) else [value]:
             both = os.path.isfile(path) and os.path.exists(options.output)
             if both and os.path.samefile(path, options.output):

@@ -25,12 +25,16 @@ log = logging.getLogger(__name__)
 def run_train(options: Namespace) -> None:
     check_output(options)
     verifier = Verifier(**given(options, *(field.name for field in fields(Settings))))
+    if options.dev_utt2spk and not options.dev:
+        raise FastfaError("--dev-utt2spk needs a --dev")
     corpus = read_corpus(options, options.corpus, options.utt2spk)
     dev = options.dev and read_corpus(options, options.dev, options.dev_utt2spk)
     if front_end := given(options, "sample_rate", "cepstra", "deltas", "normalisation"):
         stored = isinstance(corpus, Corpus) and not corpus.has_audio
         if stored and (options.sample_rate or options.cepstra):
             raise FastfaError("--sample-rate and --cepstra apply to audio, not to a feats.scp")
+        if options.cepstra:
+            front_end["filters"] = max(FrontEnd.filters, options.cepstra)
         verifier.front_end = (GivenFeatures if stored else FrontEnd)(**front_end)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     model.fit(corpus, dev=dev, skip_unusable=options.skip_unusable, **run_options(options))

@@ -42,6 +42,10 @@ class Chunks(Generic[Chunk]):
         """Apply a step to each chunk, anew whenever it is used."""
         return Chunks(self.count, lambda index: step(self.make(index)))
 
+    def only(self, indices: Sequence[int]) -> "Chunks[Chunk]":
+        """Some of the chunks."""
+        return Chunks(len(indices), lambda index: self.make(indices[index]))
+
     def each(self, label: str | None = None) -> Iterator[Chunk]:
         """Bring the chunks here one at a time, in order."""
         for index in track(range(self.count), label):

@@ -70,10 +70,14 @@ class Cluster(Workspace):
         return _Remote(self, sent)
 
     def keep(
-        self, chunks: Chunks[Chunk], kind: Callable[..., Chunk], name: str | None = None
+        self,
+        chunks: Chunks[Chunk],
+        kind: Callable[..., Chunk],
+        name: str | None = None,
+        reusable: Callable[[Chunk], bool] | None = None,
     ) -> Chunks[Chunk]:
         if not isinstance(chunks, _Remote):
-            return super().keep(chunks, kind, name)
+            return super().keep(chunks, kind, name, reusable)
         return _Remote(self, list(chunks.start()))
 
     def disk_needed(self, size: float, name: str | None = None) -> float:
@@ -125,6 +129,9 @@ class _Remote(Chunks[Chunk]):
 
     def map(self, step: Callable[[Chunk], Mapped]) -> Chunks[Mapped]:
         return _Remote(self._cluster, self._sources, [*self._steps, self._cluster.send(step)])
+
+    def only(self, indices: Sequence[int]) -> Chunks[Chunk]:
+        return _Remote(self._cluster, [self._sources[k] for k in indices], self._steps)
 
     def _homes(self) -> list[str | None]:
         """The worker that holds each chunk. One that is not made yet goes round in turn."""

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +56,14 @@ def available_memory() -> int:
     limits = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
     free = psutil.virtual_memory().available + resident_memory()
     return int(min([free, *(limit for (limit,) in limits)]))
+
+
+def disk_for_temporaries() -> str:
+    """The temporary folder, or /var/tmp where the usual /tmp is in memory."""
+    folder = tempfile.gettempdir()
+    mounts = {x.mountpoint: x.fstype for x in psutil.disk_partitions(all=True)}
+    in_memory = folder == "/tmp" and mounts.get(folder) == "tmpfs"
+    return "/var/tmp" if in_memory and os.access("/var/tmp", os.W_OK) else folder
 
 
 def parse_size(size: int | str) -> int:

@@ -127,7 +127,8 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     items = list(items)
     count = min(thread_count(), len(items))
     if count <= 1:
-        return [function(item) for item in items]
+        with blas_threads(1):  # as below, so that the rounding is the same
+            return [function(item) for item in items]
     stopped = threading.Event()
 
     def run(start: int) -> list[Result]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -11,13 +12,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import psutil
 
 from fastfa.base import Estimator
 from fastfa.compute.chunks import Chunk, Chunks
-from fastfa.compute.machine import format_size
+from fastfa.compute.machine import disk_for_temporaries, format_size
 from fastfa.errors import FastfaError
 from fastfa.io.files import PathLike, remove_temporaries, temporaries, write_whole
 from fastfa.io.model_file import load_model, save_model
+
+_OWNER = f"fastfa-{platform.node()}-"  # then the process number
 
 
 def fingerprint(*parts: object) -> str:
@@ -70,6 +74,10 @@ class Workspace:
                 self.folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise FastfaError(f"cannot use {folder} for work: {error.strerror}") from None
+            for path in self.folder.glob(f"{_OWNER}*"):  # what killed runs left behind
+                process = path.name.removeprefix(_OWNER).partition("-")[0]
+                if process.isdigit() and not psutil.pid_exists(int(process)):
+                    remove_temporaries(path)
 
     def __enter__(self) -> Self:
         return self
@@ -92,10 +100,17 @@ class Workspace:
         return Chunks.of(items)
 
     def keep(
-        self, chunks: Chunks[Chunk], kind: Callable[..., Chunk], name: str | None = None
+        self,
+        chunks: Chunks[Chunk],
+        kind: Callable[..., Chunk],
+        name: str | None = None,
+        reusable: Callable[[Chunk], bool] | None = None,
     ) -> Chunks[Chunk]:
-        """Make each chunk only once. A chunk is a dataclass of arrays, and ``kind`` its class."""
-        return _Kept(chunks, kind, self, name)
+        """Make each chunk only once. A chunk is a dataclass of arrays, and ``kind`` its class.
+
+        One from an earlier run is made again unless it is ``reusable``.
+        """
+        return _Kept(chunks, kind, self, name, reusable)
 
     def checkpoint(self, name: str) -> Checkpoint:
         """The checkpoint of the work with this name."""
@@ -112,31 +127,42 @@ class Workspace:
 
     def disk_free(self) -> int:
         """Free bytes where chunks are written."""
-        return shutil.disk_usage(self.folder or tempfile.gettempdir()).free
+        return shutil.disk_usage(self._base()).free
 
     def require_disk(self, size: float) -> None:
         """Refuse now work that would fill the disk later."""
         if size > self.disk_free():
             raise FastfaError(
                 f"this needs about {format_size(size)} of disk in "
-                f"{self.folder or tempfile.gettempdir()}, which has {format_size(self.disk_free())}"
+                f"{self._base()}, which has {format_size(self.disk_free())}"
                 " free: make room, or point --work-dir at a larger disk"
             )
+
+    def _base(self) -> PathLike:
+        return self.folder or disk_for_temporaries()
 
     def temporary_folder(self) -> Path:
         """A new folder that is removed with the workspace."""
         if self._temporary is None:
-            self._temporary = Path(tempfile.mkdtemp(prefix="fastfa-", dir=self.folder))
+            self._temporary = Path(
+                tempfile.mkdtemp(prefix=f"{_OWNER}{os.getpid()}-", dir=self._base())
+            )
             temporaries.add(self._temporary)
         return Path(tempfile.mkdtemp(dir=self._temporary))
 
 
 class _Kept(Chunks[Chunk]):
     def __init__(
-        self, source: Chunks[Chunk], kind: Callable[..., Chunk], space: Workspace, name: str | None
+        self,
+        source: Chunks[Chunk],
+        kind: Callable[..., Chunk],
+        space: Workspace,
+        name: str | None,
+        reusable: Callable[[Chunk], bool] | None,
     ) -> None:
         super().__init__(source.count, self._fetch)
         self._source, self._kind, self._space = source, kind, space
+        self._reusable, self._made = reusable, set[int]()
         self._lasting = space.folder is not None and name is not None
         self._folder = space.folder / name if space.folder and name else None
         self._memory: dict[int, Chunk] = {}
@@ -144,14 +170,18 @@ class _Kept(Chunks[Chunk]):
     def _fetch(self, index: int) -> Chunk:
         if index in self._memory:
             return self._memory[index]
-        chunk = stored = self._read(index)
+        chunk = self._read(index)
+        if chunk is not None and index not in self._made and self._reusable:
+            chunk = chunk if self._reusable(chunk) else None
+        new = chunk is None
         if chunk is None:
             chunk = self._source.make(index)
+            self._made.add(index)
         fits = _size(chunk) <= self._space.room
         if fits:
             self._memory[index] = chunk
             self._space.room -= _size(chunk)
-        if stored is None and (self._lasting or not fits):
+        if new and (self._lasting or not fits):
             self._write(index, chunk)
         return chunk
 

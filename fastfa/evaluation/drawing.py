@@ -30,6 +30,7 @@ def draw_trials(
         np.unique(x, return_inverse=True)[1] for x in (labels.sessions, labels.sexes)
     )
     own, anyone = np.arange(len(labels)), np.zeros(len(labels), np.intp)
+    sessions = np.where(np.array(labels.sessions) == "", -1 - own, sessions)  # unknown: its own
     kinds = {
         "target": (targets, [(speakers, sessions), (speakers, own)]),
         "non-target": (nontargets, [(sexes, speakers), (anyone, speakers)]),

@@ -88,16 +88,19 @@ class UBM(Mixture):
         pieces = self._pieces(frames)
         if not checkpoint.restore(self):
             self._start(pieces[0])
-        return self._train(pieces, workspace, checkpoint)
+        steps = self._schedule(sum(map(len, pieces)))[len(self.history_) :]
+        return self._train(pieces, steps, workspace, checkpoint)
 
     def with_covariance(
         self, covariance: str, frames: ArrayLike, workspace: Workspace | None = None
     ) -> Self:
-        """Go on from a diagonal UBM, on the frames that trained it, to full covariances."""
+        """A copy of a diagonal UBM that has gone on, on some frames, to full covariances."""
         check_choice("covariance", covariance, ("whitened", "full"))
         ubm = copy(self)
         ubm.covariance = covariance
-        return ubm._train(self._pieces(frames), workspace, NO_CHECKPOINT)
+        pieces = self._pieces(frames)
+        steps = [step for step in ubm._schedule(len(pieces[0])) if step.full]
+        return ubm._train(pieces, steps, workspace, NO_CHECKPOINT)
 
     def _pieces(self, frames: ArrayLike) -> list[Array]:
         """The frames in shuffled chunks, so that the start of each is a fair sample."""
@@ -111,9 +114,15 @@ class UBM(Mixture):
         parts = np.array_split(order, -(-len(x) // _PIECE))
         return thread_map(partial(np.take, x, axis=0), parts)
 
-    def _train(self, pieces: list[Array], space: Workspace | None, checkpoint: Checkpoint) -> Self:
+    def _train(
+        self,
+        pieces: list[Array],
+        steps: list[_Step],
+        space: Workspace | None,
+        checkpoint: Checkpoint,
+    ) -> Self:
         sample = (space or Workspace()).chunks(pieces)
-        for step in track(self._schedule(sum(map(len, pieces)))[len(self.history_) :], "UBM"):
+        for step in track(steps, "UBM"):
             self._grow(step.components)
             self.update(sample.sum(partial(self._accumulate, step)))
             checkpoint.save(self)

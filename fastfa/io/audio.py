@@ -35,6 +35,13 @@ class Audio:
     end: float | None = None
 
 
+def is_shorten(path: PathLike) -> bool:
+    """Whether a file is Shorten-compressed SPHERE, which libsndfile cannot decode."""
+    with open_binary(path) as file:
+        head = file.read(1024)
+    return head.startswith(b"NIST") and b"shorten" in head
+
+
 @contextmanager
 def _open(path: str) -> Iterator[soundfile.SoundFile]:
     try:
@@ -42,10 +49,10 @@ def _open(path: str) -> Iterator[soundfile.SoundFile]:
             yield file
     except (soundfile.SoundFileError, TypeError) as error:
         with open_binary(path) as raw:
-            head = raw.read(1024)
-        if not head:
+            empty = not raw.read(1)
+        if empty:
             raise FastfaError(f"{path} is empty") from None
-        if head.startswith(b"NIST") and b"shorten" in head:
+        if is_shorten(path):
             raise FastfaError(
                 f"{path} is Shorten-compressed SPHERE: convert it with "
                 "'sph2pipe -f wav -p IN.sph OUT.wav' or 'ffmpeg -i IN.sph OUT.wav'"

@@ -1,6 +1,8 @@
 """A set of recordings: a folder for each speaker, or a Kaldi data folder."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +11,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.errors import FastfaError
-from fastfa.io.audio import Audio, Channel, check_channel
+from fastfa.errors import FastfaError, some
+from fastfa.io.audio import Audio, Channel, check_channel, is_shorten
 from fastfa.io.files import PathLike
 from fastfa.io.kaldi_folder import StoredFeatures, read_feats_scp, read_segments, read_wav_scp
 from fastfa.io.labels import Labels
 from fastfa.io.names import OTHER_AUDIO, READABLE_AUDIO, without_suffix
 from fastfa.io.vectors import SUFFIXES, Vectors
+
+log = logging.getLogger(__name__)
 
 Recording = Audio | StoredFeatures
 _KALDI_LISTS = ("wav.scp", "feats.scp")
@@ -129,6 +133,9 @@ def _read_folder(root: Path) -> tuple[Sequence[Recording], Labels]:
     ids = sorted(_audio_below(top, "", frozenset()))
     if not ids:
         raise FastfaError(f"{root} holds no audio: expected speaker/recording.wav, or a wav.scp")
+    stems = Counter(without_suffix(without_suffix(name)) for name in ids)
+    if twins := [stem for stem, count in stems.items() if count > 1]:
+        log.warning(f"{root} has {some(twins)} in several formats, and each counts as a recording")
     speakers = [name.partition("/")[0] if "/" in name else "" for name in ids]
     recordings = [Audio(os.path.join(top, name)) for name in ids]
     return recordings, Labels.of(ids, str(root), speakers=speakers)
@@ -144,11 +151,13 @@ def _audio_below(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterato
     except OSError as error:
         raise FastfaError(f"cannot list {folder}: {error.strerror}") from None
     suffixes = {x.name: os.path.splitext(x.name)[1][1:].lower() for x in entries}
-    converted = {without_suffix(name) for name in suffixes if suffixes[name] in READABLE_AUDIO}
+    readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in READABLE_AUDIO)
     for entry in entries:
+        suffix, twins = suffixes[entry.name], readable[without_suffix(entry.name)]
         if entry.is_dir():
             yield from _audio_below(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif suffixes[entry.name] in READABLE_AUDIO:
-            yield prefix + entry.name
-        elif suffixes[entry.name] in OTHER_AUDIO and without_suffix(entry.name) not in converted:
-            yield prefix + entry.name  # to be reported as unreadable, not passed over
+        elif suffix in READABLE_AUDIO:
+            if not (suffix == "sph" and twins > 1 and is_shorten(entry.path)):
+                yield prefix + entry.name
+        elif suffix in OTHER_AUDIO and not twins:
+            yield prefix + entry.name  # with no converted twin, it must be reported as unreadable

@@ -68,8 +68,9 @@ def check_writable(path: PathLike) -> None:
 @contextmanager
 def write_whole(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Write to a temporary file that replaces ``path`` only when the block succeeds."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-        with open(path, "wb") as stream:
+    own_stream = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+    if own_stream or (os.path.exists(path) and not os.path.isfile(path)):  # a pipe or a device
+        with open(path, "ab") as stream:
             yield stream
         return
     target = Path(path).resolve()

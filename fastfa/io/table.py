@@ -1,5 +1,6 @@
 """Text tables of millions of rows, separated by blanks, tabs, commas or semicolons."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ from fastfa.base import Array
 from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError
 from fastfa.io.files import PathLike, read_text
+from fastfa.io.names import without_suffix
 from fastfa_kernels import text as kernels
+
+log = logging.getLogger(__name__)
 
 MAX_LINE = 2**16
 MAX_COLUMNS = 64
@@ -165,7 +169,10 @@ class Table:
                         break
             needed = [found.get(role) for role in list(roles)[:2]]
             names = {cells[column] for column in needed if column is not None}
-            if len(names) == 2 and not self._used_below(row, names):
+            files = any(without_suffix(cell) != cell for cell in cells)
+            if len(names) == 2 and not files and not self._used_below(row, names):
+                if (block.widths[:row] == width).any():
+                    log.warning(f"{self.path}: took the {row} line(s) above its header for a title")
                 block.spans, block.widths = block.spans[row + 1 :], block.widths[row + 1 :]
                 self._named = width
                 return found

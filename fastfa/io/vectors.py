@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
-from fastfa.io.files import PathLike, write_whole
+from fastfa.io.files import PathLike, check_writable, write_whole
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.labels import Labels, read_pairs
 from fastfa.io.npz import DiskArray, Spool, read_npz, write_npz
@@ -164,6 +164,16 @@ def _read_kaldi(path: Path) -> dict[str, Any]:
         except (KeyError, ValueError) as error:
             raise FastfaError(f"{sidecar} does not match {path} at {error}: remove it") from None
     return arrays
+
+
+def check_vector_output(path: PathLike, inputs: Iterable[str]) -> None:
+    """Refuse now a file that cannot be written, or whose archive is one of the inputs."""
+    check_writable(path)
+    archive = Path(path).with_suffix(".ark")
+    if _suffix(path) != ".npz" and archive.exists():
+        same = (x for x in inputs if x.endswith(".ark") and archive.samefile(x))
+        if any(same):
+            raise FastfaError(f"{archive} is an input, and would be lost: choose another output")
 
 
 def write_vectors(path: PathLike, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> None:
