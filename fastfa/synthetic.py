@@ -65,7 +65,7 @@ class Voice:
         syllables[5::6] = 0
         samples = syllables.ravel()[: round(seconds * rate)]
         samples = samples / np.abs(samples).max() + 0.002 * rng.normal(size=len(samples))
-        return (0.5 * samples).astype(np.float32)  # type: ignore[no-any-return]
+        return (0.5 * samples).astype(np.float32)
 
 
 def write_corpus(

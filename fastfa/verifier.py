@@ -224,11 +224,12 @@ class Verifier(Settings):
     def _project(
         self, data: Corpus | Vectors, rows: Array, space: Workspace, calibrated: bool
     ) -> projected.Projected:
+        memory = projected.scoring_memory(len(rows) * self.scorer_.size)
         if isinstance(data, Corpus):
-            batches = self.batches(data.subset(rows), space, projected.MEMORY)
+            batches = self.batches(data.subset(rows), space, memory)
         else:
             self.scorer_.check(data.arrays, data.labels.source, calibrated=calibrated)
-            space.reserve(PROGRAM + projected.MEMORY, "scoring")
+            space.reserve(PROGRAM + memory, "scoring")
             batches = chunks_of(data, rows).each()
         return self.scorer_.project(batches, len(rows), space)
 
@@ -274,7 +275,7 @@ class Verifier(Settings):
         if len(sides[1]) != 1:
             raise FastfaError(f"the test side must be one recording, not {len(sides[1])}")
         model = sides[0].pooled([np.arange(len(sides[0]))], space)
-        (score,) = self.scorer_.score(model, sides[1], np.zeros((2, 1), np.int32), raw=raw)
+        (score,) = self.scorer_.score(model, sides[1], [np.zeros(1, np.int32)] * 2, raw=raw)
         return Verdict.of(float(score), self.calibrated and not raw, cost)
 
     def save(self, path: PathLike) -> None:
@@ -322,4 +323,4 @@ def _as_sounds(sounds: Any) -> list[Any]:
     sounds = list(sounds) if many else [sounds]
     if not sounds or not all(map(is_one, sounds)):
         raise FastfaError("give audio files, pairs of (samples, rate), or fastfa.Vectors(vectors)")
-    return sounds  # type: ignore[no-any-return]
+    return sounds

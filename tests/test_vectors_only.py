@@ -117,7 +117,7 @@ def test_a_score_ignores_its_batch_and_the_order_of_its_sides(system, monkeypatc
     assert_allclose(verifier.score(x, Trials(trials.names, trials.test, trials.enrol)), scores[1])
     # Now in many blocks, read back from disk.
     monkeypatch.setattr(projected, "_BLOCK_VALUES", 300)
-    limit = fastfa.chain.budget.PROGRAM + projected.MEMORY + 1
+    limit = fastfa.chain.budget.PROGRAM + projected.scoring_memory(x.size) + 1
     assert_allclose(verifier.score(x, trials, max_memory=limit), scores[1])
     assert_allclose(verifier.score(x, trials, cohort=x[:50], top=10, max_memory=limit), scores[0])
 

@@ -85,7 +85,7 @@ class DurationCalibration(Estimator):
         """Natural-log likelihood ratios (N,)."""
         s, (w0, w1, w2, w3) = as_array(scores, "scores", "N"), self.weights_
         u = 0 if self.range_ is None else _uncertainty(seconds, len(s)).clip(*self.range_)
-        return (w0 + w1 * u) * s + (w2 * u + w3)  # type: ignore[no-any-return]
+        return (w0 + w1 * u) * s + (w2 * u + w3)
 
 
 def _uncertainty(seconds: ArrayLike | None, count: int) -> Array:

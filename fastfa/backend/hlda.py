@@ -63,7 +63,7 @@ def _mean_square(groups: list[Array], centre: Array, weights: Array) -> Array:
     times_own = np.concatenate([np.linalg.multi_dot([x, x.T, x]) / len(x) for x in groups])
     cross = (rows * scales).T @ rows @ centre
     square = (rows * scales).T @ times_own - cross - cross.T + centre @ centre
-    return (square + square.T) / 2  # type: ignore[no-any-return]
+    return (square + square.T) / 2
 
 
 class _Problem:
@@ -142,7 +142,7 @@ class _Problem:
         if p < len(a):  # the likelihood fixes only the span of the nuisance rows
             rest = a[p:]
             blocks.append(discriminants(rest @ rest.T, (rest * self.within) @ rest.T)[0] @ rest)
-        return np.vstack(blocks) @ self.whitener  # type: ignore[no-any-return]
+        return np.vstack(blocks) @ self.whitener
 
 
 @dataclass(eq=False, kw_only=True)

@@ -169,4 +169,4 @@ class WCCN(Reduction):
 
     def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
         root = np.linalg.cholesky(scatter.covariances()[1])
-        return linalg.solve_triangular(root, np.eye(len(root)), lower=True)[:dim]  # type: ignore[no-any-return]
+        return linalg.solve_triangular(root, np.eye(len(root)), lower=True)[:dim]

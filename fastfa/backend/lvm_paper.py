@@ -105,7 +105,7 @@ class SupervectorPLDA(Backend):
         x = as_array(vectors, "vectors", "R", *self.mean_.shape, dtype=np.float32) - self.mean_
         x *= self.scale_
         x /= np.sqrt(np.einsum("rjc,rjc->rj", x, x)).clip(min=1e-30)[..., None]
-        return x.reshape(len(x), self.mean_.size)  # type: ignore[no-any-return]
+        return x.reshape(len(x), self.mean_.size)
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:

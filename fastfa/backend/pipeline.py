@@ -214,7 +214,7 @@ class KaldiBackend(Backend):
         """Kaldi also rescales each vector to the length that its own model expects."""
         x = self.plda.transform(self._for_plda(means))
         spread = np.sqrt(self.plda.between_ + 1 / counts[:, None])
-        return length_normalise(x / spread) * spread * np.sqrt(x.shape[1])  # type: ignore[no-any-return]
+        return length_normalise(x / spread) * spread * np.sqrt(x.shape[1])
 
     def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
         backend = copy(self)

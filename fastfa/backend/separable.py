@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,10 @@ def by_slices(function: Callable[..., Any], *arrays: Array) -> Iterator[Any]:
     for first in range(0, len(starts), together):
         group = starts[first : first + together]
         yield from thread_map(lambda k: function(*(x[k : k + step] for x in arrays)), group)
+
+
+def _summed(function: Callable[..., Array], *arrays: Array) -> Array:
+    return reduce(np.add, by_slices(function, *arrays))
 
 
 def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
@@ -86,7 +90,7 @@ class SeparablePLDA(Estimator):
         streams, gaussians, scale = self._single
         y = streams @ (x.reshape(-1, x.shape[2]) @ gaussians).reshape(x.shape)
         y *= scale
-        return y  # type: ignore[no-any-return]
+        return y
 
     @cached_property
     def _single(self) -> tuple[Array, ...]:
@@ -118,7 +122,7 @@ class SeparablePLDA(Estimator):
         for side, total in enumerate((first.streams, first.gaussians)):
 
             def scatter(weights: Array, side: int = side) -> Array:
-                return sum(by_slices(lambda m, w: _scatter(m * np.sqrt(w), side), means, weights))  # type: ignore[no-any-return]
+                return _summed(lambda m, w: _scatter(m * np.sqrt(w), side), means, weights)
 
             within = total - scatter(n)
             if np.trace(within) < 1e-5 * np.trace(total) or not total.any():
@@ -156,7 +160,7 @@ class SeparablePLDA(Estimator):
             gain = np.sum(k * m * y - np.log1p(k * between), dtype=float)
             return np.concatenate([within.ravel(), voices.ravel(), [gain]])
 
-        sums, count, size = sum(by_slices(expect, means, n)), float(n.sum()), between.size
+        sums, count, size = _summed(expect, means, n), float(n.sum()), between.size
         within, voices = sums[:-1].reshape(2, *total.shape)
         logdet = sum(np.linalg.slogdet(x)[1] / len(x) for x in (self.streams_, self.gaussians_))
         loglik = logdet + (sums[-1] - np.trace(total)) / (2 * count * size) - np.log(2 * np.pi) / 2
@@ -180,7 +184,7 @@ class SeparablePLDA(Estimator):
                 [x.sum(0, dtype=float) for x in (k * m, weights * m, weights / k, weights)]
             )
 
-        explained, spread, noise, weights = sum(by_slices(moments, means, n))
+        explained, spread, noise, weights = _summed(moments, means, n)
         within = ((squares - explained).clip(min=0) + 10) / (
             freedom + 10
         )  # ten more, at the tied 1
@@ -189,14 +193,14 @@ class SeparablePLDA(Estimator):
 
 
 def _squares(x: Array) -> Array:
-    return np.einsum("rjc,rjc->jc", x, x).astype(float)  # type: ignore[no-any-return]
+    return np.einsum("rjc,rjc->jc", x, x).astype(float)
 
 
 def _floored(covariance: Array, samples: float) -> Array:
     """Draw a covariance towards a multiple of the identity, as far as its samples are few."""
     dim = len(covariance)
     weight = max(scarcity(dim, samples), 1e-5)
-    return (1 - weight) * covariance + weight * np.trace(covariance) / dim * np.eye(dim)  # type: ignore[no-any-return]
+    return (1 - weight) * covariance + weight * np.trace(covariance) / dim * np.eye(dim)
 
 
 def _first_pass(speakers: int, chunk: Labelled, total: _First | None) -> _First:

@@ -110,8 +110,8 @@ class SubspacePLDA(LinearPLDA):
     def _solve(self, matrix: Array) -> Array:
         """Σ⁻¹ @ matrix."""
         if self.residual_.ndim == 1:
-            return matrix / self.residual_[:, None]  # type: ignore[no-any-return]
-        return np.linalg.solve(self.residual_, matrix)  # type: ignore[no-any-return]
+            return matrix / self.residual_[:, None]
+        return np.linalg.solve(self.residual_, matrix)
 
     def _marginalise(self) -> tuple[Array, Array, Array, Array]:
         """Σ⁻¹[F G], cov(u | y), how E[u] falls with y, and F'(GG' + Σ)⁻¹F."""
@@ -186,4 +186,4 @@ def _principal(rows: Array, rank: int, rng: np.random.Generator) -> Array:
     """Loadings (D, rank) that explain about as much of the rows as any can."""
     mixing = rng.standard_normal((len(rows), rank))
     mixing = np.linalg.qr(rows @ (rows.T @ mixing))[0]
-    return rows.T @ mixing / np.sqrt(len(rows))  # type: ignore[no-any-return]
+    return rows.T @ mixing / np.sqrt(len(rows))

@@ -107,7 +107,7 @@ def _counts(counts: ArrayLike | None, vectors: Array) -> Array:
 def _weighted(x: Array, n: Array) -> Array:
     """The vectors times their Gaussians' weights, as (C, R, J)."""
     weights = ((n + _LVM_PRIOR) / (n + _OUR_PRIOR)).T[..., None]
-    return np.multiply(x.transpose(2, 0, 1), weights, order="C", dtype=np.float32)  # type: ignore[no-any-return]
+    return np.multiply(x.transpose(2, 0, 1), weights, order="C", dtype=np.float32)
 
 
 def _rescale(x: Array, weighted: Array) -> Array:

@@ -42,7 +42,7 @@ class Sizes:
         if training:
             ubm = 8 * covariances + (2 * 4 * f + 8) * self.sample + decoding
             embedding = (
-                applying + 3 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
+                applying + 2 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
             )
             stages = [ubm, embedding, applying + self.backend, 3 * covariances + stats + decoding]
         return PROGRAM + _EACH_ID * len(speech.frames) + 1.15 * max(stages)

@@ -74,6 +74,6 @@ def development_fold(labels: Labels, random_state: int) -> Fold:
 def _spread(rows: Array, sessions: Array, count: int, rng: np.random.Generator) -> Array:
     """Draw some of a speaker's recordings, from at least two sessions."""
     rows = rng.permutation(rows)
-    other = np.argmax(sessions[rows] != sessions[rows[0]])
+    other = int(np.argmax(sessions[rows] != sessions[rows[0]]))
     rows[[1, other]] = rows[[other, 1]]
     return rows[:count]

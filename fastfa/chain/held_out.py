@@ -6,7 +6,7 @@ even if the back end never saw them. So the last EM iteration keeps each fold's 
 fold's trials are embedded with the T that the sums of everyone else give.
 """
 
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 from operator import attrgetter
 
@@ -51,9 +51,9 @@ def fit_holding_out(
         return chosen(data.rows[groups == k]).sum(before.accumulate, f"{label} {k + 1}")
 
     parts = space.keep(Chunks(len(folds) + 1, part), IVectorSums, f"{name}-sums")
-    total = parts.make(0)
+    total = deepcopy(parts.make(0))
     for k in range(1, parts.count):
-        total = total + parts.make(k)
+        total.add(parts.make(k))
     before = copy(before)  # drops its large derived matrices
     mixing = model.update(total)
 

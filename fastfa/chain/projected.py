@@ -15,7 +15,11 @@ from fastfa.compute.workspace import Workspace
 from fastfa.io.npz import DiskArray
 
 _BLOCK_VALUES = 2**22
-MEMORY = 10 * 8 * _BLOCK_VALUES  # what the blocks and their copies take
+
+
+def scoring_memory(values: int) -> int:
+    """The bytes that blocks and their copies take, for projected vectors with this many values."""
+    return 10 * 8 * min(values, _BLOCK_VALUES)
 
 
 @dataclass(frozen=True)
@@ -66,15 +70,15 @@ class Projected:
         step = min(self.step, most)
         return (slice(start, start + step) for start in range(0, len(self), step))
 
-    def pooled(self, groups: Sequence[Array], space: Workspace) -> Self:
+    def pooled(self, groups: Sequence[Array], space: Workspace) -> "Projected":
         """The mean of each group of rows."""
 
-        def pool(group: Array) -> Self:
+        def pool(group: Array) -> "Projected":
             parts = np.array_split(group, -(-len(group) // self.step))
             mean = sum(self.rows[part].sum(axis=0, keepdims=True) for part in parts) / len(group)
-            return type(self)(mean, np.array([len(group)]), self.seconds[group].sum(keepdims=True))
+            return Projected(mean, np.array([len(group)]), self.seconds[group].sum(keepdims=True))
 
-        return self.collect(map(pool, groups), len(groups), space)
+        return Projected.collect(map(pool, groups), len(groups), space)
 
 
 @dataclass(frozen=True)

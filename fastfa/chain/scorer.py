@@ -69,6 +69,11 @@ class Scorer(Estimator):
         self.calibration_ = None
         return self
 
+    @property
+    def size(self) -> int:
+        """The values in one recording's embeddings."""
+        return sum(math.prod(backend.shapes[0]) for backend in self.backends)
+
     def _named(self) -> Iterable[tuple[str, Backend]]:
         return zip(_INPUTS, self.backends, strict=False)
 
@@ -98,9 +103,8 @@ class Scorer(Estimator):
             return np.column_stack(scores), held["seconds"][sides] if "seconds" in held else None
 
         # Small matrices gain nothing from threads, so small folds run side by side instead.
-        size = len(data.rows) * sum(math.prod(backend.shapes[0]) for backend in self.backends)
         plain = all(getattr(backend, "reduction", True) is None for backend in self.backends)
-        if plain and size < _SMALL:
+        if plain and len(data.rows) * self.size < _SMALL:
             results = thread_map(trials_of, range(len(folds)))
         else:
             results = [trials_of(k) for k in track(range(len(folds)), "calibration")]
@@ -198,4 +202,4 @@ def _train(backend: Any, name: str, data: Training, used: Array) -> Backend:
             data.labelled(name, used), np.unique(data.speakers[used], return_counts=True)[1]
         )
     vectors = data.whole(name)
-    return backend.fit(vectors if used.all() else vectors[used], data.speakers[used])  # type: ignore[no-any-return]
+    return backend.fit(vectors if used.all() else vectors[used], data.speakers[used])

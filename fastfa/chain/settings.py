@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.linear import LDA, WCCN, Reduction
@@ -141,7 +141,9 @@ class Settings(Estimator):
         reduction: Reduction | None = None
         if self.reduction != "none":
             options = {"dim": self.dim, "useful": self.useful, "alpha": self.alpha}
-            given = {name: value for name, value in options.items() if value is not None}
+            given: dict[str, Any] = {
+                name: value for name, value in options.items() if value is not None
+            }
             reduction = _REDUCTIONS[self.reduction](**given)
         plda: PLDA | SubspacePLDA | None = None
         if self.scoring == "plda":

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -118,7 +118,7 @@ def _stamps(recording: Recording) -> Iterator[tuple[int, ...]]:
             yield info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
-def _probe(recordings: list[Recording]) -> Array:
+def _probe(recordings: Sequence[Recording]) -> Array:
     def one(recording: Recording) -> tuple[int, int]:
         try:
             if isinstance(recording, Audio):
@@ -135,7 +135,7 @@ def _probe(recordings: list[Recording]) -> Array:
 
 
 def _extract(
-    front_end: AnyFrontEnd, channel: Channel, upsample: bool, group: tuple[int, list[Recording]]
+    front_end: AnyFrontEnd, channel: Channel, upsample: bool, group: tuple[int, Sequence[Recording]]
 ) -> Frames:
     def one(recording: Recording) -> Array | str:
         try:

@@ -3,8 +3,11 @@
 import logging
 import os
 import signal
+import socket
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from fastfa.cli.arguments import build_parser
@@ -37,19 +40,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _stop(number: int, frame: object) -> None:
-    """Leave at once. An exception could be swallowed by the compiler, or wait for threads."""
+def _stop_on_signal(receiver: socket.socket) -> None:
+    """Clean up and leave. On a thread of its own, this need not wait for a long call to return."""
+    (number,) = receiver.recv(1)
     from fastfa.io.files import remove_temporaries
 
-    os.write(2, b"\nfastfa: interrupted\n")
+    with suppress(OSError):
+        os.write(2, b"\nfastfa: interrupted\n")
     remove_temporaries()
     os._exit(128 + number)
 
 
 def run() -> None:
     """The ``fastfa`` program."""
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.fileno())
+    watcher = threading.Thread(target=_stop_on_signal, args=(receiver,), daemon=True)
+    watcher.start()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
-            signal.signal(number, _stop)
-    sys.exit(main())
+            signal.signal(number, lambda *_: watcher.join())
+    status = main()
+    signal.set_wakeup_fd(-1)
+    sys.exit(status)

@@ -1,11 +1,14 @@
 """Data in chunks, and the two things that training does with it: map and sum."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
+from copy import deepcopy
 from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
 
 from fastfa.compute.progress import track
 from fastfa.compute.threads import blas_threads
+from fastfa.errors import FastfaError
 
 Chunk = TypeVar("Chunk")
 Mapped = TypeVar("Mapped")
@@ -16,12 +19,19 @@ class Sums:
     """Base of the dataclasses that hold a pass's statistics. They add field by field."""
 
     def __add__(self, other: Self) -> Self:
-        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
-        for name in names:
-            mine, theirs = (getattr(getattr(x, name), "shape", ()) for x in (self, other))
-            if mine != theirs:
-                raise ValueError(f"cannot add {name} of shapes {mine} and {theirs}")
-        return type(self)(**{name: getattr(self, name) + getattr(other, name) for name in names})
+        return deepcopy(self).add(other)
+
+    def add(self, other: Self) -> Self:
+        """Add in place."""
+        for name, mine in vars(self).items():
+            theirs = getattr(other, name)
+            if np.shape(mine) != np.shape(theirs):
+                shapes = f"{np.shape(mine)} and {np.shape(theirs)}"
+                raise FastfaError(f"cannot add statistics whose {name} have shapes {shapes}")
+        for name, mine in vars(self).items():
+            mine += getattr(other, name)
+            setattr(self, name, mine)
+        return self
 
 
 class Chunks(Generic[Chunk]):
@@ -62,7 +72,7 @@ class Chunks(Generic[Chunk]):
         with blas_threads(1):
             for index in track(range(self.count), label):
                 total = accumulate(self.make(index), total)
-        return total  # type: ignore[no-any-return]
+        return total
 
     def release(self) -> None:
         """Free whatever holds the chunks. They can still be made again."""

@@ -5,7 +5,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 from fastfa.compute.chunks import Chunk, Chunks, Mapped, Total
@@ -65,8 +65,8 @@ class Cluster(Workspace):
         return self.submit(_Parcel.open, _Parcel(value), on=to)
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
-        homes = self.addresses() or [None]
-        sent = [self.send(item, homes[k % len(homes)]) for k, item in enumerate(items)]
+        homes: Iterator[str | None] = cycle(self.addresses() or [None])
+        sent = [self.send(item, home) for item, home in zip(items, homes, strict=False)]
         return _Remote(self, sent)
 
     def keep(
@@ -171,7 +171,7 @@ class _Remote(Chunks[Chunk]):
             pairs = zip(totals[::2], totals[1::2], strict=False)
             totals = [submit(_add, *pair) for pair in pairs] + totals[len(totals) // 2 * 2 :]
         (result,) = track(map(_result, totals), label, 1)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def release(self) -> None:
         self._sources = []
@@ -209,7 +209,7 @@ def _fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: 
         chunk = _apply(source, steps)
         with _worker_threads(), blas_threads(1):
             total = accumulate(chunk, total)
-    return total if before is None else before + total
+    return total if before is None else total.add(before)
 
 
 def _add(left: Any, right: Any) -> Any:

@@ -21,6 +21,7 @@ from fastfa.errors import FastfaError
 from fastfa.io.files import PathLike, remove_temporaries, temporaries, write_whole
 from fastfa.io.model_file import load_model, save_model
 
+_LARGEST_IN_MEMORY = 2**29  # only the folds' sums for a huge model are larger, and are read twice
 _OWNER = f"fastfa-{platform.node()}-"  # then the process number
 
 
@@ -177,7 +178,7 @@ class _Kept(Chunks[Chunk]):
         if chunk is None:
             chunk = self._source.make(index)
             self._made.add(index)
-        fits = _size(chunk) <= self._space.room
+        fits = _size(chunk) <= min(self._space.room, _LARGEST_IN_MEMORY)
         if fits:
             self._memory[index] = chunk
             self._space.room -= _size(chunk)

@@ -99,8 +99,8 @@ class TotalVariability(FactorModel):
     def accumulate(self, stats: Stats, total: IVectorSums | None = None) -> IVectorSums:
         count, dim, rank = self.loadings_.shape
         if total is None:
-            shapes = (count + 1, rank * (rank + 1) // 2), (count * dim, rank)
-            total = IVectorSums(*(np.zeros(x, np.float32) for x in shapes), np.zeros(count))
+            packed = np.zeros((count + 1, rank * (rank + 1) // 2), np.float32)
+            total = IVectorSums(packed, np.zeros((count * dim, rank), np.float32), np.zeros(count))
         means, second, logliks = self._solve(stats, second=True)
         matmul(np.column_stack([stats.n, np.ones(len(stats))]).T, second, add_to=total.second)
         matmul(stats.f.reshape(len(stats), count * dim).T, means, add_to=total.cross)
@@ -112,7 +112,7 @@ class TotalVariability(FactorModel):
     def update(self, total: IVectorSums) -> Array:
         """The M-step. Returns the (J, J) matrix by which it then changed the axes."""
         self.history_ = [*self.history_, float(total.loglik / max(total.counts.sum(), 1))]
-        loadings = self._maximise(total.second, total.cross)
+        loadings = self._maximise(total)
         # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
         spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
         return self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
@@ -120,16 +120,20 @@ class TotalVariability(FactorModel):
     def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
         """What ``update(total)`` would give, in the same axes, had it not seen ``part``."""
         model = copy(self)
-        loadings = self._maximise(total.second - part.second, total.cross - part.cross)
+        loadings = self._maximise(total, part)
         loadings[total.counts - part.counts < 1] = 0  # what is left there is rounding error
         model.loadings_ = _mix(loadings, mixing)
         return model
 
-    def _maximise(self, second: Array, cross: Array) -> Array:
+    def _maximise(self, total: IVectorSums, part: IVectorSums | None = None) -> Array:
+        """Solve for each Gaussian's rows of T, from the sums less a part of them."""
         loadings = self.loadings_.copy()
-        cross = cross.reshape(loadings.shape)
         for run in short_runs(len(loadings), 2 * self.rank**3):
-            launch(kernels.solve_loadings, second[run], cross[run], loadings[run])
+            second, cross = total.second[run], total.cross.reshape(loadings.shape)[run]
+            if part is not None:
+                second = second - part.second[run]
+                cross = cross - part.cross.reshape(loadings.shape)[run]
+            launch(kernels.solve_loadings, second, cross, loadings[run])
         return loadings
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:

@@ -86,7 +86,9 @@ class LocalVariability(FactorModel):
 
     def accumulate(self, stats: Stats, total: LocalSums | None = None) -> LocalSums:
         count, (dim, rank) = len(self.precisions_), self.loadings_.shape
-        total = total or LocalSums(*map(np.zeros, [(count, dim, rank), (count, rank, rank), count]))
+        total = total or LocalSums(
+            np.zeros((count, dim, rank)), np.zeros((count, rank, rank)), np.zeros(count)
+        )
         sums = total.cross, total.second, total.logliks
         launch(kernels.local_moments, stats.n, stats.f, *self._single, *sums)
         total.frames += float(stats.n.sum(dtype=float))

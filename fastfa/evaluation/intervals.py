@@ -94,7 +94,7 @@ def _speaker_codes(trials: Trials, speakers: Mapping[str, str] | None) -> Array:
     if speakers is None:
         links = trials.enrol[trials.is_target], trials.test[trials.is_target]
         graph = sparse.csr_matrix((np.ones(len(links[0])), links), (count, count))
-        return connected_components(graph, directed=False)[1]  # type: ignore[no-any-return]
+        return connected_components(graph, directed=False)[1]
     if unknown := [name for name in trials.names if not speakers.get(name)]:
         raise FastfaError(f"{len(unknown)} name(s) have no speaker: {some(unknown)}. List them all")
     return as_codes([speakers[name] for name in trials.names], count)

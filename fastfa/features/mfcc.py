@@ -55,7 +55,8 @@ class Analyser:
         mels = np.log1p(np.append([low, high], bins * rate / 2 / len(bins)) / 700)
         places = ((mels[2:] - mels[0]) / (mels[1] - mels[0])).clip(0, 1) * (filters + 1)
         upper = np.ceil(places).clip(min=1).astype(np.intp)
-        cosines, sines, weights = np.float32([np.cos(angles), np.sin(angles), places - upper + 1])  # type: ignore
+        exact = np.cos(angles), np.sin(angles), places - upper + 1
+        cosines, sines, weights = (x.astype(np.float32) for x in exact)
         self._tables = cosines, sines, reversal, upper, weights
 
         # The liftered DCT of the mel energies, but for c0, which takes the frame's own energy.

@@ -194,7 +194,7 @@ class UBM(Mixture):
         # so with this rounding a cluster, which adds in another order, gets the same UBM.
         sums = vars(self.moments(frames)).values()
         part = Moments(*(np.float32(x).astype(float) for x in sums))
-        return part if total is None else total + part
+        return part if total is None else total.add(part)
 
     def _grow(self, components: int) -> None:
         """Halve the heaviest Gaussians across their widest feature, until there are enough."""

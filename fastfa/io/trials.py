@@ -227,11 +227,11 @@ def write_scores(path: PathLike, trials: Trials, scores: ArrayLike) -> None:
     edges = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
     step = 2**17
 
-    def lines(start: int) -> Array:
+    def lines(start: int) -> memoryview:
         part = slice(start, start + step)
         pairs = np.stack([trials.enrol[part], trials.test[part]])
         out = np.empty(lengths[pairs].sum() + 24 * pairs.shape[1], np.uint8)
-        return out[: kernels.format_scores(names, edges, pairs, values[part], out)]
+        return out[: kernels.format_scores(names, edges, pairs, values[part], out)].data
 
     starts, together = range(0, len(values), step), 4 * thread_count()
     with write_whole(path) as file:

@@ -76,7 +76,7 @@ class Vectors:
             parts = (array[start : start + step] for start in range(0, len(self), step))
             good = np.concatenate([np.isfinite(x).reshape(len(x), -1).all(1) for x in parts])
             if not good.all():
-                bad = [self.ids[row] for row in np.flatnonzero(~good)]
+                bad = [self.ids[row] for row in np.flatnonzero(~good).tolist()]
                 raise FastfaError(
                     f"{self.labels.source}: NaN or infinity in the {name} of {len(bad)} "
                     f"recording(s): {some(bad)}. Extract them again, or remove them"

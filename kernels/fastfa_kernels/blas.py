@@ -10,9 +10,9 @@ import numpy as np
 from llvmlite.binding import add_symbol
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 
-from fastfa_kernels.jit import Floats, kernel
+from fastfa_kernels.jit import Floats, intrinsic, kernel
 
 _N, _T, _U = b"NTU"
 

@@ -36,10 +36,10 @@ def _select(scores: Floats, margin: float, flags: Ints, chosen: Ints, kept: Floa
                 chosen[size], kept[size] = c, scores[min(c, len(scores) - 1)]
                 size += flags[c]
                 if size == len(chosen):
-                    worst = kept.argmin()
+                    worst = int(kept.argmin())
             elif flags[c] and scores[c] > kept[worst]:
                 chosen[worst], kept[worst] = c, scores[c]
-                worst = kept.argmin()
+                worst = int(kept.argmin())
     return size
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import extending, njit, types
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -36,6 +35,11 @@ def kernel(function: Kernel) -> Kernel:
 def parallel_kernel(function: Kernel) -> Kernel:
     """Compile a function whose ``prange`` loops run on all threads."""
     return _compile(function, parallel=True)
+
+
+def intrinsic(function: Kernel) -> Kernel:
+    """Define a function by the LLVM code that it emits. Callers leave out its first argument."""
+    return extending.intrinsic(function)
 
 
 @intrinsic

@@ -83,7 +83,7 @@ def local_moments(
                     target[j] = count * mean[j]
                     variances[j] += count * variance
                     products[j] *= variance
-                total += fit
+                total += float(fit)
                 if k % 16 == 15 or k == len(touched) - 1:  # one logarithm for many determinants
                     for j in range(rank):
                         total += np.log(products[j])

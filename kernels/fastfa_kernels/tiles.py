@@ -9,7 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from fastfa_kernels.jit import intrinsic
 
 TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 6, 16, 16
 
