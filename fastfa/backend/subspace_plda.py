@@ -165,7 +165,7 @@ class SubspacePLDA(LinearPLDA):
         """F from the speakers' means and G from the rest, each by a randomised SVD."""
         rng = np.random.default_rng(self.random_state)
         means = sum_by(codes, x, len(counts)) / counts[:, None]
-        rank = self._rank or min(x.shape[1], len(counts) - 1)
+        rank = self.speaker_rank or min(x.shape[1], len(counts) - 1)
         self.speaker_loadings_ = _principal(means, rank, rng)
         rest = means[codes]
         np.subtract(x, rest, out=rest)
