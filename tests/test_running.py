@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
 
 import fastfa
 from fastfa import FastfaError, Verifier
@@ -237,3 +238,17 @@ def test_a_passing_read_fault_is_not_remembered(voices, trials, expected, tmp_pa
         )
     verifier = Verifier(**SMALL).fit(voices / "train", work_dir=tmp_path)
     assert_array_equal(verifier.score(voices / "test", trials), expected)
+
+
+def test_blas_is_limited_from_any_thread_and_then_restored():
+    def counts():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    def limited():
+        with fastfa.use_threads(1):
+            return counts()
+
+    before = counts()
+    with fastfa.use_threads(2), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == {1}
+    assert counts() == before

@@ -13,6 +13,7 @@ from fastfa.backend.scoring import Comparison
 from fastfa.backend.separable import Labelled, SeparablePLDA, by_slices, map_rows
 from fastfa.base import Array, as_array, as_codes, learned
 from fastfa.compute.chunks import Chunks, Sums
+from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 Counted = tuple[Array, Array, Array]  # vectors (R, J, C), counts (R, C) and speakers (R,)
@@ -57,6 +58,7 @@ class TiedPLDA(Backend):
         parts = (np.array_split(a, len(x) // 512 + 1) for a in (x, _counts(counts, x), codes))
         return self.fit_chunks(Chunks.of(list(zip(*parts, strict=True))), np.bincount(codes))
 
+    @blas_threads(1)  # slices of the data run side by side instead
     def fit_chunks(self, chunks: Chunks[Counted], recordings: Array) -> Self:
         """Train on chunks in which speaker s, counted from 0, has ``recordings[s]`` vectors."""
         check_speakers(recordings)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numba
@@ -33,7 +34,7 @@ class _Process:
         self.task_lock = threading.Lock()
         self.blas_lock = threading.Lock()
         self.blas_limits: list[int] = []
-        self.blas_original: Any = None
+        self.blas_original: list[int] = []
         self.forked_from_openmp = forked_from_openmp
 
 
@@ -54,8 +55,14 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_blas(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=False):
+        # Since 3.8, threadpoolctl ignores every thread but the first that set an OpenBLAS limit.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 @contextmanager
@@ -63,19 +70,17 @@ def blas_threads(count: int) -> Iterator[None]:
     """Limit NumPy's and SciPy's BLAS. The limit is process-wide, so the lowest request holds."""
     process = _process
     with process.blas_lock:
+        if not process.blas_limits:
+            process.blas_original = [library.num_threads for library in _blas_libraries()]
         process.blas_limits.append(count)
-        limiter = _blas().limit(limits=min(process.blas_limits))
-        process.blas_original = process.blas_original or limiter
+        _set_blas(repeat(min(process.blas_limits)))
     try:
         yield
     finally:
         with process.blas_lock:
             process.blas_limits.remove(count)
-            if process.blas_limits:
-                _blas().limit(limits=min(process.blas_limits))
-            else:
-                process.blas_original.restore_original_limits()
-                process.blas_original = None
+            limits = process.blas_limits
+            _set_blas(repeat(min(limits)) if limits else process.blas_original)
 
 
 def thread_count() -> int:

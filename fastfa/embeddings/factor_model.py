@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, Estimator, check_count, learned
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.threads import blas_threads
 from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint
 from fastfa.gmm.mixture import Mixture
 from fastfa.gmm.stats import Stats, as_chunks
@@ -27,6 +28,7 @@ class FactorModel(Estimator):
     def __post_init__(self) -> None:
         check_count("iterations", self.iterations, least=0)
 
+    @blas_threads(1)  # the kernels use the threads; what is left for NumPy is small
     def fit(
         self,
         stats: Stats | Chunks[Stats],
