@@ -56,7 +56,7 @@ def as_array(values: ArrayLike, name: str, *shape: int | str, dtype: DTypeLike =
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             array = np.asarray(values, dtype=dtype, order="C")
     except (TypeError, ValueError) as error:
         raise FastfaError(f"{name} must be an array of real numbers: {error}") from None

@@ -172,3 +172,9 @@ def test_the_voxceleb_list(shared):
     lines = [line.split() for line in path.read_text().splitlines()]
     assert rows(Trials.read(path)) == [(a, b, label == "1") for label, a, b in lines]
     assert len(lines) == 37611
+
+
+def test_an_enrolment_table_with_a_header(saved, caplog):
+    text = "My map\nRecording;Model;Remarks\na;ann;new\nb;ann;\nc;ANN;\n"
+    assert read_enrolment(saved(text)) == {"ann": ["a", "b"], "ANN": ["c"]}
+    assert "ANN and ann" in caplog.text

@@ -2,8 +2,8 @@
 
 import csv
 import logging
-import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError, some
 from fastfa.io.files import PathLike, read_lines
 from fastfa.io.names import NameIndex
-from fastfa.io.table import Table
+from fastfa.io.table import MAX_LINE, Table
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,9 @@ class Labels:
 
     def with_speakers(self, utt2spk: PathLike) -> Self:
         """Take the speakers from an utt2spk file."""
-        return replace(self, speakers=self.column_from(utt2spk, "speaker"))
+        speakers = self.column_from(utt2spk, "speaker")
+        _warn_of_near_twins(set(speakers), utt2spk)
+        return replace(self, speakers=speakers)
 
     def with_sexes(self, *candidates: Path) -> Self:
         """Take the sexes from the first of these spk2gender files that exists."""
@@ -153,26 +155,45 @@ def read_spk2gender(path: PathLike) -> dict[str, str]:
 def read_enrolment(path: PathLike) -> dict[str, list[str]]:
     """Read lines of a model's name and its recordings, as in Kaldi's spk2utt.
 
-    A model may take several lines. Tabs, commas or semicolons may separate the names.
+    A model may take several lines. Tabs, commas or semicolons may separate the names, and a
+    table may have a header that names its model and recording columns.
     """
     models: dict[str, list[str]] = {}
-    for where, line in read_lines(path):
-        marks = [mark for mark in "\t;," if mark in line] or [" "]
+    for model, *recordings in _enrolment_rows(path):
+        models.setdefault(model, []).extend(recordings)
+    if not models:
+        raise FastfaError(f"{path} enrols nobody: write 'model recording...' on each line")
+    _warn_of_near_twins(models, path)
+    return models
+
+
+def _enrolment_rows(path: PathLike) -> Iterator[list[str]]:
+    lines, roles = list(read_lines(path)), {x: _HEADERS[x] for x in ("speaker", "recording")}
+    if lines and max(len(line) for _, line in lines) < MAX_LINE:
+        table = Table(path, roles, usual=2)
+        if table.columns:
+            table.require(2, "'model recording'")
+            (models, left), (recordings, right) = (table.words(table.columns[x]) for x in roles)
+            yield from ([models[a], recordings[b]] for a, b in zip(left, right, strict=True))
+            return
+    for where, line in lines:
+        mark = next((mark for mark in "\t;," if mark in line), " ")
         try:
-            fields = next(csv.reader([line], delimiter=marks[0], skipinitialspace=True))
+            fields = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
         except csv.Error as error:
             raise FastfaError(f"{where}: {error}") from None
         names = [name.strip() for name in fields if name.strip()]
-        plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-        header = len(names) == 2 and all(
-            re.fullmatch(_HEADERS[role], name)
-            for role, name in zip(("speaker", "recording"), plain, strict=True)
-        )
-        if not names or (header and not models):
-            continue
-        if len(names) < 2:
+        if len(names) == 1:
             raise FastfaError(f"{where}: {line[:200]!r} should be 'model recording...'")
-        models.setdefault(names[0], []).extend(names[1:])
-    if not models:
-        raise FastfaError(f"{path} enrols nobody: write 'model recording...' on each line")
-    return models
+        if names:
+            yield names
+
+
+def _warn_of_near_twins(names: Iterable[str], path: PathLike) -> None:
+    """Names are compared exactly, so say if two look like one that was typed twice."""
+    forms: dict[str, set[str]] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        forms.setdefault(plain, set()).add(name)
+    if twins := [" and ".join(sorted(group)) for group in forms.values() if len(group) > 1]:
+        log.warning(f"{path}: these names count as different speakers: {some(twins)}")
