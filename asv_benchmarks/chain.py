@@ -63,7 +63,12 @@ class Start:
         return "import fastfa"
 
     def timeraw_warm_verify(self, files: list[str]) -> str:
-        return f"from fastfa.cli import main; assert not main({['verify', *files]!r})"
+        return f"""
+        import contextlib, io
+        from fastfa.cli import main
+        with contextlib.redirect_stdout(io.StringIO()):  # asv reads its result from there
+            assert not main({["verify", *files]!r})
+        """
 
     def timeraw_cold_verify(self, files: list[str]) -> tuple[str, str]:
         """With an empty compile cache."""
