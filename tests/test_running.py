@@ -1,5 +1,6 @@
 """Memory limits, resuming, signals, threads and forks."""
 
+import json
 import multiprocessing
 import os
 import shutil
@@ -252,3 +253,11 @@ def test_blas_is_limited_from_any_thread_and_then_restored():
     with fastfa.use_threads(2), ThreadPoolExecutor(1) as pool:
         assert pool.submit(limited).result() == {1}
     assert counts() == before
+
+
+def test_a_successful_command_prints_nothing_else(voices, trained):
+    files = sorted((voices / "test").rglob("*.wav"))[:2]
+    command = [sys.executable, "-m", "fastfa", "verify", voices / "model.npz", *files, "--json"]
+    result = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert json.loads(result.stdout)["score"] == pytest.approx(trained.verify(*files).score)
+    assert result.stderr == ""

@@ -1,5 +1,6 @@
 """The shell commands. Results go to standard output; progress and errors to standard error."""
 
+import gc
 import logging
 import os
 import signal
@@ -55,7 +56,7 @@ def run() -> None:
     """The ``fastfa`` program."""
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
-    signal.set_wakeup_fd(sender.fileno())
+    signal.set_wakeup_fd(sender.detach())  # stays open until the process ends
     watcher = threading.Thread(target=_stop_on_signal, args=(receiver,), daemon=True)
     watcher.start()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
@@ -63,5 +64,5 @@ def run() -> None:
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
             signal.signal(number, lambda *_: watcher.join())
     status = main()
-    signal.set_wakeup_fd(-1)
+    gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time
     sys.exit(status)

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse.linalg import LinearOperator, cg
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.arrays import stackwise
@@ -171,6 +170,8 @@ def solve_exactly(precisions: Array, second: Array, a: Array) -> Array:
     Conjugate gradients solve it without forming that matrix: the Kronecker product of the two
     averages is so near to it that they reach rounding error in about a dozen steps.
     """
+    from scipy.sparse.linalg import LinearOperator, cg  # slow to import, and only training needs it
+
     count, dim, _ = precisions.shape
     weights = np.trace(second, axis1=1, axis2=2)
     left = np.linalg.inv(np.tensordot(weights / weights.sum(), precisions, 1))

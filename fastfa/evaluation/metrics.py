@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
 from fastfa.base import Array, as_array, as_targets
@@ -64,6 +63,8 @@ class Roc:
 
     def hull(self) -> Self:
         """Pool adjacent bins until the ratio never falls, which gives the convex hull."""
+        from scipy.optimize import isotonic_regression  # slow to import, and verify needs only Cost
+
         weights = self.targets + self.nontargets
         starts = isotonic_regression(self.targets / weights, weights=weights).blocks[:-1]
         return type(self)(*(np.add.reduceat(x, starts) for x in (self.targets, self.nontargets)))
