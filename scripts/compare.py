@@ -129,7 +129,7 @@ class Comparison:
 
         edges = np.cumsum([0, *np.concatenate([np.diff(chunk.edges) for chunk in chunks])])
         seconds = fastest(lambda: ubm.stats_of_joined(frames, edges), 2)
-        share = posterior_operations(len(frames), o.components) / seconds / peak
+        share = posterior_operations(len(frames), o.components) / seconds / max(peak, gemm_peak())
         yield "Posteriors and statistics", f"{seconds:.1f} s", f"{share:.0%} of the peak"
 
         stats = as_chunks(ubm.stats_of_joined(frames, edges), *ubm.means_.shape)
@@ -138,7 +138,11 @@ class Comparison:
         seconds, lvm = (
             fastest(lambda m=m: m.update(stats.sum(m.accumulate)), 2) for m in (total, local)
         )
-        share = ivector_operations(len(self.train), o.components, o.rank) / seconds / peak
+        share = (
+            ivector_operations(len(self.train), o.components, o.rank)
+            / seconds
+            / max(peak, gemm_peak())
+        )
         yield "One i-vector iteration", f"{seconds:.1f} s", f"{share:.0%} of the peak"
         yield "One LVM iteration, exact solve", f"{lvm:.2f} s", f"1/{seconds / lvm:.1f} of that"
 
