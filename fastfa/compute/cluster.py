@@ -204,7 +204,7 @@ def _apply(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
 
 
 def _fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: Any) -> Any:
-    total = None  # a new one: Dask may run this again, so ``before`` must not change
+    total: Any = None  # a new one: Dask may run this again, so ``before`` must not change
     for source in chunks:
         chunk = _apply(source, steps)
         with _worker_threads(), blas_threads(1):
