@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from fastfa.base import Array, Estimator, learned
+from fastfa.chain.data import Data, as_corpus, as_data, join_batches
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.sides import Sides
 from fastfa.chain.training import Batch
@@ -19,7 +20,7 @@ from fastfa.io.labels import Labels, parse_sex
 from fastfa.io.model_file import save_model
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import MALE, Vectors, write_vectors
-from fastfa.verifier import Data, Verifier, as_corpus, as_data, join_batches
+from fastfa.verifier import Verifier
 
 _SEXES = ("f", "m")
 

@@ -15,6 +15,7 @@ from fastfa.backend.pipeline import KaldiBackend
 from fastfa.base import Array, learned
 from fastfa.chain import projected
 from fastfa.chain.budget import PROGRAM
+from fastfa.chain.data import Data, as_corpus, as_data, join_batches
 from fastfa.chain.extractor import Extractor
 from fastfa.chain.fitting import fit_system
 from fastfa.chain.folds import development_fold
@@ -31,14 +32,12 @@ from fastfa.features.front_end import FrontEnd
 from fastfa.io.audio import Channel, read_audio
 from fastfa.io.corpus import Corpus
 from fastfa.io.files import PathLike
-from fastfa.io.labels import Labels
 from fastfa.io.model_file import save_model
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import Vectors, check_vector_output, write_vectors
 
 log = logging.getLogger(__name__)
 
-Data = Corpus | Vectors | PathLike | Array
 Sound = PathLike | tuple[ArrayLike, int]  # an audio file, or samples and their rate
 EVEN = Cost()
 
@@ -57,22 +56,6 @@ class Verdict(NamedTuple):
         if not calibrated:
             return cls(score, False, None, None)
         return cls(score, True, cost.threshold, score >= cost.threshold)
-
-
-def as_data(data: Data, speakers: ArrayLike | None = None) -> Corpus | Vectors:
-    """Read a path, or wrap an array of vectors."""
-    if not isinstance(data, Corpus | Vectors | str | os.PathLike):
-        return Vectors(data, speakers=speakers)
-    if speakers is not None:
-        raise FastfaError("speakers go with an array: a corpus or Vectors has its own")
-    return data if isinstance(data, Corpus | Vectors) else Corpus.read(data)
-
-
-def as_corpus(data: Data) -> Corpus:
-    """Read a path, and refuse vectors."""
-    if isinstance(corpus := as_data(data), Vectors):
-        raise FastfaError(f"{corpus.labels.source} holds vectors already: give audio to embed")
-    return corpus
 
 
 @dataclass(eq=False, kw_only=True)
@@ -140,9 +123,10 @@ class Verifier(Settings):
     def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
         """Learn the calibration anew, on labelled speakers that the model was not trained on."""
         dev = as_data(dev)
-        dev = dev.subset(development_fold(dev.labels, self.random_state).rows)
+        fold = development_fold(dev.labels, self.random_state)
+        dev = dev.subset(fold.rows)
         vectors = dev if isinstance(dev, Vectors) else self.embed(dev, **run)
-        self.scorer_ = copy(self.scorer_).calibrate(vectors, self.random_state)
+        self.scorer_ = copy(self.scorer_).calibrate(vectors, fold)
         return self
 
     def adapted(
@@ -298,18 +282,6 @@ class Verifier(Settings):
         backend = KaldiBackend.read(plda, mean, transform, length_norm)
         verifier.scorer_ = Scorer(backends=[backend]).uncalibrate()
         return verifier
-
-
-def join_batches(batches: Iterable[Batch], labels: Labels) -> Vectors:
-    """Collect batches in memory."""
-    parts: dict[str, list[Array]] = {}
-    for batch in batches:
-        for name, array in batch.items():
-            parts.setdefault(name, []).append(array)
-    arrays = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    vectors = Vectors(arrays.pop("vectors"), labels.ids, extras=arrays)
-    vectors.labels = labels
-    return vectors
 
 
 def _as_sounds(sounds: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from fastfa.backend.pipeline import Backend
 from fastfa.backend.scoring import Comparison
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.base import Array, Estimator, learned
-from fastfa.chain.folds import MIN_SPEAKERS, Fold, development_fold
+from fastfa.chain.folds import MIN_SPEAKERS, Fold
 from fastfa.chain.projected import BlockScorer, Projected
 from fastfa.chain.training import Batch, Training, chunks_of
 from fastfa.compute.progress import track
@@ -56,11 +56,11 @@ class Scorer(Estimator):
             self._learn(data, data.folds, retrain=True)
         return self
 
-    def calibrate(self, vectors: Vectors, random_state: int = 0) -> Self:
-        """Learn the fusion and the calibration on speakers that the back ends have not seen."""
+    def calibrate(self, vectors: Vectors, fold: Fold) -> Self:
+        """Learn the fusion and the calibration on the vectors of a fold of unseen speakers."""
         self.check(vectors.arrays, vectors.labels.source)
         data = Training(vectors.labels, np.arange(len(vectors)), chunks=chunks_of(vectors))
-        self._learn(data, [development_fold(vectors.labels, random_state)], retrain=False)
+        self._learn(data, [replace(fold, rows=data.rows)], retrain=False)
         return self
 
     def uncalibrate(self) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, kernel, parallel_kernel, take
+from fastfa_kernels.jit import Floats, Ints, jobs, kernel, parallel_kernel
 
 _BLOCK = 256
 
@@ -76,10 +76,7 @@ def diagonal_posteriors(
     dim, components = frames.shape[1], table.shape[1]
     queue = np.zeros(1, np.int64)
     for _ in prange(len(blocks) - 1):
-        while True:
-            b = take(queue)
-            if b >= len(blocks) - 1:
-                break
+        for b in jobs(queue, len(blocks) - 1):
             first, count = blocks[b], blocks[b + 1] - blocks[b]
             powers = np.empty((count, 2 * dim + 1), np.float32)
             for t in range(count):
@@ -136,14 +133,9 @@ def full_scores(
     flat, dim = scores.reshape(-1), frames.shape[1]
     queue = np.zeros(1, np.int64)
     for _ in prange(len(means)):
-        while True:
-            c = take(queue)
-            if c >= len(means):
-                break
-            centred, white = (
-                np.empty((_BLOCK, dim), np.float32),
-                np.empty((_BLOCK, dim), np.float32),
-            )
+        centred = np.empty((_BLOCK, dim), np.float32)
+        white = np.empty((_BLOCK, dim), np.float32)
+        for c in jobs(queue, len(means)):
             for start in range(edges[c], edges[c + 1], _BLOCK):
                 part = places[start : min(start + _BLOCK, edges[c + 1])]
                 _gather(frames, part, scores.shape[1], means[c], centred)
@@ -185,10 +177,7 @@ def baum_welch(
     """
     queue = np.zeros(1, np.int64)
     for _ in prange(len(n)):
-        while True:
-            r = take(queue)
-            if r >= len(n):
-                break
+        for r in jobs(queue, len(n)):
             for t in range(edges[r], edges[r + 1]):
                 frame = frames[t]
                 for k in range(sizes[t]):
@@ -246,15 +235,11 @@ def full_moments(
     flat, dim = weights.reshape(-1), frames.shape[1]
     queue = np.zeros(1, np.int64)
     for _ in prange(len(means)):
-        while True:
-            c = take(queue)
-            if c >= len(means):
-                break
-            centred, scaled = (
-                np.empty((_BLOCK, dim), np.float32),
-                np.empty((_BLOCK, dim), np.float32),
-            )
-            outer, first = np.empty((dim, dim), np.float32), f[c]
+        centred = np.empty((_BLOCK, dim), np.float32)
+        scaled = np.empty((_BLOCK, dim), np.float32)
+        outer = np.empty((dim, dim), np.float32)
+        for c in jobs(queue, len(means)):
+            first = f[c]
             for start in range(edges[c], edges[c + 1], _BLOCK):
                 part = places[start : min(start + _BLOCK, edges[c + 1])]
                 _gather(frames, part, weights.shape[1], means[c], centred)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, kernel, parallel_kernel, take
+from fastfa_kernels.jit import Floats, jobs, kernel, parallel_kernel
 from fastfa_kernels.tiles import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, subtract_tile
 
 
@@ -125,10 +125,7 @@ def solve_posteriors(
     """
     queue = np.zeros(1, np.int64)
     for _ in prange(len(linear)):
-        while True:
-            r = take(queue)
-            if r >= len(linear):
-                break
+        for r in jobs(queue, len(linear)):
             logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
 
 
@@ -138,10 +135,7 @@ def solve_loadings(second: Floats, cross: Floats, loadings: Floats) -> None:
     dim, rank = cross.shape[1:]
     queue = np.zeros(1, np.int64)
     for _ in prange(len(cross)):
-        while True:
-            c = take(queue)
-            if c >= len(cross):
-                break
+        for c in jobs(queue, len(cross)):
             matrix, rows = np.empty((rank, rank), np.float32), cross[c].copy()
             _unpack(second[c], 0.0, matrix)
             if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):

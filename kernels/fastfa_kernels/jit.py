@@ -1,6 +1,6 @@
 """Compiler settings that every kernel shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,15 +43,25 @@ def intrinsic(function: Kernel) -> Kernel:
 
 
 @intrinsic
-def take(typing_context: Any, queue: Any) -> Any:
-    """Claim the next job number from ``queue = np.zeros(1, np.int64)``, atomically.
-
-    ``prange`` deals out equal shares, so the slowest core sets the pace. With this,
-    each thread of a ``prange`` goes on taking jobs until none is left.
-    """
+def _take(typing_context: Any, queue: Any) -> Any:
+    """Add one to ``queue[0]`` atomically, and return what it was."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         counter = context.make_array(queue)(context, builder, arguments[0]).data
         return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
 
     return types.int64(queue), build
+
+
+@njit(nogil=True)  # not cached: Numba cannot compile a caller of a generator that it has loaded
+def jobs(queue: Ints, count: int) -> Iterator[int]:
+    """Claim job numbers below ``count`` from a shared ``queue = np.zeros(1, np.int64)``.
+
+    ``prange`` deals out equal shares, so the slowest core sets the pace. With this in its body,
+    each thread goes on taking jobs until none is left. Scratch arrays that the body makes
+    before this loop are made once a thread.
+    """
+    job = _take(queue)
+    while job < count:
+        yield job
+        job = _take(queue)

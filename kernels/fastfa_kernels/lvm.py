@@ -8,7 +8,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, Ints, kernel, parallel_kernel, take
+from fastfa_kernels.jit import Floats, Ints, jobs, kernel, parallel_kernel
 
 
 @kernel
@@ -35,10 +35,7 @@ def local_means(
     """Equation 7 into ``out`` (R, C, J), which starts as zeros."""
     queue = np.zeros(1, np.int64)
     for _ in prange(n.shape[1]):
-        while True:
-            c = take(queue)
-            if c >= n.shape[1]:
-                break
+        for c in jobs(queue, n.shape[1]):
             touched, means = _project(n, f, c, projections[c])[::2]
             value = values[c]
             for k in range(len(touched)):
@@ -67,10 +64,7 @@ def local_moments(
     dim, rank = f.shape[2], values.shape[1]
     queue = np.zeros(1, np.int64)
     for _ in prange(n.shape[1]):
-        while True:
-            c = take(queue)
-            if c >= n.shape[1]:
-                break
+        for c in jobs(queue, n.shape[1]):
             touched, rows, means = _project(n, f, c, projections[c])
             value, weighted = values[c], np.empty_like(means)
             variances, products, total = np.zeros(rank), np.ones(rank), 0.0

@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, parallel_kernel, take
+from fastfa_kernels.jit import Floats, Ints, jobs, parallel_kernel
 
 
 @parallel_kernel
@@ -18,10 +18,7 @@ def product_pieces(
     """
     queue = np.zeros(1, np.int64)
     for _ in prange(len(pieces)):
-        while True:
-            p = take(queue)
-            if p >= len(pieces):
-                break
+        for p in jobs(queue, len(pieces)):
             layer, i0, i1, j0, j1, k0, k1 = pieces[p]
             left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
             right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
