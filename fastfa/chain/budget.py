@@ -69,4 +69,4 @@ def backend_memory(
     size = math.prod(shape)
     if isinstance(backend, TiedPLDA):  # sums for each speaker, and one fold's trials
         return size * (3 * 4 * speakers + 30 * min(recordings, 1000))
-    return size * recordings * (36 if len(shape) == 1 else 32) + 200 * shape[-1] ** 2
+    return size * recordings * (40 if len(shape) == 1 else 32) + 200 * shape[-1] ** 2

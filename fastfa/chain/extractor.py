@@ -76,8 +76,12 @@ class Extractor(Estimator):
 
     def vectors(self, stats: Chunks[Stats], space: Workspace) -> Chunks[Batch]:
         """Keep the vectors of a corpus's statistics, with their ``rows``, in their place."""
-        vectors: Chunks[Batch] = space.keep(stats.map(self._with_rows), dict)
-        vectors.compute("vectors")
+        vectors = stats.map(self._with_rows)
+        if self.lvm is None:  # the back end holds i-vectors in this process anyway
+            vectors = Chunks.of(list(vectors.each("vectors")))
+        else:
+            vectors = space.keep(vectors, dict)
+            vectors.compute("vectors")
         stats.release()
         return vectors
 

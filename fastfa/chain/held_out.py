@@ -6,6 +6,7 @@ even if the back end never saw them. So the last EM iteration keeps each fold's 
 fold's trials are embedded with the T that the sums of everyone else give.
 """
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from functools import partial
 from operator import attrgetter
@@ -47,13 +48,16 @@ def fit_holding_out(
         holders = [k for k, held in enumerate(contents) if np.isin(held, rows).any()]
         return stats.only(holders or [0]).map(partial(_only, rows))
 
-    def part(k: int) -> IVectorSums:
-        return chosen(data.rows[groups == k]).sum(before.accumulate, f"{label} {k + 1}")
+    def start(k: int) -> Callable[[], IVectorSums]:
+        return chosen(data.rows[groups == k]).sum_later(before.accumulate, f"{label} {k + 1}")
 
-    parts = space.keep(Chunks(len(folds) + 1, part), IVectorSums, f"{name}-sums")
+    started = {k: start(k) for k in range(groups.max() + 1)}
+    parts = Chunks(len(started), lambda k: (started.pop(k, None) or start(k))())
+    parts = space.keep(parts, IVectorSums, f"{name}-sums")
     total = deepcopy(parts.make(0))
     for k in range(1, parts.count):
         total.add(parts.make(k))
+    started.clear()
     before = copy(before)  # drops its large derived matrices
     mixing = model.update(total)
 

@@ -92,6 +92,7 @@ class Speech:
     def _edges(self, batch: int) -> list[int]:
         most = batch * FRAMES_PER_RECORDING
         count = max(-(-len(self.frames) // batch), -(-self.frames.sum() // most))
+        count += -count % self.space.workers  # the same number for each
         size, edges, held = -(-len(self.frames) // count), [0], 0
         for row, frames in enumerate(self.frames.tolist()):
             if row - edges[-1] == size or (held and held + frames > most):

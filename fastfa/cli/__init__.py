@@ -63,6 +63,7 @@ def run() -> None:
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
             signal.signal(number, lambda *_: watcher.join())
+    gc.set_threshold(200_000)  # importing Numba makes many objects, and hardly any garbage
     status = main()
     gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time
     sys.exit(status)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -73,6 +74,12 @@ class Chunks(Generic[Chunk]):
             for index in track(range(self.count), label):
                 total = accumulate(self.make(index), total)
         return total
+
+    def sum_later(
+        self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None
+    ) -> Callable[[], Total]:
+        """A function that gives the ``sum``. A cluster starts on it now."""
+        return partial(self.sum, accumulate, label)
 
     def release(self) -> None:
         """Free whatever holds the chunks. They can still be made again."""

@@ -1,22 +1,26 @@
-"""Run the same passes on a Dask cluster. Only this module imports Dask."""
+"""Run the same passes on a Dask cluster. Only this module and ``tasks`` import Dask."""
 
+import operator
 import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+
 from fastfa.compute.chunks import Chunk, Chunks, Mapped, Total
 from fastfa.compute.progress import track
-from fastfa.compute.threads import blas_threads, one_task_at_a_time, use_threads
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.io.files import PathLike
 
 try:
     import distributed
+    from distributed.protocol.pickle import dumps
+
+    from fastfa.compute import tasks
 except ImportError:
     raise FastfaError("a cluster needs Dask: install fastfa with the extra [dask]") from None
 
@@ -53,16 +57,25 @@ class Cluster(Workspace):
         """The workers that are there now."""
         return sorted(self.client.nthreads())
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, on: str | None = None) -> Any:
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, on: str | None = None, **options: Any
+    ) -> Any:
         """Start a task, on this worker for as long as it lives."""
         place = {"workers": [on], "allow_other_workers": True} if on else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, pure=False, **place)
+            return self.client.submit(function, *arguments, **{"pure": False} | place | options)
 
     def send(self, value: object, to: str | None = None) -> Any:
-        """Send a value once. As a task, unlike scattered data, it outlives any worker."""
-        return self.submit(_Parcel.open, _Parcel(value), on=to)
+        """Send a value once. As a task, unlike scattered data, it outlives any worker.
+
+        It goes pickled, so that the scheduler need not import its classes, nor Dask search it for
+        tasks. One for all workers is not sent again while the future of an equal one is held.
+        """
+        buffers: list[Any] = []
+        pickled = dumps(value, buffer_callback=buffers.append)
+        arrays = (np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)  # not copied
+        return self.submit(tasks.unpack, pickled, *arrays, on=to, pure=to is None)
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
         homes: Iterator[str | None] = cycle(self.addresses() or [None])
@@ -86,7 +99,7 @@ class Cluster(Workspace):
     def check_visible(self, paths: Sequence[str]) -> None:
         paths = [path for path in paths if os.path.exists(path)]
         try:
-            answers = self.client.run(_missing, paths)
+            answers = self.client.run(tasks.missing, paths)
         except (ImportError, RuntimeError) as error:
             raise FastfaError(f"install fastfa on every worker: one failed with {error}") from None
         for worker, missing in answers.items():
@@ -107,16 +120,6 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-class _Parcel:
-    """Hides a value from Dask, which would search containers and dataclasses for tasks."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def open(self) -> object:
-        return self.value
-
-
 class _Remote(Chunks[Chunk]):
     """Futures of chunks, and futures of the steps still to be applied to them."""
 
@@ -125,7 +128,7 @@ class _Remote(Chunks[Chunk]):
         self._cluster, self._sources, self._steps = cluster, sources, list(steps)
 
     def _fetch(self, index: int) -> Any:
-        return _result(self._cluster.submit(_apply, self._sources[index], self._steps))
+        return _result(self._cluster.submit(tasks.apply, self._sources[index], self._steps))
 
     def map(self, step: Callable[[Chunk], Mapped]) -> Chunks[Mapped]:
         return _Remote(self._cluster, self._sources, [*self._steps, self._cluster.send(step)])
@@ -143,19 +146,24 @@ class _Remote(Chunks[Chunk]):
             homes.append(turn if turn in held else held[0])
         return homes
 
-    def start(self) -> Iterator[Any]:
+    def start(self, priority: int = 0) -> Iterator[Any]:
         """Start making each chunk where its source is."""
         for source, home in zip(self._sources, self._homes(), strict=True):
-            yield self._cluster.submit(_apply, source, self._steps, on=home)
+            yield self._cluster.submit(tasks.apply, source, self._steps, on=home, priority=priority)
 
     def each(self, label: str | None = None) -> Iterator[Chunk]:
-        tasks = self.start()
-        running = deque(islice(tasks, 4 * self._cluster.workers))
+        waiting = self.start(priority=1)  # so one chunk travels here while the next is made
+        running = deque(islice(waiting, 4 * self._cluster.workers))
         for _ in track(range(self.count), label):
-            running.extend(islice(tasks, 1))
+            running.extend(islice(waiting, 1))
             yield _result(running.popleft())
 
     def sum(self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None) -> Total:
+        return self.sum_later(accumulate, label)()
+
+    def sum_later(
+        self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None
+    ) -> Callable[[], Total]:
         submit, model = self._cluster.submit, self._cluster.send(accumulate)
         by_worker: dict[str | None, list[Any]] = {}
         for source, home in zip(self._sources, self._homes(), strict=True):
@@ -165,13 +173,19 @@ class _Remote(Chunks[Chunk]):
             total = None  # each task adds to the one before, so a worker holds two at most
             for k in range(0, len(sources), _CHUNKS_PER_TASK):
                 group = sources[k : k + _CHUNKS_PER_TASK]
-                total = submit(_fold, model, group, self._steps, total, on=home)
+                total = submit(tasks.fold, model, group, self._steps, total, on=home)
             totals.append(total)
         while len(totals) > 1:
             pairs = zip(totals[::2], totals[1::2], strict=False)
-            totals = [submit(_add, *pair) for pair in pairs] + totals[len(totals) // 2 * 2 :]
-        (result,) = track(map(_result, totals), label, 1)
-        return result
+            totals = [submit(operator.add, *pair) for pair in pairs] + totals[
+                len(totals) // 2 * 2 :
+            ]
+
+        def wait(_held: Any = model) -> Any:  # until then, other sums share the model
+            (result,) = track(map(_result, totals), label, 1)
+            return result
+
+        return wait
 
     def release(self) -> None:
         self._sources = []
@@ -187,34 +201,3 @@ def _result(future: Any) -> Any:
         ) from None
     except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
         raise FastfaError(f"lost the Dask scheduler ({error}): start it, and run again") from None
-
-
-@contextmanager
-def _worker_threads() -> Iterator[None]:
-    """Give one task all of its worker's threads, and no more."""
-    with one_task_at_a_time(), use_threads(distributed.get_worker().state.nthreads):
-        yield
-
-
-def _apply(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
-    with _worker_threads():
-        for step in steps:
-            chunk = step(chunk)
-    return chunk
-
-
-def _fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: Any) -> Any:
-    total: Any = None  # a new one: Dask may run this again, so ``before`` must not change
-    for source in chunks:
-        chunk = _apply(source, steps)
-        with _worker_threads(), blas_threads(1):
-            total = accumulate(chunk, total)
-    return total if before is None else total.add(before)
-
-
-def _add(left: Any, right: Any) -> Any:
-    return left + right
-
-
-def _missing(paths: Sequence[str]) -> list[str]:
-    return [path for path in paths if not os.access(path, os.R_OK)]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count, learned
+from fastfa.compute.chunks import Chunks
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint, Workspace
@@ -121,9 +122,11 @@ class UBM(Mixture):
         space: Workspace | None,
         checkpoint: Checkpoint,
     ) -> Self:
-        sample = (space or Workspace()).chunks(pieces)
+        near = Chunks.of(pieces)
+        far = near if space is None else space.chunks(pieces)
         for step in track(steps, "UBM"):
             self._grow(step.components)
+            sample = far if step.share == 1 else near  # a small step is not worth a round trip
             self.update(sample.sum(partial(self._accumulate, step)))
             checkpoint.save(self)
         return self

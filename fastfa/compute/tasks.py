@@ -1,0 +1,81 @@
+"""What a Dask worker runs. The scheduler imports this too, so it imports nothing heavy."""
+
+import ctypes
+import os
+import pickle
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import distributed
+
+from fastfa.compute.machine import paused_collector
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt parameters
+
+
+def unpack(pickled: bytes, *buffers: Any) -> Any:
+    """The value that ``Cluster.send`` took apart."""
+    return pickle.loads(pickled, buffers=buffers)
+
+
+def apply(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
+    """A chunk after some steps."""
+    with _whole_worker():
+        return _stepped(chunk, steps)
+
+
+def fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: Any) -> Any:
+    """The sums of some chunks, and of those before them."""
+    from fastfa.compute.chunks import Chunks
+
+    with _whole_worker():
+        # A new total: Dask may run this again, so ``before`` must not change.
+        total = Chunks.of(chunks).map(lambda chunk: _stepped(chunk, steps)).sum(accumulate)
+        return total if before is None else total.add(before)
+
+
+def missing(paths: Sequence[str]) -> list[str]:
+    """The files that this worker cannot read. Every run asks all workers this first."""
+    with paused_collector():
+        import_module("fastfa.chain.extractor")  # or each would wait in turn for another's import
+    return [path for path in paths if not os.access(path, os.R_OK)]
+
+
+def _stepped(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
+    for step in steps:
+        chunk = step(chunk)
+    return chunk
+
+
+@contextmanager
+def _whole_worker() -> Iterator[None]:
+    """Give one task all of its worker's threads, and no more."""
+    from fastfa.compute.threads import one_task_at_a_time, use_threads
+
+    threads = distributed.get_worker().state.nthreads
+    with one_task_at_a_time(), use_threads(threads), _reusing_memory():
+        yield
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Suspend the setting by which Dask has glibc return freed memory at once.
+
+    Under it, every recording's scratch arrays are fresh pages, which costs a quarter of the time.
+    """
+    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_THRESHOLD, 2**23)
+    libc.mallopt(_TRIM_THRESHOLD, 2**26)
+    try:
+        yield
+    finally:
+        libc.mallopt(_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+        libc.mallopt(_TRIM_THRESHOLD, int(threshold))
+        libc.malloc_trim(0)
