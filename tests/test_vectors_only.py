@@ -122,6 +122,15 @@ def test_a_score_ignores_its_batch_and_the_order_of_its_sides(system, monkeypatc
     assert_allclose(verifier.score(x, trials, cohort=x[:50], top=10, max_memory=limit), scores[0])
 
 
+def test_a_dense_list_and_a_sparse_one_give_the_exact_ratio(system):
+    verifier, x, _ = system
+    backend = verifier.scorer_.backends[0]
+    y, model = backend.reduce(x), (backend.plda.mean_, *backend.plda.covariances())
+    for pairs in ([(a, b) for a in range(6) for b in range(6)], [(k, k + 6) for k in range(6)]):
+        expected = [naive.plda_ratio(y[[a]], y[b], *model) for a, b in pairs]
+        assert_allclose(verifier.score(x, Trials.from_pairs(pairs), raw=True), expected)
+
+
 def test_enrolment_from_several_recordings_is_exact(system):
     verifier, x, _ = system
     backend = verifier.scorer_.backends[0]

@@ -41,18 +41,30 @@ class Comparison(NamedTuple):
                 )
             return scores
         count = counts[0] if counts is not None and len(counts) else 1
-        enrol, test, enrol_terms, test_terms = self._sides(enrol, test, count)
-        scores = _dots(enrol, test, *(np.ascontiguousarray(x, np.int32) for x in (left, right)))
-        scores += enrol_terms[left]
-        scores += test_terms[right]
+        left, right = (np.ascontiguousarray(x, np.int32) for x in (left, right))
+        scores = np.empty(len(left))
+        if len(enrol) * len(test) <= 2 * len(left):  # a dense list: one matrix product is faster
+            launch(kernels.pick_scores, self._all(enrol, test, count), left, right, scores)
+            return scores
+        sides = [np.ascontiguousarray(x, float) for x in self._sides(enrol, test, count)]
+        step = max(1, _PRODUCTS_PER_LAUNCH // max(1, test.shape[1]))
+        for start in range(0, len(left), step):
+            part = slice(start, start + step)
+            launch(kernels.pair_scores, *sides, left[part], right[part], scores[part])
         return scores
 
     def matrix(self, enrol: Array, test: Array, counts: Array) -> Array:
         """Score every enrolment against every test."""
         scores = np.empty((len(enrol), len(test)))
         for count in np.unique(counts):
-            a, b, enrol_terms, test_terms = self._sides(enrol[counts == count], test, count)
-            scores[counts == count] = a @ b.T + enrol_terms[:, None] + test_terms
+            scores[counts == count] = self._all(enrol[counts == count], test, count)
+        return scores
+
+    def _all(self, enrol: Array, test: Array, count: float) -> Array:
+        a, b, enrol_terms, test_terms = self._sides(enrol, test, count)
+        scores = np.matmul(a, b.T, dtype=float)
+        scores += enrol_terms[:, None]
+        scores += test_terms
         return scores
 
     def _sides(self, enrol: Array, test: Array, n: float) -> tuple[Array, ...]:
@@ -67,16 +79,6 @@ class Comparison(NamedTuple):
         )
         test_terms = np.einsum("rk,rk,k->r", test, test, half * (joint - b / (1 + b)))
         return enrol * (2 * half * n * joint), test, enrol_terms + constant, test_terms
-
-
-def _dots(enrol: Array, test: Array, left: Array, right: Array) -> Array:
-    enrol, test = (np.ascontiguousarray(side, dtype=float) for side in (enrol, test))
-    dots = np.empty(len(left))
-    step = max(1, _PRODUCTS_PER_LAUNCH // max(1, test.shape[1]))
-    for start in range(0, len(left), step):
-        part = slice(start, start + step)
-        launch(kernels.pair_dots, enrol, test, left[part], right[part], dots[part])
-    return dots
 
 
 @dataclass(eq=False, kw_only=True)

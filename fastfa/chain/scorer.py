@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _INPUTS = ("vectors", "lvm")  # the array that each back end reads
 _SMALL = 2**21  # values in all the training vectors
-_SLICE = 2**20  # trials adjusted at a time
+_SLICE = 2**16  # trials adjusted at a time
 _MEANINGS = {
     "seconds": "the seconds of speech, for calibration (or ask for raw scores)",
     "counts": "the frames in each Gaussian, for the LVM's back end",
@@ -159,14 +159,17 @@ class Scorer(Estimator):
         if cohort is not None:
             moments = [blocks.moments(test, cohort, top)]
             moments.insert(0, moments[0] if enrol is test else blocks.moments(enrol, cohort, top))
-        for start in range(0, len(scores), _SLICE):
+
+        def adjust(start: int) -> None:
             part = slice(start, start + _SLICE)
             i, j = left[part], right[part]
             if cohort is not None:
                 scores[part] = normalise_scores(scores[part], moments[0][i], moments[1][j])
             elif self.calibration_ is not None and not raw:
-                seconds = np.column_stack([enrol.seconds[i], test.seconds[j]])
+                seconds = np.column_stack([enrol.seconds.take(i), test.seconds.take(j)])
                 scores[part] = self.calibration_.transform(scores[part], seconds)
+
+        thread_map(adjust, range(0, len(scores), _SLICE))
         if not np.isfinite(scores).all():
             raise FastfaError("some vectors are too large to score: check their scale")
         return scores

@@ -33,7 +33,7 @@ class Sides:
             found = labels.index.rows(trials.names, trials.source)
             rows, places = np.unique(found, return_inverse=True)
             places = places.astype(np.int32)
-            return cls(rows, places[trials.enrol], places[trials.test])
+            return cls(rows, places.take(trials.enrol), places.take(trials.test))
         models, left = np.unique(trials.enrol, return_inverse=True)
         tests, right = np.unique(trials.test, return_inverse=True)
         members = [enrolment.get(trials.names[k], [trials.names[k]]) for k in models]

@@ -1,5 +1,6 @@
 """Open files for reading, and write them whole or not at all."""
 
+import codecs
 import os
 import secrets
 import shutil
@@ -36,20 +37,22 @@ def open_binary(path: PathLike) -> BinaryIO:
         raise FastfaError(f"cannot read {path}: {reason}. Check the path") from None
 
 
-def read_text(path: PathLike) -> str:
-    """The text of a UTF-8 file, without a byte order mark."""
+def read_utf8(path: PathLike) -> bytes:
+    """The bytes of a UTF-8 file, without a byte order mark."""
     with open_binary(path) as file:
-        data = file.read()
+        data = file.read().removeprefix(codecs.BOM_UTF8)
     try:
-        return data.decode("utf-8-sig")
+        if not data.isascii():
+            data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FastfaError(f"{path}, line {line} is not UTF-8 text: save it as UTF-8") from None
+    return data
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a ``#`` comment, after its place for messages."""
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(read_utf8(path).decode().splitlines(), 1):
         if (line := line.strip()) and not line.startswith("#"):
             yield f"{path}, line {number}", line
 

@@ -9,9 +9,10 @@ from itertools import islice, pairwise
 import numpy as np
 
 from fastfa.base import Array
+from fastfa.compute.arrays import join_rows
 from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, read_text
+from fastfa.io.files import PathLike, read_utf8
 from fastfa.io.names import without_suffix
 from fastfa_kernels import text as kernels
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 MAX_LINE = 2**16
 MAX_COLUMNS = 64
 _MAX_NUMBER = 64
-_BLOCK = 2**22
+_BLOCK = 2**23
 _HEADER_WITHIN = 10
 
 
@@ -46,12 +47,12 @@ class Table:
 
     def __init__(self, path: PathLike, roles: Mapping[str, str], usual: int) -> None:
         self.path = path
-        self._data = read_text(path).encode()
+        self._data = read_utf8(path)
         if b"\0" in self._data:
             raise FastfaError(f"{path} is not UTF-8 text: save it as UTF-8")
         if not self._data.endswith(b"\n"):
             self._data += b"\n"
-        if b"\n" not in self._data[:-1]:
+        if self._data.find(b"\n") == len(self._data) - 1:
             self._data = self._data.replace(b"\r", b"\n")
         lines = self._data[:MAX_LINE].decode(errors="ignore").splitlines()
         sample = list(islice((x for x in lines if x.strip(" \t,;") and x[0] != "#"), 100))
@@ -64,7 +65,7 @@ class Table:
         if not self._blocks:
             raise FastfaError(f"{path} is empty")
         self.columns = self._take_header(roles)
-        self._widths = np.concatenate([block.widths for block in self._blocks])
+        self._widths = join_rows([block.widths for block in self._blocks])
         if not len(self):
             raise FastfaError(f"{path} has a header and no rows")
 
@@ -72,8 +73,8 @@ class Table:
         return len(self._widths)
 
     def usual_width(self) -> int:
-        """The number of fields in most rows."""
-        return int(np.bincount(self._widths).argmax())
+        """The number of fields in most of the first rows."""
+        return int(np.bincount(self._widths[: 10**5]).argmax())
 
     def require(self, width: int, form: str) -> None:
         """Refuse a row that lacks a column of the header or, with none, has not ``width``."""
@@ -105,16 +106,19 @@ class Table:
     def words(self, column: int, known: dict[str, int] | None = None) -> tuple[list[str], Array]:
         """A column's distinct values, and each row's index into them. ``known`` is extended."""
         known = {} if known is None else known
-        numbered = thread_map(
-            lambda b: kernels.number_fields(b.text, b.spans[:, column]), self._blocks
-        )
-        parts = []
-        for block, (codes, firsts) in zip(self._blocks, numbered, strict=True):
-            text = block.text.tobytes()
-            values = (text[a:b].decode() for a, b in block.spans[firsts, column].tolist())
-            shared = [known.setdefault(x.replace('""', '"'), len(known)) for x in values]
-            parts.append(np.array(shared, np.int32)[codes])
-        codes = np.concatenate(parts)
+
+        def number(block: _Block) -> tuple[Array, Array]:
+            codes, firsts = kernels.number_fields(block.text, block.spans[:, column])
+            return codes, block.spans[firsts, column].astype(np.int64) + block.start
+
+        # First within each block, then across them, so that Python sees each value only once.
+        local, distinct = zip(*thread_map(number, self._blocks), strict=True)
+        spans = np.concatenate(distinct)
+        shared, firsts = kernels.number_fields(np.frombuffer(self._data, np.uint8), spans)
+        values = (self._data[a:b].decode().replace('""', '"') for a, b in spans[firsts].tolist())
+        final = np.array([known.setdefault(x, len(known)) for x in values], np.int32)[shared]
+        lookups = np.split(final, np.cumsum([*map(len, distinct)]))
+        codes = join_rows(thread_map(lambda k: lookups[k].take(local[k]), range(len(local))))
         if "" in known:
             raise self.error(int(np.argmax(codes == known[""])), "has an empty field: fill it in")
         return list(known), codes

@@ -1,10 +1,12 @@
 """Trial lists and score files."""
 
 import logging
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -230,10 +232,14 @@ def write_scores(path: PathLike, trials: Trials, scores: ArrayLike) -> None:
     def lines(start: int) -> memoryview:
         part = slice(start, start + step)
         pairs = np.stack([trials.enrol[part], trials.test[part]])
-        out = np.empty(lengths[pairs].sum() + 24 * pairs.shape[1], np.uint8)
+        out = np.empty(lengths.take(pairs).sum() + 24 * pairs.shape[1], np.uint8)
         return out[: kernels.format_scores(names, edges, pairs, values[part], out)].data
 
     starts, together = range(0, len(values), step), 4 * thread_count()
     with write_whole(path) as file:
-        for first in range(0, len(starts), together):
-            file.writelines(thread_map(lines, starts[first : first + together]))
+        ready: list[Any] = []
+        for first in range(0, len(starts), together):  # each round writes the one before
+            work: list[Any] = [partial(file.writelines, ready)]
+            work += [partial(lines, start) for start in starts[first : first + together]]
+            _, *ready = thread_map(operator.call, work)
+        file.writelines(ready)

@@ -1,4 +1,4 @@
-"""Dot products for a list of trials."""
+"""The scores of a list of trials."""
 
 from numba import prange
 
@@ -6,11 +6,26 @@ from fastfa_kernels.jit import Floats, Ints, parallel_kernel
 
 
 @parallel_kernel
-def pair_dots(enrol: Floats, test: Floats, left: Ints, right: Ints, dots: Floats) -> None:
-    """Set ``dots[i]`` to the dot product of ``enrol[left[i]]`` and ``test[right[i]]``."""
-    for i in prange(len(dots)):
+def pair_scores(
+    enrol: Floats,
+    test: Floats,
+    enrol_terms: Floats,
+    test_terms: Floats,
+    left: Ints,
+    right: Ints,
+    scores: Floats,
+) -> None:
+    """Score i is the dot product of ``enrol[left[i]]`` and ``test[right[i]]``, plus their terms."""
+    for i in prange(len(scores)):
         a, b = enrol[left[i]], test[right[i]]
         total = 0.0
         for k in range(len(a)):
             total += a[k] * b[k]
-        dots[i] = total
+        scores[i] = total + (enrol_terms[left[i]] + test_terms[right[i]])
+
+
+@parallel_kernel
+def pick_scores(table: Floats, left: Ints, right: Ints, scores: Floats) -> None:
+    """Score i is ``table[left[i], right[i]]``."""
+    for i in prange(len(scores)):
+        scores[i] = table[left[i], right[i]]
