@@ -142,7 +142,7 @@ def _extract(
         try:
             if isinstance(front_end, FrontEnd):
                 assert isinstance(recording, Audio)
-                return front_end.transform(*read_audio(recording, channel), upsample=upsample)
+                return front_end.transform_mono(*read_audio(recording, channel), upsample)
             assert not isinstance(recording, Audio)
             return as_frames(front_end.transform(*recording.read()))
         except FastfaError as error:

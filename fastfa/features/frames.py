@@ -21,7 +21,7 @@ def add_deltas(frames: ArrayLike, order: int = 2, window: int = 2) -> Array:
     x = _frames(frames, window)
     if not len(x):
         return np.tile(x, order + 1)
-    return kernels.filter_frames(x, delta_taps(order, window))
+    return kernels.filter_frames(x, delta_taps(order, window), np.arange(len(x)))
 
 
 @lru_cache(maxsize=16)

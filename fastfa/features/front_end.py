@@ -36,9 +36,9 @@ class FrameSteps(Estimator):
         check_choice("normalisation", self.normalisation, NORMALISATIONS)
 
     def _finish(self, static: Array, voiced: Array | None) -> Array:
-        frames = frame_kernels.filter_frames(static, delta_taps(self.deltas, self.delta_window))
-        if voiced is not None:
-            frames = frames[voiced]
+        rows = np.arange(len(static)) if voiced is None else voiced.nonzero()[0]
+        taps = delta_taps(self.deltas, self.delta_window)
+        frames = frame_kernels.filter_frames(static, taps, rows)
         if self.normalisation == "mean":
             return frame_kernels.subtract_sliding_mean(frames, self.window)
         return warp_features(frames, self.window) if self.normalisation == "warp" else frames
@@ -89,13 +89,17 @@ class FrontEnd(FrameSteps):
     ) -> Array:
         """The voiced frames (T, F) of integer or float samples, (N,) or (N, channels)."""
         check_rate(rate, "the audio")
+        return self.transform_mono(to_mono(samples, channel), rate, upsample)
+
+    def transform_mono(self, samples: Array, rate: int, upsample: bool = False) -> Array:
+        """``transform`` for what ``read_audio`` gives, which needs no second check."""
         wanted = self.sample_rate or int(rate)
         if rate < wanted and not upsample:
             raise FastfaError(
                 f"its rate of {rate} Hz is below the model's {wanted} Hz: train with "
                 f"--sample-rate {rate}, or accept worse scores with --upsample (upsample=True)"
             )
-        x, spread = _sound(to_mono(samples, channel))
+        x, spread = _sound(samples)
         if rate != wanted:
             x = resample((x - x.mean()) / np.float32(spread), int(rate), wanted)
             spread = max(kernels.deviation(x), 1e-10)
@@ -118,8 +122,8 @@ def _sound(x: Array) -> tuple[Array, float]:
     """The samples without digital silence at either end, and their standard deviation."""
     if not len(x):
         raise FastfaError("empty: it has no samples")
-    x = x[slice(*kernels.sound_extent(x))]
-    spread = kernels.deviation(x) if len(x) else 0
+    start, stop, spread = kernels.sound_extent(x)
+    x = x[start:stop]
     if spread < 1e-20 or (spread <= _STEP and np.ptp(x) <= 2 * _STEP and not (x % _STEP).any()):
         raise FastfaError("silent: it has no signal beyond a constant or dither")
     if spread > 1e20:

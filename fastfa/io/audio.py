@@ -112,7 +112,8 @@ def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array
         blocks, left = [np.empty(0, np.float32)], count
         dtype = "int16" if file.subtype == "PCM_16" else "float32"  # NumPy converts it faster
         while left > 0:
-            block = file.read(min(left, _BLOCK // file.channels), dtype=dtype)
+            block = np.empty((min(left, _BLOCK // file.channels), file.channels), dtype)
+            block = block[: file.buffer_read_into(block, dtype)]
             if not len(block):
                 break
             blocks.append(to_mono(block, audio.channel or channel, audio.path))
@@ -153,9 +154,11 @@ def to_mono(samples: ArrayLike, channel: Channel = None, name: str = "the audio"
         x -= 1
     if x.ndim == 2:
         x = _one_channel(x, channel, name)
+    if kind != "f":
+        return np.ascontiguousarray(x)
     with np.errstate(over="ignore"):
         x = np.ascontiguousarray(x, np.float32)
-    if kind == "f" and not np.isfinite(x).all():
+    if not np.isfinite(x).all():
         raise FastfaError(f"{name} holds NaN or infinite samples: decode it again")
     return x
 

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfa_kernels.jit import Floats, kernel
+from fastfa_kernels.jit import Floats, Ints, kernel
 
 _DECIBEL = np.log(10) / 10
 
 
 @kernel
-def filter_frames(frames: Floats, taps: Floats) -> Floats:
-    """Apply each row of ``taps`` along time, repeating the end frames, and join the results."""
+def filter_frames(frames: Floats, taps: Floats, rows: Ints) -> Floats:
+    """Apply each row of ``taps`` along time, repeating the end frames. Join, and keep ``rows``."""
     count, size = frames.shape
     reach = taps.shape[1] // 2
     padded = np.empty((count + 2 * reach, size), np.float32)
@@ -19,7 +19,7 @@ def filter_frames(frames: Floats, taps: Floats) -> Floats:
         for f in range(size):
             padded[t, f] = source[f]
     flat, total = padded.reshape(-1), np.empty(count * size, np.float32)
-    out = np.empty((count, len(taps), size), np.float32)
+    out = np.empty((len(rows), len(taps), size), np.float32)
     for order in range(len(taps)):
         total[:] = 0
         for k in range(taps.shape[1]):
@@ -27,11 +27,11 @@ def filter_frames(frames: Floats, taps: Floats) -> Floats:
             if tap:
                 for i in range(len(total)):
                     total[i] += tap * shifted[i]
-        for t in range(count):
-            source, target = total[t * size :], out[t, order]
+        for t in range(len(rows)):
+            source, target = total[rows[t] * size :], out[t, order]
             for f in range(size):
                 target[f] = source[f]
-    return out.reshape(count, len(taps) * size)
+    return out.reshape(len(rows), len(taps) * size)
 
 
 @kernel

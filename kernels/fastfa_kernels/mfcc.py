@@ -12,17 +12,6 @@ _LANES = 64
 
 
 @kernel
-def sound_extent(samples: Floats) -> tuple[int, int]:
-    """Where the samples start and stop being anything but zero."""
-    start, stop = 0, len(samples)
-    while start < stop and samples[start] == 0:
-        start += 1
-    while stop > start and samples[stop - 1] == 0:
-        stop -= 1
-    return start, stop
-
-
-@kernel
 def deviation(samples: Floats) -> float:
     """The standard deviation, in float64. It is NaN if a sample is not finite."""
     first, total, squares = np.float64(samples[0]), 0.0, 0.0
@@ -30,6 +19,17 @@ def deviation(samples: Floats) -> float:
         total += samples[i] - first
         squares += (samples[i] - first) ** 2
     return float(np.sqrt(abs(squares / len(samples) - (total / len(samples)) ** 2)))
+
+
+@kernel
+def sound_extent(samples: Floats) -> tuple[int, int, float]:
+    """Where the samples start and stop being anything but zero, and their deviation there."""
+    start, stop = 0, len(samples)
+    while start < stop and samples[start] == 0:
+        start += 1
+    while stop > start and samples[stop - 1] == 0:
+        stop -= 1
+    return start, stop, deviation(samples[start:stop]) if start < stop else 0.0
 
 
 @kernel
