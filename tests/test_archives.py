@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastfa import UBM, FastfaError, Vectors
 from fastfa.io import vectors as vector_files
+from fastfa.io.disk_arrays import DiskArray
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.kaldi_objects import read_kaldi_plda
-from fastfa.io.npz import DiskArray
 
 values = arrays.arrays(np.float32, arrays.array_shapes(max_dims=2), elements=st.floats(width=32))
 
@@ -92,13 +92,18 @@ def test_vectors_read_back(rng, tmp_path, name):
     assert_allclose(got.arrays["seconds"], seconds, rtol=1e-6)
 
 
-def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
+def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
     monkeypatch.setattr(vector_files, "_LEAVE_ON_DISK", 100)
-    x = rng.normal(size=(20, 3, 4))
-    np.savez(tmp_path / "v.npz", ids=np.arange(20), vectors=x)
-    got = Vectors.read(tmp_path / "v.npz")
-    assert isinstance(got.vectors, DiskArray)
-    assert_array_equal(got.subset([7, 2]).vectors, x[[7, 2]])
+    x = rng.normal(size=(20, 3, 4)).astype(np.float32)
+    Vectors(x).write(tmp_path / name)
+    got = Vectors.read(tmp_path / name)
+    assert_array_equal(got.vectors, x)
+    many, few = got.subset([7, 2, 19, 2]), got.subset([7, 2])
+    assert [type(y.vectors) for y in (got, many, few)] == [DiskArray, DiskArray, np.ndarray]
+    del got
+    assert_array_equal(many.vectors, x[[7, 2, 19, 2]])
+    assert_array_equal(few.vectors, x[[7, 2]])
 
 
 @pytest.mark.parametrize(

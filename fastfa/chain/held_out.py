@@ -48,12 +48,16 @@ def fit_holding_out(
         holders = [k for k, held in enumerate(contents) if np.isin(held, rows).any()]
         return stats.only(holders or [0]).map(partial(_only, rows))
 
-    def start(k: int) -> Callable[[], IVectorSums]:
-        return chosen(data.rows[groups == k]).sum_later(before.accumulate, f"{label} {k + 1}")
+    count, started = int(groups.max()) + 1, dict[int, Callable[[], IVectorSums]]()
 
-    started = {k: start(k) for k in range(groups.max() + 1)}
-    parts = Chunks(len(started), lambda k: (started.pop(k, None) or start(k))())
-    parts = space.keep(parts, IVectorSums, f"{name}-sums")
+    def part(k: int) -> IVectorSums:
+        """A cluster works on the next part while this one travels."""
+        for j in sorted({k, k + 1} - {count, *started}):
+            rows = chosen(data.rows[groups == j])
+            started[j] = rows.sum_later(before.accumulate, f"{label} {j + 1}")
+        return started.pop(k)()
+
+    parts = space.keep(Chunks(count, part), IVectorSums, f"{name}-sums")
     total = deepcopy(parts.make(0))
     for k in range(1, parts.count):
         total.add(parts.make(k))

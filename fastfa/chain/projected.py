@@ -12,7 +12,7 @@ from fastfa.backend.scoring import Comparison
 from fastfa.base import Array
 from fastfa.compute.progress import track
 from fastfa.compute.workspace import Workspace
-from fastfa.io.npz import DiskArray
+from fastfa.io.disk_arrays import DiskArray
 
 _BLOCK_VALUES = 2**22
 
@@ -53,7 +53,7 @@ class Projected:
         else:
             space.require_disk(size)
             rows = DiskArray(space.temporary_folder() / "projected", 0, shape, np.dtype(float))
-            with open(rows.path, "wb") as file:
+            with open(rows.file, "wb") as file:
                 file.writelines(block.data for block in blocks())
         return cls(rows, np.concatenate(counts), np.concatenate(seconds))
 

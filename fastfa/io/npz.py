@@ -8,14 +8,13 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 from numpy.lib import format as npy
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
+from fastfa.io.disk_arrays import DiskArray, Spool
 from fastfa.io.files import PathLike, open_binary, write_whole
 
 _MAX_DEFLATE_RATIO = 1040  # the most that the format can reach
@@ -24,25 +23,6 @@ _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError),
     *(EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, OverflowError),
 )
-
-
-@dataclass(frozen=True)
-class DiskArray:
-    """An array that stays in its file. Indexing reads only the rows asked for."""
-
-    path: PathLike
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: Any) -> Array:
-        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[rows])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[:], dtype)
 
 
 def read_npz(path: PathLike, what: str, leave_above: float = math.inf) -> dict[str, Any]:
@@ -95,19 +75,6 @@ def _data_offset(path: PathLike, info: zipfile.ZipInfo) -> int:
     with open_binary(path) as file:
         file.seek(info.header_offset + 26)
         return int(info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
-
-
-@dataclass
-class Spool:
-    """An array that grows in a temporary file, a batch of rows at a time."""
-
-    file: IO[bytes]
-    shape: tuple[int, ...] = (0,)
-
-    def append(self, rows: Array) -> None:
-        """Add rows, as float32."""
-        self.file.write(np.ascontiguousarray(rows, "<f4").data)
-        self.shape = (self.shape[0] + len(rows), *rows.shape[1:])
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Array | Spool], *, durable: bool = True) -> None:

@@ -1,9 +1,11 @@
 """Embeddings with their ids, in .npz, .ark and .scp files."""
 
+import math
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import copy
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +14,11 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
+from fastfa.io.disk_arrays import DiskArray, Spool, stack_rows
 from fastfa.io.files import PathLike, check_writable, write_whole
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.labels import Labels, read_pairs
-from fastfa.io.npz import DiskArray, Spool, read_npz, write_npz
+from fastfa.io.npz import read_npz, write_npz
 
 SUFFIXES = (".npz", ".ark", ".scp")
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
@@ -59,7 +62,7 @@ class Vectors:
 
     @property
     def vectors(self) -> Any:
-        """The embeddings. Those of a large .npz stay on disk until they are indexed."""
+        """The embeddings. Those of a large file may stay on disk until they are indexed."""
         return self.arrays["vectors"]
 
     @property
@@ -86,7 +89,7 @@ class Vectors:
         """The recordings at some indices."""
         part = copy(self)
         part.labels = self.labels.subset(rows)
-        part.arrays = {name: array[np.asarray(rows)] for name, array in self.arrays.items()}
+        part.arrays = {name: _take(array, np.asarray(rows)) for name, array in self.arrays.items()}
         return part
 
     @classmethod
@@ -111,6 +114,13 @@ class Vectors:
             for start in range(0, len(self), 256)
         )
         write_vectors(path, self.labels, batches)
+
+
+def _take(array: Any, rows: Array) -> Any:
+    """Some rows. The LVM's do not come into memory if they were on disk and are still many."""
+    if isinstance(array, DiskArray) and len(array.shape) == 3 and len(rows):
+        return stack_rows((array[row] for row in np.arange(len(array))[rows]), _LEAVE_ON_DISK)
+    return array[rows]
 
 
 def _numbers(values: Any, name: str, source: str) -> Any:
@@ -146,17 +156,23 @@ def _read_npz(path: Path) -> dict[str, Any]:
 
 
 def _read_kaldi(path: Path) -> dict[str, Any]:
-    entries = list(read_ark(path) if _suffix(path) == ".ark" else read_scp(path))
-    if not entries:
+    entries = read_ark(path) if _suffix(path) == ".ark" else read_scp(path)
+    if (head := next(entries, None)) is None:
         raise FastfaError(f"{path} is empty")
-    (first, model), ids = entries[0], [key for key, _ in entries]
-    for key, array in entries:
-        if array.shape != model.shape:
-            raise FastfaError(
-                f"{path}: {first} has shape {model.shape} but {key} has {array.shape}. Vectors "
-                "share one shape; for frame features, give the data folder with their feats.scp"
-            )
-    arrays = {"ids": ids, "vectors": np.stack([array for _, array in entries])}
+    (first, model), ids = head, list[str]()
+
+    def rows() -> Iterator[Array]:
+        for key, array in chain([head], entries):
+            if array.shape != model.shape:
+                raise FastfaError(
+                    f"{path}: {first} has shape {model.shape} but {key} has {array.shape}. Vectors "
+                    "share one shape; for frame features, give the data folder with their feats.scp"
+                )
+            ids.append(key)
+            yield array
+
+    most = _LEAVE_ON_DISK if model.ndim == 2 else math.inf
+    arrays: dict[str, Any] = {"ids": ids, "vectors": stack_rows(rows(), most)}
     if (sidecar := path.with_suffix(".utt2speech")).exists():
         seconds = read_pairs(sidecar, "recording", "seconds")
         try:
