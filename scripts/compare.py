@@ -9,7 +9,6 @@ import argparse
 import json
 import subprocess
 import sys
-import time
 import warnings
 from collections.abc import Iterator
 from copy import copy
@@ -21,13 +20,14 @@ import soundfile
 from sklearn.mixture import GaussianMixture
 
 import fastfa
-from asv_benchmarks.common import fastest, gemm_peak, ivector_operations, posterior_operations
-from fastfa.chain.speech import Speech
+from asv_benchmarks.common import ivector_operations, posterior_operations
+from fastfa.chain.speech import Frames, Speech
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
 from fastfa.gmm.stats import BATCH, as_chunks
 from fastfa.io.names import without_suffix
 from scripts.kaldi_recipe import Recipe
+from scripts.timing import Timing, command, in_turn
 
 Line = tuple[str, str, str]
 
@@ -45,19 +45,14 @@ def as_wav(source: Path, target: Path) -> fastfa.Corpus:
     return fastfa.Corpus.read(target)
 
 
-def command(*words: object) -> float:
-    """The seconds that a fastfa command takes in a new process."""
-    line = [sys.executable, "-m", "fastfa", *map(str, words), "--quiet"]
-    return fastest(partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL), 1)
-
-
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.work = options, options.work
         self.train = as_wav(options.train, self.work / "train")
         self.test = as_wav(options.test, self.work / "test")
+        self.model, self.other = self.work / "model.npz", self.work / "one-thread.npz"
         self.trials = fastfa.Trials.read(options.trials)
-        command("demo")  # compiles the kernels
+        command("demo")()  # compiles the kernels
 
     def kaldi(self) -> dict:
         record, o = self.work / "kaldi.json", self.options
@@ -72,108 +67,111 @@ class Comparison:
             record.write_text(json.dumps({"seconds": recipe.seconds, "eer": eer}))
         return json.loads(record.read_text())
 
-    def chain(self, *settings: object) -> tuple[float, float, np.ndarray]:
-        """The seconds of training and of scoring, and the scores."""
-        model, scores = self.work / "model.npz", self.work / "scores"
-        training = command("train", self.work / "train", "-o", model, *settings)
-        scoring = command("score", model, self.work / "test", self.options.trials, "-o", scores)
-        return training, scoring, fastfa.read_scores(scores, self.trials)
-
     def whole(self) -> Iterator[Line]:
         kaldi, o = self.kaldi(), self.options
         total = sum(kaldi["seconds"].values())
         yield "Kaldi, audio to scores", f"{total:.0f} s, EER {kaldi['eer']:.2%}", ""
         same = "--components", o.components, "--rank", o.rank, "--iterations", o.iterations
         for name, settings in {"Kaldi's sizes": same, "the defaults": ()}.items():
-            training, scoring, scores = self.chain(*settings)
-            eer, seconds = fastfa.eer(scores, self.trials.is_target), training + scoring
-            yield (
-                f"Audio to scores at {name}",
-                f"{seconds:.1f} s, EER {eer:.2%}",
-                f"{total / seconds:.1f} × Kaldi",
+            train, models = ("train", self.work / "train", *settings), (self.model, self.other)
+            training, scoring, alone = in_turn(
+                command(*train, "-o", self.model),
+                command("score", self.model, self.work / "test", o.trials, "-o", self.work / "out"),
+                command(*train, "-o", self.other, "--threads", 1),
+                repeats=o.repeats,
             )
-            alone, _, others = self.chain(*settings, "--threads", 1)
-            moved = f"{alone:.1f} s; scores differ by {np.abs(others - scores).max():.0g}"
-            yield (
-                "Its training on one thread",
-                moved,
-                f"{thread_count()} threads: {alone / training:.2f} ×",
-            )
-        files = [x.path for x in self.test.recordings[:2]]
-        yield (
-            "A warm `fastfa verify`",
-            f"{min(command('verify', self.work / 'model.npz', *files) for _ in range(3)):.2f} s",
-            "",
-        )
-        seconds = fastest(partial(subprocess.run, [sys.executable, "-c", "import fastfa"]))
-        yield "Starting Python and `import fastfa`", f"{seconds:.2f} s", ""
+            scores, others = (fastfa.load(x).score(self.test, self.trials) for x in models)
+            eer = fastfa.eer(scores, self.trials.is_target)
+            seconds = training.seconds + scoring.seconds
+            ratio = f"{total / seconds:.1f} × Kaldi"
+            yield f"Audio to scores at {name}", f"{seconds:.1f} s, EER {eer:.2%}", ratio
+            ratio = f"{alone.seconds / training.seconds:.2f} × one thread"
+            moved = np.abs(others - scores).max()
+            yield "Its training", str(training), f"{ratio}, whose scores differ by {moved:.0g}"
+        verify = command("verify", self.model, *(x.path for x in self.test.recordings[:2]))
+        load = partial(subprocess.run, [sys.executable, "-c", "import fastfa"])
+        verifying, loading = in_turn(verify, load, repeats=5)
+        yield "A warm `fastfa verify`", f"{verifying.seconds:.2f} s", ""
+        yield "Starting Python and `import fastfa`", f"{loading.seconds:.2f} s", ""
 
     def stages(self) -> Iterator[Line]:
-        o, start = self.options, time.perf_counter()
-        speech = [Speech(corpus, Workspace()) for corpus in (self.train, self.test)]
-        chunks, _ = [list(x.chunks(x.front_end(None), BATCH).each()) for x in speech]
-        seconds, kaldi = time.perf_counter() - start, self.kaldi()["seconds"]["front end"]
-        yield "Front end", f"{seconds:.1f} s", f"{kaldi / seconds:.1f} × Kaldi"
+        o, square = self.options, np.ones((3072, 3072), np.float32)
 
+        def product(threads: int | None = None) -> None:
+            with fastfa.use_threads(threads):
+                square @ square
+
+        def features(corpus: fastfa.Corpus) -> list[Frames]:
+            speech = Speech(corpus, Workspace())
+            return list(speech.chunks(speech.front_end(None), BATCH).each())
+
+        def share(operations: float, work: Timing, peak: Timing) -> str:
+            speed = 2 * len(square) ** 3 / peak.seconds
+            return f"{operations / work.seconds / speed:.0%} of {speed / 1e9:.0f} GFLOP/s"
+
+        peak, alone = in_turn(product, partial(product, 1), repeats=5)
+        ratio = f"{alone.seconds / peak.seconds:.2f} × one thread"
+        yield "A float32 matrix product (the peak)", f"{peak.seconds:.2f} s", ratio
+
+        (front,) = in_turn(lambda: [*map(features, (self.train, self.test))], repeats=o.repeats)
+        kaldi = self.kaldi()["seconds"]["front end"]
+        yield "Front end", str(front), f"{kaldi / front.seconds:.1f} × Kaldi"
+
+        chunks = features(self.train)
         frames = np.concatenate([chunk.values for chunk in chunks])
         sample = frames[:: len(frames) // 200_000 + 1].copy()
-        ubm, peak = fastfa.UBM(components=o.components).fit(sample), gemm_peak()
-        yield "Float32 matrix product (the peak)", f"{peak / 1e9:.0f} GFLOP/s", ""
-        ours = fastest(lambda: copy(ubm).update(ubm.moments(sample)))
-        theirs = self.sklearn_iteration(ubm, sample)
-        yield (
-            f"One UBM iteration, {len(sample):,} frames",
-            f"{ours:.2f} s",
-            f"{theirs / ours:.1f} × scikit-learn",
-        )
+        ubm = fastfa.UBM(components=o.components).fit(sample)
+        # The difference between fits of three iterations and of one leaves out their set-up.
+        fits = (partial(self.sklearn_fit, ubm, sample, iterations) for iterations in (1, 3))
+        ours, one, three = in_turn(lambda: copy(ubm).update(ubm.moments(sample)), *fits, repeats=3)
+        ratio = f"{(three.seconds - one.seconds) / 2 / ours.seconds:.1f} × scikit-learn"
+        yield f"One UBM iteration, {len(sample):,} frames", str(ours), ratio
 
         edges = np.cumsum([0, *np.concatenate([np.diff(chunk.edges) for chunk in chunks])])
-        seconds = fastest(lambda: ubm.stats_of_joined(frames, edges), 2)
-        share = posterior_operations(len(frames), o.components) / seconds / max(peak, gemm_peak())
-        yield "Posteriors and statistics", f"{seconds:.1f} s", f"{share:.0%} of the peak"
+        ours, peak = in_turn(lambda: ubm.stats_of_joined(frames, edges), product, repeats=5)
+        operations = posterior_operations(len(frames), o.components)
+        yield "Posteriors and statistics", str(ours), share(operations, ours, peak)
 
         stats = as_chunks(ubm.stats_of_joined(frames, edges), *ubm.means_.shape)
-        total = fastfa.TotalVariability(rank=o.rank, iterations=0, start="random").fit(stats, ubm)
-        local = fastfa.LocalVariability(iterations=0).fit(stats, ubm)
-        seconds, lvm = (
-            fastest(lambda m=m: m.update(stats.sum(m.accumulate)), 2) for m in (total, local)
+        models = (
+            fastfa.TotalVariability(rank=o.rank, iterations=0, start="random").fit(stats, ubm),
+            fastfa.LocalVariability(iterations=0).fit(stats, ubm),
         )
-        share = (
-            ivector_operations(len(self.train), o.components, o.rank)
-            / seconds
-            / max(peak, gemm_peak())
-        )
-        yield "One i-vector iteration", f"{seconds:.1f} s", f"{share:.0%} of the peak"
-        yield "One LVM iteration, exact solve", f"{lvm:.2f} s", f"1/{seconds / lvm:.1f} of that"
+        iterations = (lambda m=m: m.update(stats.sum(m.accumulate)) for m in models)
+        total, local, peak = in_turn(*iterations, product, repeats=5)
+        operations = ivector_operations(len(self.train), o.components, o.rank)
+        yield "One i-vector iteration", str(total), share(operations, total, peak)
+        ratio = f"1/{total.seconds / local.seconds:.1f} of that"
+        yield "One LVM iteration, exact solve", str(local), ratio
 
     @staticmethod
-    def sklearn_iteration(ubm: fastfa.UBM, frames: np.ndarray) -> float:
-        """The difference between fits of three iterations and of one leaves out its set-up."""
-        start = {
-            "weights_init": ubm.weights_,
-            "means_init": ubm.means_,
-            "precisions_init": 1 / ubm.variances_,
-        }
-        models = (
-            GaussianMixture(len(ubm.means_), covariance_type="diag", max_iter=n, tol=0, **start)
-            for n in (1, 3)
+    def sklearn_fit(ubm: fastfa.UBM, frames: np.ndarray, iterations: int) -> None:
+        model = GaussianMixture(
+            len(ubm.means_),
+            covariance_type="diag",
+            max_iter=iterations,
+            tol=0,
+            init_params="random_from_data",  # the cheapest, as the next three replace it
+            weights_init=ubm.weights_,
+            means_init=ubm.means_,
+            precisions_init=1 / ubm.variances_,
         )
         with warnings.catch_warnings(action="ignore"):
-            one, three = (fastest(partial(model.fit, frames), 1) for model in models)
-        return (three - one) / 2
+            model.fit(frames)
 
     def many_trials(self) -> Iterator[Line]:
-        model, vectors, path = (self.work / x for x in ("model.npz", "vectors.npz", "many"))
-        command("embed", model, self.work / "test", "-o", vectors)
+        vectors, path = self.work / "vectors.npz", self.work / "many"
+        command("embed", self.model, self.work / "test", "-o", vectors)()
         pairs = np.random.default_rng(0).integers(len(self.test), size=(2, 10**7), dtype=np.int32)
         trials = fastfa.Trials([Path(name).stem for name in self.test.ids], *pairs)
-        seconds = fastest(partial(fastfa.load(model).score, vectors, trials), 2)
-        yield "Ten million trials from vectors, in Python", f"{seconds:.1f} s", ""
         trials.write(path)
-        seconds = min(
-            command("score", model, vectors, path, "-o", f"{path}.scores") for _ in range(2)
+        python, shell = in_turn(
+            partial(fastfa.load(self.model).score, vectors, trials),
+            command("score", self.model, vectors, path, "-o", self.work / "out"),
+            repeats=5,
         )
-        yield "The same by `fastfa score`, text in and out", f"{seconds:.1f} s", ""
+        yield "Ten million trials from vectors, in Python", f"{python.seconds:.1f} s", ""
+        yield "The same by `fastfa score`, text in and out", f"{shell.seconds:.1f} s", ""
 
 
 def main() -> None:
@@ -181,7 +179,8 @@ def main() -> None:
     parser.add_argument("kaldi", type=Path, help="the folder of Kaldi's programs")
     for name in ("train", "test", "trials", "work"):
         parser.add_argument(name, type=Path)
-    for name, value in {"components": 512, "rank": 400, "iterations": 5, "lda": 100}.items():
+    sizes = {"components": 512, "rank": 400, "iterations": 5, "lda": 100, "repeats": 2}
+    for name, value in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=value)
     comparison = Comparison(parser.parse_args())
     print("| Work | Measured | Ratio |\n| --- | --- | --- |")

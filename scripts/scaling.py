@@ -9,10 +9,11 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -41,11 +42,37 @@ def measure(command: list[str], scratch: Path) -> tuple[float, ...]:
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         with suppress(OSError):
             disk = max(disk, sum(path.stat().st_size for path in scratch.rglob("*.chunk")))
-        time.sleep(0.5)
+        time.sleep(0.2)
     if ended[1]:
         sys.exit("training failed")
     sizes = 1024 * ended[2].ru_maxrss, disk, psutil.net_io_counters().bytes_sent - sent
     return time.perf_counter() - start, *(size / 2**30 for size in sizes)
+
+
+def train(options: argparse.Namespace, copies: int, workers: int) -> tuple[float, ...]:
+    """Measure one training. Its workers are new, so it includes their imports."""
+    with ExitStack() as stack:
+        folder, settings = Path(stack.enter_context(TemporaryDirectory())), options.settings
+        link_copies(options.train, folder / "train", copies)
+        (folder / "scratch").mkdir()
+        if workers:
+            from distributed import LocalCluster
+
+            cluster = LocalCluster(n_workers=workers, threads_per_worker=1, dashboard_address=None)
+            settings = [*settings, "--scheduler", stack.enter_context(cluster).scheduler_address]
+        words = ["train", str(folder / "train"), "-o", str(folder / "model.npz"), "--quiet"]
+        return measure([sys.executable, "-m", "fastfa", *words, *settings], folder / "scratch")
+
+
+def plot(path: Path, copies: list[int], rows: list[tuple[float, ...]]) -> None:
+    figure, titles = new_figure(8, 3.2), ("Seconds", "Peak memory (G)")
+    for k, (axes, title) in enumerate(zip(figure.subplots(1, 2), titles, strict=True)):
+        values = [row[k] for row in rows]
+        axes.plot(copies, values, "o-")
+        axes.set(xlabel="Copies of the corpus", title=title, xticks=copies)
+        axes.set_ylim(0, 1.15 * max(values))
+        axes.grid(alpha=0.3)
+    save_figure(figure, path)
 
 
 def main() -> None:
@@ -54,53 +81,24 @@ def main() -> None:
     )
     parser.add_argument("train", type=Path)
     parser.add_argument("--copies", type=int, nargs="+", default=[1])
-    parser.add_argument("--workers", type=int, help="use this many one-thread Dask workers")
-    parser.add_argument("--plot", type=Path)
+    parser.add_argument(
+        "--workers", type=int, nargs="+", default=[0], help="one-thread Dask workers; 0 is local"
+    )
+    parser.add_argument("--repeats", type=int, default=1, help="runs in turn; the fastest counts")
+    parser.add_argument("--plot", type=Path, help="of the first number of workers")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
-    options, settings, rows = parser.parse_args(words[:split]), words[split + 1 :], []
-    print(
-        "| Copies | Seconds | Peak memory, G | Peak disk, G | Traffic, G |\n" + "| --: " * 5 + "|"
-    )
-    for copies in options.copies:
-        with ExitStack() as stack:
-            folder, where = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
-            link_copies(options.train, folder / "train", copies)
-            (folder / "scratch").mkdir()
-            if options.workers:
-                from distributed import LocalCluster
-
-                cluster = LocalCluster(
-                    n_workers=options.workers, threads_per_worker=1, dashboard_address=None
-                )
-                where = ["--scheduler", stack.enter_context(cluster).scheduler_address]
-            train = ["train", str(folder / "train"), "-o", str(folder / "model.npz"), "--quiet"]
-            rows.append(
-                measure(
-                    [sys.executable, "-m", "fastfa", *train, *where, *settings], folder / "scratch"
-                )
-            )
-        print(
-            f"| {copies} | {rows[-1][0]:.0f} | "
-            + " | ".join(f"{x:.2f}" for x in rows[-1][1:])
-            + " |",
-            flush=True,
-        )
+    options = parser.parse_args(words[:split], argparse.Namespace(settings=words[split + 1 :]))
+    cases = list(product(options.copies, options.workers))
+    rounds = [[train(options, *case) for case in cases] for _ in range(options.repeats)]
+    print("| Copies | Workers | Seconds | Peak memory, G | Peak disk, G | Traffic, G | All runs |")
+    print("| --: " * 7 + "|")
+    for case, runs in zip(cases, zip(*rounds, strict=True), strict=True):
+        cells = *case, *(f"{x:.3g}" for x in min(runs)), ", ".join(f"{x[0]:.1f}" for x in runs)
+        print(f"| {' | '.join(map(str, cells))} |")
     if options.plot:
-        figure = new_figure(8, 3.2)
-        for k, (axes, title) in enumerate(
-            zip(figure.subplots(1, 2), ("Seconds", "Peak memory (G)"), strict=True)
-        ):
-            values = [row[k] for row in rows]
-            axes.plot(options.copies, values, "o-")
-            axes.set(
-                xlabel="Copies of the corpus",
-                title=title,
-                xticks=options.copies,
-                ylim=(0, 1.15 * max(values)),
-            )
-            axes.grid(alpha=0.3)
-        save_figure(figure, options.plot)
+        fastest = [*map(min, zip(*rounds, strict=True))]
+        plot(options.plot, options.copies, fastest[:: len(options.workers)])
 
 
 if __name__ == "__main__":
