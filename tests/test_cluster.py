@@ -2,16 +2,20 @@
 
 import os
 import socket
+import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from fastfa import Corpus, FastfaError, Verifier
 from fastfa.chain import budget
+from fastfa.chain.speech import Speech
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.cluster import Cluster, _Remote
 from fastfa.compute.threads import thread_count
+from fastfa.compute.workspace import Workspace
 from fastfa.io.audio import Audio
 
 distributed = pytest.importorskip("distributed")
@@ -47,11 +51,42 @@ def test_the_commands_give_the_local_scores(client, voices, trials, expected, tm
     assert_allclose(scores, expected, atol=5e-3)
 
 
+def test_ivectors_alone_give_the_local_scores(client, voices, trials):
+    systems = [Verifier(components=8).fit(voices / "train", scheduler=x) for x in (client, None)]
+    assert_allclose(*(system.score(voices / "test", trials) for system in systems), atol=5e-3)
+
+
 def test_kernels_get_only_their_workers_threads(client):
     chunks: Chunks = Cluster(client, None, 2**30).chunks(range(4))
     seen = set(chunks.map(lambda _: (os.getpid(), thread_count())).each())
     assert {threads for _, threads in seen} == {1}
     assert os.getpid() not in {pid for pid, _ in seen}
+
+
+def test_overlapping_sums_share_one_copy_of_their_model(client, monkeypatch):
+    cluster, sent = Cluster(client, None, 2**30), []
+    chunks, submit = cluster.chunks([1.0, 2.0, 4.0]), cluster.submit
+    monkeypatch.setattr(cluster, "submit", lambda f, *x, **k: sent.append(f) or submit(f, *x, **k))
+
+    def scaled(model):
+        return lambda chunk, total: model * chunk + (0 if total is None else total)
+
+    waiting = [chunks.sum_later(scaled(np.full(3, x))) for x in (1.0, 1.0, 10.0)]
+    assert [wait().tolist() for wait in waiting] == [[7] * 3, [7] * 3, [70] * 3]
+    assert sum(f.__name__ == "unpack" for f in sent) == 2
+
+
+def test_every_worker_gets_the_same_number_of_chunks(client, voices):
+    corpus, counts = Corpus.read(voices / "train"), []
+    for space in (Workspace(), Cluster(client, None, 2**30)):
+        speech = Speech(corpus, space)
+        counts.append(speech.chunks(speech.front_end(None), len(corpus) // 3).count)
+    assert counts == [3, 4]
+
+
+def test_a_scheduler_need_not_import_the_kernels():
+    code = "import sys, fastfa.compute.tasks; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_worker_may_die_in_mid_iteration(client, voices, trials, expected, tmp_path, monkeypatch):

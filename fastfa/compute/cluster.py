@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fastfa.io.files import PathLike
 
 try:
     import distributed
+    from dask.base import tokenize
     from distributed.protocol.pickle import dumps
 
     from fastfa.compute import tasks
@@ -36,6 +38,7 @@ class Cluster(Workspace):
 
     def __init__(self, scheduler: Any, folder: PathLike | None, max_memory: float) -> None:
         super().__init__(folder, max_memory)
+        self._sent: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._owned = isinstance(scheduler, str)
         self.client = _connect(scheduler) if self._owned else scheduler
         try:
@@ -64,7 +67,7 @@ class Cluster(Workspace):
         place = {"workers": [on], "allow_other_workers": True} if on else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, **{"pure": False} | place | options)
+            return self.client.submit(function, *arguments, pure=False, **place, **options)
 
     def send(self, value: object, to: str | None = None) -> Any:
         """Send a value once. As a task, unlike scattered data, it outlives any worker.
@@ -74,8 +77,13 @@ class Cluster(Workspace):
         """
         buffers: list[Any] = []
         pickled = dumps(value, buffer_callback=buffers.append)
-        arrays = (np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)  # not copied
-        return self.submit(tasks.unpack, pickled, *arrays, on=to, pure=to is None)
+        arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]  # not copied
+        if to is not None:
+            return self.submit(tasks.unpack, pickled, *arrays, on=to)
+        token = tokenize(pickled, arrays)
+        if (future := self._sent.get(token)) is None:
+            future = self._sent[token] = self.submit(tasks.unpack, pickled, *arrays)
+        return future
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
         homes: Iterator[str | None] = cycle(self.addresses() or [None])
@@ -177,9 +185,8 @@ class _Remote(Chunks[Chunk]):
             totals.append(total)
         while len(totals) > 1:
             pairs = zip(totals[::2], totals[1::2], strict=False)
-            totals = [submit(operator.add, *pair) for pair in pairs] + totals[
-                len(totals) // 2 * 2 :
-            ]
+            odd = totals[len(totals) // 2 * 2 :]
+            totals = [submit(operator.add, *pair) for pair in pairs] + odd
 
         def wait(_held: Any = model) -> Any:  # until then, other sums share the model
             (result,) = track(map(_result, totals), label, 1)
