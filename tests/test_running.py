@@ -261,3 +261,16 @@ def test_a_successful_command_prints_nothing_else(voices, trained):
     result = subprocess.run(command, check=True, capture_output=True, text=True)
     assert json.loads(result.stdout)["score"] == pytest.approx(trained.verify(*files).score)
     assert result.stderr == ""
+
+
+def test_a_first_run_and_a_cached_one_train_the_same_ubm(voices, tmp_path):
+    code = """if True:
+        import pathlib, sys, fastfa, numpy
+        paths = sorted(pathlib.Path(sys.argv[1]).rglob("*.wav"))[:30]
+        frames = [fastfa.FrontEnd().transform(*fastfa.read_audio(path)) for path in paths]
+        ubm = fastfa.UBM(components=16, covariance="diag").fit(numpy.concatenate(frames))
+        print(ubm.means_.tolist())"""
+    line, cache = [sys.executable, "-c", code, voices / "train"], {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, cached = (subprocess.check_output(line, env=os.environ | cache) for _ in range(2))
+    assert any(tmp_path.rglob("*.nbc"))
+    assert first == cached

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, jobs, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, inlined_kernel, jobs, kernel, parallel_kernel
 
 _BLOCK = 256
 
@@ -43,7 +43,7 @@ def _select(scores: Floats, margin: float, flags: Ints, chosen: Ints, kept: Floa
     return size
 
 
-@kernel
+@inlined_kernel
 def _normalise(scores: Floats) -> float:
     """Turn log scores into posteriors in place, and return the logarithm of their sum."""
     best, total = np.float32(-np.inf), np.float32(0)

@@ -15,8 +15,8 @@ Kernel = Callable[..., Any]
 _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def _compile(function: Kernel, *, parallel: bool) -> Kernel:
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
+def _compile(function: Kernel, *, parallel: bool, **options: Any) -> Kernel:
+    options |= {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
     if parallel:
         # Only explicit prange loops: parallel array expressions compile slowly and gain nothing.
         automatic = "comprehension reduction inplace_binop setitem numpy stencil fusion"
@@ -30,6 +30,15 @@ def _compile(function: Kernel, *, parallel: bool) -> Kernel:
 def kernel(function: Kernel) -> Kernel:
     """Compile a serial function that releases the GIL."""
     return _compile(function, parallel=False)
+
+
+def inlined_kernel(function: Kernel) -> Kernel:
+    """Compile a helper whose sums must round the same way in a first run and in a cached one.
+
+    A cached caller carries its own copy of a helper, optimised again, which may add in another
+    order. Growing a UBM magnifies that last bit into another model.
+    """
+    return _compile(function, parallel=False, forceinline=True)
 
 
 def parallel_kernel(function: Kernel) -> Kernel:

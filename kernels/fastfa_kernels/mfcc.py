@@ -6,12 +6,12 @@ many frames. That is about twice as fast as calling an FFT for each frame.
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, kernel
+from fastfa_kernels.jit import Floats, Ints, inlined_kernel, kernel
 
 _LANES = 64
 
 
-@kernel
+@inlined_kernel
 def deviation(samples: Floats) -> float:
     """The standard deviation, in float64. It is NaN if a sample is not finite."""
     first, total, squares = np.float64(samples[0]), 0.0, 0.0
@@ -32,13 +32,13 @@ def sound_extent(samples: Floats) -> tuple[int, int, float]:
     return start, stop, deviation(samples[start:stop]) if start < stop else 0.0
 
 
-@kernel
+@inlined_kernel
 def _window(x: Floats, gain: float, window: Floats, emphasis: float, out: Floats) -> float:
     """Remove a frame's mean, then pre-emphasise and window it. Returns its energy before that."""
     k, g, total, energy = np.float32(emphasis), np.float32(gain), np.float32(0), np.float32(0)
     for i in range(len(window)):
         total += x[i]
-    mean = total / np.float32(len(window))
+    mean = np.float32(np.float64(total) / len(window))
     for i in range(len(window)):
         out[i] = (x[i] - mean) * g
     for i in range(len(window)):
