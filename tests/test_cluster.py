@@ -124,3 +124,22 @@ def test_an_unreachable_scheduler_is_named(voices, monkeypatch):
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(FastfaError, match=f"cannot reach a Dask scheduler at {address}"):
             Verifier().fit(voices / "train", scheduler=address)
+
+
+def test_losing_every_worker_is_reported(monkeypatch):
+    monkeypatch.setattr("fastfa.compute.cluster._WORKER_SECONDS", 1)
+    monkeypatch.setattr("fastfa.compute.cluster._POLL_SECONDS", 0.2)
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=1, **options) as local,
+        distributed.Client(local, set_as_default=False) as connected,
+    ):
+        chunks = Cluster(connected, None, 2**30).chunks([1, 2])
+        local.scale(0)
+        local.sync(local._correct_state)
+        with pytest.raises(FastfaError, match="no workers for 1 s"):
+            list(chunks.map(float).each())

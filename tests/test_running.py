@@ -170,7 +170,7 @@ def test_a_signal_stops_the_program_and_cleans_up(tmp_path, number):
         assert list(tmp_path.iterdir())
         process.send_signal(number)
         assert process.stderr.read().strip() == "fastfa: interrupted"
-    assert process.returncode == 128 + number
+    assert process.returncode == -number  # so that an enclosing shell script stops too
     assert not list(tmp_path.iterdir())
 
 

@@ -12,8 +12,8 @@ from fastfa.backend.linear import Reduction, check_dim, discriminants
 from fastfa.backend.scatter import Scatter, sum_by
 from fastfa.base import Array, as_array, check_count, learned
 from fastfa.compute.arrays import matmul, stackwise
+from fastfa.compute.blas import blas_threads
 from fastfa.compute.progress import track
-from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 _BLOCK_VALUES = 2**25  # in a stack of D × D matrices

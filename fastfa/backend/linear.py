@@ -9,7 +9,7 @@ from scipy import linalg
 
 from fastfa.backend.scatter import Scatter, scarcity
 from fastfa.base import Array, Estimator, as_array, check_count, learned
-from fastfa.compute.threads import blas_threads
+from fastfa.compute.blas import blas_threads
 from fastfa.errors import FastfaError
 
 MAX_DIM = 8192

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.backend.linear import Projection, length_normalise
 from fastfa.base import Array, as_array, learned
+from fastfa.compute.arrays import job_count
 from fastfa.compute.threads import launch
 from fastfa.errors import FastfaError
 from fastfa_kernels import scoring as kernels
@@ -44,13 +45,15 @@ class Comparison(NamedTuple):
         left, right = (np.ascontiguousarray(x, np.int32) for x in (left, right))
         scores = np.empty(len(left))
         if len(enrol) * len(test) <= 2 * len(left):  # a dense list: one matrix product is faster
-            launch(kernels.pick_scores, self._all(enrol, test, count), left, right, scores)
+            table = self._all(enrol, test, count)
+            launch(kernels.pick_scores, job_count(len(scores)), table, left, right, scores)
             return scores
         sides = [np.ascontiguousarray(x, float) for x in self._sides(enrol, test, count)]
         step = max(1, _PRODUCTS_PER_LAUNCH // max(1, test.shape[1]))
         for start in range(0, len(left), step):
             part = slice(start, start + step)
-            launch(kernels.pair_scores, *sides, left[part], right[part], scores[part])
+            jobs = job_count(len(scores[part]) * test.shape[1])
+            launch(kernels.pair_scores, jobs, *sides, left[part], right[part], scores[part])
         return scores
 
     def matrix(self, enrol: Array, test: Array, counts: Array) -> Array:

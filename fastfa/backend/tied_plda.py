@@ -12,8 +12,8 @@ from fastfa.backend.scatter import check_speakers
 from fastfa.backend.scoring import Comparison
 from fastfa.backend.separable import Labelled, SeparablePLDA, by_slices, map_rows
 from fastfa.base import Array, as_array, as_codes, learned
+from fastfa.compute.blas import blas_threads
 from fastfa.compute.chunks import Chunks, Sums
-from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 Counted = tuple[Array, Array, Array]  # vectors (R, J, C), counts (R, C) and speakers (R,)

@@ -1,5 +1,6 @@
 """The shell commands. Results go to standard output; progress and errors to standard error."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -49,6 +50,11 @@ def _stop_on_signal(receiver: socket.socket) -> None:
     with suppress(OSError):
         os.write(2, b"\nfastfa: interrupted\n")
     remove_temporaries()
+    if os.name == "posix":
+        # A shell script stops only if its command dies of the signal. The signal module can
+        # restore that default from the main thread alone.
+        ctypes.pythonapi.PyOS_setsig(number, ctypes.c_void_p(int(signal.SIG_DFL)))
+        signal.raise_signal(number)
     os._exit(128 + number)
 
 

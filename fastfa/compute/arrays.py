@@ -12,6 +12,12 @@ from fastfa.compute.threads import launch, thread_count, thread_map
 from fastfa_kernels import products as kernels
 
 _OPERATIONS_PER_THREAD = 1e10  # in one launch: a fraction of a second, so that Ctrl-C answers
+_VALUES_PER_JOB = 2**18  # fewer take less time to work on than to hand to another thread
+
+
+def job_count(values: int) -> int:
+    """How many jobs to cut simple work on this many values into."""
+    return 1 + values // _VALUES_PER_JOB
 
 
 def short_runs(count: int, operations_each: float) -> Iterator[slice]:
@@ -34,12 +40,12 @@ def matmul(a: Array, b: Array, add_to: Array | None = None) -> Array:
     out = add_to[None] if add_to is not None and in_place else None
     if out is None:
         out = np.empty((layers, rows, columns), np.float32)
+    operands = *_operand(a), *_operand(b)
     for run in short_runs(len(pieces), 2 * rows * columns * depth / len(pieces)):
-        launch(
-            kernels.product_pieces, *_operand(a), *_operand(b), float(in_place), out, pieces[run]
-        )
+        jobs = pieces[run]
+        launch(kernels.product_pieces, len(jobs), *operands, float(in_place), out, jobs)
     if layers > 1:
-        launch(kernels.add_layers, out)
+        launch(kernels.add_layers, job_count(out.size), out)
     if add_to is None:
         return out[0].copy() if layers > 1 else out[0]
     if not in_place:

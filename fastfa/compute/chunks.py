@@ -7,8 +7,8 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from fastfa.compute.blas import blas_threads
 from fastfa.compute.progress import track
-from fastfa.compute.threads import blas_threads
 from fastfa.errors import FastfaError
 
 Chunk = TypeVar("Chunk")

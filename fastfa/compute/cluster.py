@@ -1,5 +1,6 @@
 """Run the same passes on a Dask cluster. Only this module and ``tasks`` import Dask."""
 
+import logging
 import operator
 import os
 import warnings
@@ -26,8 +27,15 @@ try:
 except ImportError:
     raise FastfaError("a cluster needs Dask: install fastfa with the extra [dask]") from None
 
+log = logging.getLogger(__name__)
+
 _CONNECT_SECONDS, _WORKER_SECONDS = 5, 20
 _CHUNKS_PER_TASK = 8  # a task holds its chunks in memory together, and makes one accumulator
+_POLL_SECONDS = 10
+
+# Models travel as tasks on purpose: see ``Cluster.send``. A filter for the call alone would use
+# ``catch_warnings``, which corrupts the host's filters when two threads enter it.
+warnings.filterwarnings("ignore", "Sending large graph", module="distributed")
 
 
 class Cluster(Workspace):
@@ -42,14 +50,45 @@ class Cluster(Workspace):
         self._owned = isinstance(scheduler, str)
         self.client = _connect(scheduler) if self._owned else scheduler
         try:
+            self._wait_for_a_worker()
+        except FastfaError:
+            self.__exit__()
+            raise
+        self.workers = len(self.addresses())
+
+    def _wait_for_a_worker(self) -> None:
+        try:
             self.client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError:
-            self.__exit__()
             raise FastfaError(
                 f"the scheduler has had no workers for {_WORKER_SECONDS} s: start some with "
-                "'dask worker ADDRESS'"
+                "'dask worker ADDRESS', and run again"
             ) from None
-        self.workers = len(self.addresses())
+
+    def result(self, future: Any) -> Any:
+        """Wait for a task, for as long as the cluster has a worker."""
+        patience = _POLL_SECONDS
+        try:
+            while True:
+                try:
+                    return future.result(timeout=patience)
+                except TimeoutError:
+                    if future.status == "error":  # the task's own
+                        raise
+                if future.status == "finished":  # fetching it took too long, and starts again
+                    patience *= 2
+                if not self.addresses():
+                    log.warning(f"every worker is gone: waiting {_WORKER_SECONDS} s for a new one")
+                    self._wait_for_a_worker()
+        except distributed.KilledWorker as error:
+            raise FastfaError(
+                f"workers keep dying on one task, most likely for lack of memory: raise their "
+                f"--memory-limit, or lower --max-memory to get smaller chunks. {error}"
+            ) from None
+        except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
+            raise FastfaError(
+                f"lost the Dask scheduler ({error}): start it, and run again"
+            ) from None
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
@@ -61,13 +100,15 @@ class Cluster(Workspace):
         return sorted(self.client.nthreads())
 
     def submit(
-        self, function: Callable[..., Any], *arguments: Any, on: str | None = None, **options: Any
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        on: str | None = None,
+        priority: int = 0,
     ) -> Any:
         """Start a task, on this worker for as long as it lives."""
         place = {"workers": [on], "allow_other_workers": True} if on else {}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, pure=False, **place, **options)
+        return self.client.submit(function, *arguments, pure=False, priority=priority, **place)
 
     def send(self, value: object, to: str | None = None) -> Any:
         """Send a value once. As a task, unlike scattered data, it outlives any worker.
@@ -136,7 +177,8 @@ class _Remote(Chunks[Chunk]):
         self._cluster, self._sources, self._steps = cluster, sources, list(steps)
 
     def _fetch(self, index: int) -> Any:
-        return _result(self._cluster.submit(tasks.apply, self._sources[index], self._steps))
+        future = self._cluster.submit(tasks.apply, self._sources[index], self._steps)
+        return self._cluster.result(future)
 
     def map(self, step: Callable[[Chunk], Mapped]) -> Chunks[Mapped]:
         return _Remote(self._cluster, self._sources, [*self._steps, self._cluster.send(step)])
@@ -164,7 +206,7 @@ class _Remote(Chunks[Chunk]):
         running = deque(islice(waiting, 4 * self._cluster.workers))
         for _ in track(range(self.count), label):
             running.extend(islice(waiting, 1))
-            yield _result(running.popleft())
+            yield self._cluster.result(running.popleft())
 
     def sum(self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None) -> Total:
         return self.sum_later(accumulate, label)()
@@ -189,22 +231,10 @@ class _Remote(Chunks[Chunk]):
             totals = [submit(operator.add, *pair) for pair in pairs] + odd
 
         def wait(_held: Any = model) -> Any:  # until then, other sums share the model
-            (result,) = track(map(_result, totals), label, 1)
+            (result,) = track(map(self._cluster.result, totals), label, 1)
             return result
 
         return wait
 
     def release(self) -> None:
         self._sources = []
-
-
-def _result(future: Any) -> Any:
-    try:
-        return future.result()
-    except distributed.KilledWorker as error:
-        raise FastfaError(
-            f"workers keep dying on one task, most likely for lack of memory: raise their "
-            f"--memory-limit, or lower --max-memory to get smaller chunks. {error}"
-        ) from None
-    except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
-        raise FastfaError(f"lost the Dask scheduler ({error}): start it, and run again") from None

@@ -16,31 +16,41 @@ from fastfa.errors import FastfaError
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MEMORY_FILES = {  # in versions 2 and 1: the limit, the usage, and the prefix in memory.stat
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
-def _cgroup_values(controller: str, name: str) -> list[list[int]]:
-    """The numbers in a control file of our group and of each group above it."""
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of our control group and of those above it. Version 2's controller is ""."""
     if not _MEMBERSHIP.exists():
         return []
-    values = []
+    folders = []
     for line in _MEMBERSHIP.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                file = _CGROUPS / controller / folder / name
-                words = file.read_text().split() if os.access(file, os.R_OK) else []
-                if words and words[0].isdigit():  # "max" and -1 mean no limit
-                    values.append([int(word) for word in words])
-    return values
+            folders += [_CGROUPS / controller / folder for folder in (own, *own.parents)]
+    return folders
+
+
+def _words(file: Path) -> list[str]:
+    return file.read_text().split() if os.access(file, os.R_OK) else []
+
+
+def _numbers(file: Path) -> list[int]:
+    """The numbers in a control file. There are none if it is absent or says "max" or -1."""
+    words = _words(file)
+    return [int(word) for word in words] if words and words[0].isdigit() else []
 
 
 @cache
 def _core_quota() -> float:
-    quotas = _cgroup_values("cpu", "cpu.cfs_quota_us")
-    period = _cgroup_values("cpu", "cpu.cfs_period_us")
-    pairs = _cgroup_values("", "cpu.max") + [quota + period[0] for quota in quotas]
-    return min((quota / length for quota, length in pairs), default=math.inf)
+    quotas = [_numbers(group / "cpu.max") for group in _cgroups("")]
+    for group in _cgroups("cpu"):
+        quotas.append(_numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us"))
+    return min((quota[0] / quota[1] for quota in quotas if len(quota) == 2), default=math.inf)
 
 
 def available_cores() -> int:
@@ -54,11 +64,24 @@ def resident_memory() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
+def _container_room(group: Path, limit_file: str, usage_file: str, prefix: str) -> float:
+    """What a group's limit leaves to this process, after the others in it. Caches can be freed."""
+    limit = _numbers(group / limit_file)
+    if not limit:
+        return math.inf
+    words = _words(group / "memory.stat")
+    statistics = dict(zip(words[::2], words[1::2], strict=True))
+    caches = sum(int(statistics.get(prefix + x, 0)) for x in ("active_file", "inactive_file"))
+    others = sum(_numbers(group / usage_file)) - caches - resident_memory()
+    return limit[0] - max(others, 0)
+
+
 def available_memory() -> int:
     """Bytes that this process could hold, on this machine and in its container."""
-    limits = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
-    free = psutil.virtual_memory().available + resident_memory()
-    return int(min([free, *(limit for (limit,) in limits)]))
+    rooms = [psutil.virtual_memory().available + resident_memory()]
+    for controller, names in _MEMORY_FILES.items():
+        rooms += [_container_room(group, *names) for group in _cgroups(controller)]
+    return int(min(rooms))
 
 
 def disk_for_temporaries() -> str:

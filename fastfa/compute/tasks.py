@@ -4,6 +4,7 @@ import ctypes
 import os
 import pickle
 import platform
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,6 +15,7 @@ import distributed
 from fastfa.compute.machine import paused_collector
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt parameters
+_one_task_at_a_time = threading.Lock()
 
 
 def unpack(pickled: bytes, *buffers: Any) -> Any:
@@ -53,10 +55,10 @@ def _stepped(chunk: Any, steps: Sequence[Callable[[Any], Any]]) -> Any:
 @contextmanager
 def _whole_worker() -> Iterator[None]:
     """Give one task all of its worker's threads, and no more."""
-    from fastfa.compute.threads import one_task_at_a_time, use_threads
+    from fastfa.compute.threads import use_threads
 
     threads = distributed.get_worker().state.nthreads
-    with one_task_at_a_time(), use_threads(threads), _reusing_memory():
+    with _one_task_at_a_time, use_threads(threads), _reusing_memory():
         yield
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, Estimator, check_count, learned
+from fastfa.compute.blas import blas_threads
 from fastfa.compute.chunks import Chunks
-from fastfa.compute.threads import blas_threads
 from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint
 from fastfa.gmm.mixture import Mixture
 from fastfa.gmm.stats import Stats, as_chunks

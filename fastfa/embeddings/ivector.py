@@ -133,7 +133,7 @@ class TotalVariability(FactorModel):
             if part is not None:
                 second = second - part.second[run]
                 cross = cross - part.cross.reshape(loadings.shape)[run]
-            launch(kernels.solve_loadings, second, cross, loadings[run])
+            launch(kernels.solve_loadings, len(cross), second, cross, loadings[run])
         return loadings
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:
@@ -142,7 +142,8 @@ class TotalVariability(FactorModel):
         means = matmul(stats.f.reshape(len(stats), len(weighted)), weighted)
         logliks = np.empty(len(stats))
         for run in short_runs(len(stats), 2 * self.rank**3):
-            launch(kernels.solve_posteriors, packed[run], means[run], second, outer, logliks[run])
+            arguments = packed[run], means[run], second, outer, logliks[run]
+            launch(kernels.solve_posteriors, len(means[run]), *arguments)
         if not np.isfinite(logliks).all():
             raise FastfaError("some statistics are too large for float32: check their scale")
         return means, packed, logliks
@@ -154,7 +155,8 @@ class TotalVariability(FactorModel):
         weighted = stackwise(np.matmul, self.precisions_, self.loadings_)
         grams = np.empty((count, rank * (rank + 1) // 2), np.float32)
         for run in short_runs(count, 4 * dim * rank**2):
-            launch(kernels.packed_grams, self.loadings_[run], weighted[run], grams[run])
+            arguments = self.loadings_[run], weighted[run], grams[run]
+            launch(kernels.packed_grams, len(grams[run]), *arguments)
         return weighted.reshape(-1, rank), grams
 
     def _gram(self, basis: Array, weights: Array) -> Array:
@@ -197,7 +199,7 @@ class TotalVariability(FactorModel):
 def _power_step(weighted: Array, stats: Stats, total: _PowerSums | None) -> _PowerSums:
     total = total or _PowerSums(np.zeros_like(weighted), np.zeros(stats.n.shape[1]))
     scaled = np.empty_like(stats.f)
-    launch(kernels.scale_by_counts, stats.n, stats.f, 1.0, scaled)
+    launch(kernels.scale_by_counts, len(stats), stats.n, stats.f, 1.0, scaled)
     rows = scaled.reshape(len(stats), len(weighted))
     matmul(rows.T, matmul(rows, weighted), add_to=total.product)
     total.counts += stats.n.sum(axis=0, dtype=float)

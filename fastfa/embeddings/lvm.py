@@ -80,7 +80,7 @@ class LocalVariability(FactorModel):
         """Local variability vectors (R, J, C): equations 7 to 9."""
         out = np.zeros((*stats.n.shape, self.loadings_.shape[1]), np.float32)
         single = (x.astype(np.float32) for x in self._diagonalised)
-        launch(kernels.local_means, stats.n, stats.f, *single, out)
+        launch(kernels.local_means, stats.n.shape[1], stats.n, stats.f, *single, out)
         return out.transpose(0, 2, 1)
 
     def accumulate(self, stats: Stats, total: LocalSums | None = None) -> LocalSums:
@@ -89,7 +89,7 @@ class LocalVariability(FactorModel):
             np.zeros((count, dim, rank)), np.zeros((count, rank, rank)), np.zeros(count)
         )
         sums = total.cross, total.second, total.logliks
-        launch(kernels.local_moments, stats.n, stats.f, *self._single, *sums)
+        launch(kernels.local_moments, count, stats.n, stats.f, *self._single, *sums)
         total.frames += float(stats.n.sum(dtype=float))
         total.touched += int(np.count_nonzero(stats.n))
         return total
@@ -157,7 +157,7 @@ class LocalVariability(FactorModel):
 def solve_by_rows(precisions: Array, second: Array, a: Array) -> Array:
     """Equation 12, given Σc⁻¹ (C, F, F), Σr N E[ww'] (C, J, J) and A (F, J)."""
     rows, diagonals = a.copy(), np.diagonal(precisions, axis1=1, axis2=2).copy()
-    launch(kernels.solve_by_rows, diagonals, np.ascontiguousarray(second), rows)
+    launch(kernels.solve_by_rows, len(rows), diagonals, np.ascontiguousarray(second), rows)
     if not np.isfinite(rows).all():
         raise FastfaError("the statistics are too few to estimate V: add recordings")
     return rows

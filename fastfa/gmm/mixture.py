@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, Estimator, as_array, check_choice, check_count, learned
-from fastfa.compute.arrays import stackwise
+from fastfa.compute.arrays import job_count, stackwise
 from fastfa.compute.threads import launch, thread_count
 from fastfa.errors import FastfaError
 from fastfa.gmm.stats import Moments, Posteriors, Stats
@@ -86,7 +86,8 @@ class Mixture(Estimator):
             )
             inside = (edges[rows.start : rows.stop + 1] - part[0]).clip(0, len(x))
             posteriors = g.sizes, g.chosen, g.weights
-            launch(kernels.baum_welch, x, inside, *posteriors, self._means, n[rows], f[rows])
+            sums = n[rows], f[rows]
+            launch(kernels.baum_welch, len(inside) - 1, x, inside, *posteriors, self._means, *sums)
         return Stats(n, f)
 
     def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:
@@ -102,10 +103,10 @@ class Mixture(Estimator):
             total.loglik += float(g.logliks.sum())
             if full:
                 groups = kernels.group_by_gaussian(g.sizes, g.chosen, count)
-                launch(kernels.full_moments, x, *groups, g.weights, self._means, *sums)
+                launch(kernels.full_moments, count, x, *groups, g.weights, self._means, *sums)
             else:
                 posteriors = g.sizes, g.chosen, g.weights
-                launch(kernels.diagonal_moments, x, *posteriors, self._means, thread_count(), *sums)
+                launch(kernels.diagonal_moments, thread_count(), x, *posteriors, self._means, *sums)
         return total
 
     def _frames(self, frames: ArrayLike) -> Array:
@@ -131,11 +132,13 @@ class Mixture(Estimator):
         rescore = self.covariance == "full" and self.covariances_ is not None
         first_margin = margin + _SHORTLIST_MARGIN * rescore
         outputs = sizes, chosen, weights, logliks
-        launch(kernels.diagonal_posteriors, x, blocks, *self._table, first_margin, *outputs)
+        inputs = x, blocks, *self._table, first_margin
+        launch(kernels.diagonal_posteriors, len(blocks) - 1, *inputs, *outputs)
         if rescore:
             groups = kernels.group_by_gaussian(sizes, chosen, len(self.means_))
-            launch(kernels.full_scores, x, *groups, self._means, *self._whiteners, weights)
-            launch(kernels.prune_scores, margin, *outputs)
+            gaussians = self._means, *self._whiteners
+            launch(kernels.full_scores, len(self.means_), x, *groups, *gaussians, weights)
+            launch(kernels.prune_scores, job_count(weights.size), margin, *outputs)
         return Posteriors(*outputs)
 
     @cached_property

@@ -4,7 +4,6 @@ import math
 import shutil
 import struct
 import tokenize
-import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -31,7 +30,7 @@ def read_npz(path: PathLike, what: str, leave_above: float = math.inf) -> dict[s
         if not b"PK\3\4".startswith(file.read(4)):
             raise FastfaError(f"{path} is not {what}: it is not an .npz file")
         try:
-            with zipfile.ZipFile(file) as archive, warnings.catch_warnings(action="ignore"):
+            with zipfile.ZipFile(file) as archive:
                 return {
                     info.filename.removesuffix(".npy"): _member(path, archive, info, leave_above)
                     for info in archive.infolist()

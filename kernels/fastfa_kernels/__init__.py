@@ -1,6 +1,6 @@
 """The Numba kernels behind fastfa: plain arrays in and out, with no checks.
 
-Call a ``parallel_kernel`` through ``fastfa.compute.threads.launch``, which makes it safe from
-threads and forks. Work is cut into pieces by the data alone, so the number of threads never
-changes a result.
+A parallel kernel takes a ``queue`` of jobs first, and releases the GIL. Call it through
+``fastfa.compute.threads.launch``, which runs it on all threads until the queue is empty. Work is
+cut into jobs by the data alone, so the number of threads never changes a result.
 """

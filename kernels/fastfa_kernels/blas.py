@@ -1,7 +1,6 @@
 """SciPy's BLAS and LAPACK, callable from cached kernels on row-major arrays.
 
-Arrays may be strided views, as long as each row is contiguous. Numba's cache does not notice
-changes to this file in its callers: delete ``__pycache__`` after editing it.
+Arrays may be strided views, as long as each row is contiguous.
 """
 
 from typing import Any

@@ -4,10 +4,9 @@ Posteriors are sparse: frame t has ``sizes[t]`` Gaussians, in ``chosen[t]``, wit
 """
 
 import numpy as np
-from numba import prange
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, inlined_kernel, jobs, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, inlined_kernel, jobs, kernel, rows_of
 
 _BLOCK = 256
 
@@ -57,8 +56,9 @@ def _normalise(scores: Floats) -> float:
     return float(best) + float(np.log(total))
 
 
-@parallel_kernel
+@kernel
 def diagonal_posteriors(
+    queue: Ints,
     frames: Floats,
     blocks: Ints,
     centre: Floats,
@@ -74,24 +74,22 @@ def diagonal_posteriors(
     Block b is ``frames[blocks[b] : blocks[b + 1]]``, and is one matrix product.
     """
     dim, components = frames.shape[1], table.shape[1]
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(blocks) - 1):
-        for b in jobs(queue, len(blocks) - 1):
-            first, count = blocks[b], blocks[b + 1] - blocks[b]
-            powers = np.empty((count, 2 * dim + 1), np.float32)
-            for t in range(count):
-                frame, linear, squares = frames[first + t], powers[t], powers[t, dim:]
-                for f in range(dim):
-                    linear[f] = frame[f] - centre[f]
-                for f in range(dim):
-                    squares[f] = (frame[f] - centre[f]) * (frame[f] - centre[f])
-                squares[dim] = 1
-            scores = np.empty((count, components), np.float32)
-            gemm(powers, False, table, False, 0.0, scores)
-            flags = np.zeros(-(-components // 8) * 8, np.uint8)
-            for t in range(first, first + count):
-                sizes[t] = _select(scores[t - first], margin, flags, chosen[t], weights[t])
-                logliks[t] = _normalise(weights[t, : sizes[t]])
+    for b in jobs(queue):
+        first, count = blocks[b], blocks[b + 1] - blocks[b]
+        powers = np.empty((count, 2 * dim + 1), np.float32)
+        for t in range(count):
+            frame, linear, squares = frames[first + t], powers[t], powers[t, dim:]
+            for f in range(dim):
+                linear[f] = frame[f] - centre[f]
+            for f in range(dim):
+                squares[f] = (frame[f] - centre[f]) * (frame[f] - centre[f])
+            squares[dim] = 1
+        scores = np.empty((count, components), np.float32)
+        gemm(powers, False, table, False, 0.0, scores)
+        flags = np.zeros(-(-components // 8) * 8, np.uint8)
+        for t in range(first, first + count):
+            sizes[t] = _select(scores[t - first], margin, flags, chosen[t], weights[t])
+            logliks[t] = _normalise(weights[t, : sizes[t]])
 
 
 @kernel
@@ -119,8 +117,9 @@ def _gather(frames: Floats, places: Ints, width: int, mean: Floats, out: Floats)
             row[f] = frame[f] - mean[f]
 
 
-@parallel_kernel
+@kernel
 def full_scores(
+    queue: Ints,
     frames: Floats,
     edges: Ints,
     places: Ints,
@@ -131,37 +130,40 @@ def full_scores(
 ) -> None:
     """Set each shortlisted score to ``constants[c] - |whiteners[c] @ (x - means[c])|² / 2``."""
     flat, dim = scores.reshape(-1), frames.shape[1]
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(means)):
-        centred = np.empty((_BLOCK, dim), np.float32)
-        white = np.empty((_BLOCK, dim), np.float32)
-        for c in jobs(queue, len(means)):
-            for start in range(edges[c], edges[c + 1], _BLOCK):
-                part = places[start : min(start + _BLOCK, edges[c + 1])]
-                _gather(frames, part, scores.shape[1], means[c], centred)
-                gemm(centred[: len(part)], False, whiteners[c], True, 0.0, white[: len(part)])
-                for i in range(len(part)):
-                    total, row = np.float32(0), white[i]
-                    for f in range(dim):
-                        total += row[f] * row[f]
-                    flat[part[i]] = constants[c] - total / 2
+    centred = np.empty((_BLOCK, dim), np.float32)
+    white = np.empty((_BLOCK, dim), np.float32)
+    for c in jobs(queue):
+        for start in range(edges[c], edges[c + 1], _BLOCK):
+            part = places[start : min(start + _BLOCK, edges[c + 1])]
+            _gather(frames, part, scores.shape[1], means[c], centred)
+            gemm(centred[: len(part)], False, whiteners[c], True, 0.0, white[: len(part)])
+            for i in range(len(part)):
+                total, row = np.float32(0), white[i]
+                for f in range(dim):
+                    total += row[f] * row[f]
+                flat[part[i]] = constants[c] - total / 2
 
 
-@parallel_kernel
-def prune_scores(margin: float, sizes: Ints, chosen: Ints, scores: Floats, logliks: Floats) -> None:
+@kernel
+def prune_scores(
+    queue: Ints, margin: float, sizes: Ints, chosen: Ints, scores: Floats, logliks: Floats
+) -> None:
     """Drop log scores more than ``margin`` below their frame's best, and normalise the rest."""
-    for t in prange(len(sizes)):
-        bar, size = _maximum(scores[t, : sizes[t]]) - margin, 0
-        for k in range(sizes[t]):
-            if scores[t, k] >= bar:
-                chosen[t, size], scores[t, size] = chosen[t, k], scores[t, k]
-                size += 1
-        sizes[t] = size
-        logliks[t] = _normalise(scores[t, :size])
+    for job in jobs(queue):
+        start, stop = rows_of(job, queue, len(sizes))
+        for t in range(start, stop):
+            bar, size = _maximum(scores[t, : sizes[t]]) - margin, 0
+            for k in range(sizes[t]):
+                if scores[t, k] >= bar:
+                    chosen[t, size], scores[t, size] = chosen[t, k], scores[t, k]
+                    size += 1
+            sizes[t] = size
+            logliks[t] = _normalise(scores[t, :size])
 
 
-@parallel_kernel
+@kernel
 def baum_welch(
+    queue: Ints,
     frames: Floats,
     edges: Ints,
     sizes: Ints,
@@ -175,38 +177,36 @@ def baum_welch(
 
     Recording r has ``frames[edges[r] : edges[r + 1]]``.
     """
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(n)):
-        for r in jobs(queue, len(n)):
-            for t in range(edges[r], edges[r + 1]):
-                frame = frames[t]
-                for k in range(sizes[t]):
-                    c, weight = chosen[t, k], weights[t, k]
-                    n[r, c] += weight
-                    total, mean = f[r, c], means[c]
-                    for i in range(len(frame)):
-                        total[i] += weight * (frame[i] - mean[i])
+    for r in jobs(queue):
+        for t in range(edges[r], edges[r + 1]):
+            frame = frames[t]
+            for k in range(sizes[t]):
+                c, weight = chosen[t, k], weights[t, k]
+                n[r, c] += weight
+                total, mean = f[r, c], means[c]
+                for i in range(len(frame)):
+                    total[i] += weight * (frame[i] - mean[i])
 
 
-@parallel_kernel
+@kernel
 def diagonal_moments(
+    queue: Ints,
     frames: Floats,
     sizes: Ints,
     chosen: Ints,
     weights: Floats,
     means: Floats,
-    lanes: int,
     n: Floats,
     f: Floats,
     s: Floats,
 ) -> None:
     """Add to each Gaussian's count, centred sum and centred squares, in float64.
 
-    Each of ``lanes`` threads owns some Gaussians and adds in frame order, so their number does
-    not change the sums.
+    Each job owns some Gaussians and adds in frame order, so the number of jobs does not
+    change the sums.
     """
-    for lane in prange(lanes):
-        low, high = len(n) * np.int64(lane) // lanes, len(n) * (np.int64(lane) + 1) // lanes
+    for job in jobs(queue):
+        low, high = rows_of(job, queue, len(n))
         for t in range(len(frames)):
             frame = frames[t]
             for k in range(sizes[t]):
@@ -220,8 +220,9 @@ def diagonal_moments(
                         second[i] += weight * offset * offset
 
 
-@parallel_kernel
+@kernel
 def full_moments(
+    queue: Ints,
     frames: Floats,
     edges: Ints,
     places: Ints,
@@ -233,23 +234,21 @@ def full_moments(
 ) -> None:
     """Add to each Gaussian's count, centred sum and centred outer products, in float64."""
     flat, dim = weights.reshape(-1), frames.shape[1]
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(means)):
-        centred = np.empty((_BLOCK, dim), np.float32)
-        scaled = np.empty((_BLOCK, dim), np.float32)
-        outer = np.empty((dim, dim), np.float32)
-        for c in jobs(queue, len(means)):
-            first = f[c]
-            for start in range(edges[c], edges[c + 1], _BLOCK):
-                part = places[start : min(start + _BLOCK, edges[c + 1])]
-                _gather(frames, part, weights.shape[1], means[c], centred)
-                for i in range(len(part)):
-                    weight, source, target = flat[part[i]], centred[i], scaled[i]
-                    n[c] += weight
-                    for j in range(dim):
-                        target[j] = weight * source[j]
-                        first[j] += target[j]
-                gemm(scaled[: len(part)], True, centred[: len(part)], False, 0.0, outer)
-                for i in range(dim):
-                    for j in range(dim):
-                        s[c, i, j] += outer[i, j]
+    centred = np.empty((_BLOCK, dim), np.float32)
+    scaled = np.empty((_BLOCK, dim), np.float32)
+    outer = np.empty((dim, dim), np.float32)
+    for c in jobs(queue):
+        first = f[c]
+        for start in range(edges[c], edges[c + 1], _BLOCK):
+            part = places[start : min(start + _BLOCK, edges[c + 1])]
+            _gather(frames, part, weights.shape[1], means[c], centred)
+            for i in range(len(part)):
+                weight, source, target = flat[part[i]], centred[i], scaled[i]
+                n[c] += weight
+                for j in range(dim):
+                    target[j] = weight * source[j]
+                    first[j] += target[j]
+            gemm(scaled[: len(part)], True, centred[: len(part)], False, 0.0, outer)
+            for i in range(dim):
+                for j in range(dim):
+                    s[c, i, j] += outer[i, j]

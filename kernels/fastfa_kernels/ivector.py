@@ -4,10 +4,9 @@ A symmetric J × J matrix is packed as its lower triangle, row after row.
 """
 
 import numpy as np
-from numba import prange
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, jobs, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, jobs, kernel
 from fastfa_kernels.tiles import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, subtract_tile
 
 
@@ -21,11 +20,11 @@ def _unpack(packed: Floats, diagonal: float, matrix: Floats) -> None:
         row[i] += diagonal
 
 
-@parallel_kernel
-def packed_grams(loadings: Floats, weighted: Floats, packed: Floats) -> None:
+@kernel
+def packed_grams(queue: Ints, loadings: Floats, weighted: Floats, packed: Floats) -> None:
     """Pack ``loadings[c].T @ weighted[c]`` for each Gaussian."""
     rank = loadings.shape[2]
-    for c in prange(len(loadings)):
+    for c in jobs(queue):
         gram = np.empty((rank, rank), np.float32)
         gemm(loadings[c], True, weighted[c], False, 0.0, gram)
         for i in range(rank):
@@ -114,40 +113,36 @@ def _solve_posterior(packed: Floats, w: Floats, second: bool, outer: float) -> f
     return float(loglik)
 
 
-@parallel_kernel
+@kernel
 def solve_posteriors(
-    packed: Floats, linear: Floats, second: bool, outer: float, logliks: Floats
+    queue: Ints, packed: Floats, linear: Floats, second: bool, outer: float, logliks: Floats
 ) -> None:
     """Equations 4 and 5, in place, for precisions L = I + packed and linear terms b.
 
     ``linear`` becomes the means w = L⁻¹b, and ``logliks`` (b'w - log|L|) / 2, or NaN where L is
     not positive. If ``second``, ``packed`` becomes L⁻¹ + outer × ww'.
     """
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(linear)):
-        for r in jobs(queue, len(linear)):
-            logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
+    for r in jobs(queue):
+        logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
 
 
-@parallel_kernel
-def solve_loadings(second: Floats, cross: Floats, loadings: Floats) -> None:
+@kernel
+def solve_loadings(queue: Ints, second: Floats, cross: Floats, loadings: Floats) -> None:
     """Set ``loadings[c]`` to ``cross[c] @ inv(second[c])``, or leave it if that is singular."""
     dim, rank = cross.shape[1:]
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(cross)):
-        for c in jobs(queue, len(cross)):
-            matrix, rows = np.empty((rank, rank), np.float32), cross[c].copy()
-            _unpack(second[c], 0.0, matrix)
-            if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
-                for i in range(dim):
-                    for j in range(rank):
-                        loadings[c, i, j] = rows[i, j]
+    for c in jobs(queue):
+        matrix, rows = np.empty((rank, rank), np.float32), cross[c].copy()
+        _unpack(second[c], 0.0, matrix)
+        if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
+            for i in range(dim):
+                for j in range(rank):
+                    loadings[c, i, j] = rows[i, j]
 
 
-@parallel_kernel
-def scale_by_counts(n: Floats, f: Floats, prior: float, scaled: Floats) -> None:
+@kernel
+def scale_by_counts(queue: Ints, n: Floats, f: Floats, prior: float, scaled: Floats) -> None:
     """Divide each first-order statistic by √(count + prior), which evens out their noise."""
-    for r in prange(len(n)):
+    for r in jobs(queue):
         for c in range(n.shape[1]):
             scale, source, target = np.float32((n[r, c] + prior) ** -0.5), f[r, c], scaled[r, c]
             for i in range(len(source)):

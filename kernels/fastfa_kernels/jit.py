@@ -1,11 +1,14 @@
 """Compiler settings that every kernel shares."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numba import extending, njit, types
 from numpy.typing import NDArray
+
+from fastfa_kernels.cache import KernelCache
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -15,21 +18,16 @@ Kernel = Callable[..., Any]
 _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def _compile(function: Kernel, *, parallel: bool, **options: Any) -> Kernel:
-    options |= {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
-    if parallel:
-        # Only explicit prange loops: parallel array expressions compile slowly and gain nothing.
-        automatic = "comprehension reduction inplace_binop setitem numpy stencil fusion"
-        options["parallel"] = dict.fromkeys(automatic.split(), False) | {"prange": True}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # a read-only install with no writable cache folder
-        return njit(**options)(function)
+def _compile(function: Kernel, **options: Any) -> Kernel:
+    compiled = njit(nogil=True, fastmath=_FASTMATH, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # a read-only install with no writable cache folder
+        compiled._cache = KernelCache(function)  # type: ignore[attr-defined]
+    return compiled
 
 
 def kernel(function: Kernel) -> Kernel:
-    """Compile a serial function that releases the GIL."""
-    return _compile(function, parallel=False)
+    """Compile a function that releases the GIL."""
+    return _compile(function)
 
 
 def inlined_kernel(function: Kernel) -> Kernel:
@@ -38,12 +36,7 @@ def inlined_kernel(function: Kernel) -> Kernel:
     A cached caller carries its own copy of a helper, optimised again, which may add in another
     order. Growing a UBM magnifies that last bit into another model.
     """
-    return _compile(function, parallel=False, forceinline=True)
-
-
-def parallel_kernel(function: Kernel) -> Kernel:
-    """Compile a function whose ``prange`` loops run on all threads."""
-    return _compile(function, parallel=True)
+    return _compile(function, forceinline=True)
 
 
 def intrinsic(function: Kernel) -> Kernel:
@@ -62,15 +55,21 @@ def _take(typing_context: Any, queue: Any) -> Any:
     return types.int64(queue), build
 
 
-@njit(nogil=True)  # not cached: Numba cannot compile a caller of a generator that it has loaded
-def jobs(queue: Ints, count: int) -> Iterator[int]:
-    """Claim job numbers below ``count`` from a shared ``queue = np.zeros(1, np.int64)``.
+def job_queue(count: int) -> Ints:
+    """A queue for threads to share: the number of the next job, and the number of jobs."""
+    return np.array([0, count], np.int64)
 
-    ``prange`` deals out equal shares, so the slowest core sets the pace. With this in its body,
-    each thread goes on taking jobs until none is left. Scratch arrays that the body makes
-    before this loop are made once a thread.
-    """
+
+@njit(nogil=True)  # not cached: Numba cannot compile a caller of a generator that it has loaded
+def jobs(queue: Ints) -> Iterator[int]:
+    """Claim job numbers from a shared queue until none is left."""
     job = _take(queue)
-    while job < count:
+    while job < queue[1]:
         yield job
         job = _take(queue)
+
+
+@kernel
+def rows_of(job: int, queue: Ints, count: int) -> tuple[int, int]:
+    """The start and stop of a job's equal share of ``count`` rows."""
+    return count * job // queue[1], count * (job + 1) // queue[1]

@@ -5,10 +5,9 @@ U, equation 8 is diagonal: the posterior variances are 1 / (1 + Nλ).
 """
 
 import numpy as np
-from numba import prange
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, Ints, jobs, kernel, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, jobs, kernel
 
 
 @kernel
@@ -28,30 +27,35 @@ def _project(n: Floats, f: Floats, c: int, projection: Floats) -> tuple[Ints, Fl
     return touched[:count], rows, linear
 
 
-@parallel_kernel
+@kernel
 def local_means(
-    n: Floats, f: Floats, projections: Floats, values: Floats, axes: Floats, out: Floats
+    queue: Ints,
+    n: Floats,
+    f: Floats,
+    projections: Floats,
+    values: Floats,
+    axes: Floats,
+    out: Floats,
 ) -> None:
     """Equation 7 into ``out`` (R, C, J), which starts as zeros."""
-    queue = np.zeros(1, np.int64)
-    for _ in prange(n.shape[1]):
-        for c in jobs(queue, n.shape[1]):
-            touched, means = _project(n, f, c, projections[c])[::2]
-            value = values[c]
-            for k in range(len(touched)):
-                count, row = n[touched[k], c], means[k]
-                for j in range(len(row)):
-                    row[j] /= np.float32(1) + count * value[j]
-            turned = np.empty_like(means)
-            gemm(means, False, axes[c], True, 0.0, turned)
-            for k in range(len(touched)):
-                source, target = turned[k], out[touched[k], c]
-                for j in range(len(source)):
-                    target[j] = source[j]
+    for c in jobs(queue):
+        touched, means = _project(n, f, c, projections[c])[::2]
+        value = values[c]
+        for k in range(len(touched)):
+            count, row = n[touched[k], c], means[k]
+            for j in range(len(row)):
+                row[j] /= np.float32(1) + count * value[j]
+        turned = np.empty_like(means)
+        gemm(means, False, axes[c], True, 0.0, turned)
+        for k in range(len(touched)):
+            source, target = turned[k], out[touched[k], c]
+            for j in range(len(source)):
+                target[j] = source[j]
 
 
-@parallel_kernel
+@kernel
 def local_moments(
+    queue: Ints,
     n: Floats,
     f: Floats,
     projections: Floats,
@@ -62,47 +66,45 @@ def local_moments(
 ) -> None:
     """Add Σr F E[w]' to ``cross`` and Σr N E[ww'] to ``second``, each in its Gaussian's axes."""
     dim, rank = f.shape[2], values.shape[1]
-    queue = np.zeros(1, np.int64)
-    for _ in prange(n.shape[1]):
-        for c in jobs(queue, n.shape[1]):
-            touched, rows, means = _project(n, f, c, projections[c])
-            value, weighted = values[c], np.empty_like(means)
-            variances, products, total = np.zeros(rank), np.ones(rank), 0.0
-            for k in range(len(touched)):
-                count, mean, target, fit = n[touched[k], c], means[k], weighted[k], np.float32(0)
+    for c in jobs(queue):
+        touched, rows, means = _project(n, f, c, projections[c])
+        value, weighted = values[c], np.empty_like(means)
+        variances, products, total = np.zeros(rank), np.ones(rank), 0.0
+        for k in range(len(touched)):
+            count, mean, target, fit = n[touched[k], c], means[k], weighted[k], np.float32(0)
+            for j in range(rank):
+                variance = np.float32(1) / (np.float32(1) + count * value[j])
+                fit += mean[j] * mean[j] * variance
+                mean[j] *= variance
+                target[j] = count * mean[j]
+                variances[j] += count * variance
+                products[j] *= variance
+            total += float(fit)
+            if k % 16 == 15 or k == len(touched) - 1:  # one logarithm for many determinants
                 for j in range(rank):
-                    variance = np.float32(1) / (np.float32(1) + count * value[j])
-                    fit += mean[j] * mean[j] * variance
-                    mean[j] *= variance
-                    target[j] = count * mean[j]
-                    variances[j] += count * variance
-                    products[j] *= variance
-                total += float(fit)
-                if k % 16 == 15 or k == len(touched) - 1:  # one logarithm for many determinants
-                    for j in range(rank):
-                        total += np.log(products[j])
-                        products[j] = 1
-            logliks[c] += total / 2
-            part, outer = np.empty((dim, rank), np.float32), np.empty((rank, rank), np.float32)
-            gemm(rows, True, means, False, 0.0, part)
-            gemm(weighted, True, means, False, 0.0, outer)
-            for i in range(dim):
-                for j in range(rank):
-                    cross[c, i, j] += part[i, j]
-            for i in range(rank):
-                for j in range(rank):
-                    second[c, i, j] += outer[i, j]
-                second[c, i, i] += variances[i]
+                    total += np.log(products[j])
+                    products[j] = 1
+        logliks[c] += total / 2
+        part, outer = np.empty((dim, rank), np.float32), np.empty((rank, rank), np.float32)
+        gemm(rows, True, means, False, 0.0, part)
+        gemm(weighted, True, means, False, 0.0, outer)
+        for i in range(dim):
+            for j in range(rank):
+                cross[c, i, j] += part[i, j]
+        for i in range(rank):
+            for j in range(rank):
+                second[c, i, j] += outer[i, j]
+            second[c, i, i] += variances[i]
 
 
-@parallel_kernel
-def solve_by_rows(diagonals: Floats, second: Floats, rows: Floats) -> None:
+@kernel
+def solve_by_rows(queue: Ints, diagonals: Floats, second: Floats, rows: Floats) -> None:
     """Equation 12: replace row i of A by row i of V, or by NaN if its system is singular.
 
     ``diagonals`` (C, F) are those of the precisions, and ``second[c]`` is Σr N E[ww'].
     """
     rank = rows.shape[1]
-    for i in prange(len(rows)):
+    for i in jobs(queue):
         matrix = np.zeros((rank, rank))
         flat = matrix.reshape(-1)
         for c in range(len(second)):

@@ -1,36 +1,40 @@
 """Large float32 matrix products, cut into fixed pieces that run on all threads."""
 
-import numpy as np
-from numba import prange
-
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, jobs, parallel_kernel
+from fastfa_kernels.jit import Floats, Ints, jobs, kernel, rows_of
 
 
-@parallel_kernel
+@kernel
 def product_pieces(
-    a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, out: Floats, pieces: Ints
+    queue: Ints,
+    a: Floats,
+    flip_a: bool,
+    b: Floats,
+    flip_b: bool,
+    keep: float,
+    out: Floats,
+    pieces: Ints,
 ) -> None:
     """Compute pieces of ``a @ b``, and add each to ``keep`` times its place in ``out``.
 
     A piece is a layer of ``out`` (layers, M, N), then the start and stop of its rows, its
     columns and its stretch of the inner dimension.
     """
-    queue = np.zeros(1, np.int64)
-    for _ in prange(len(pieces)):
-        for p in jobs(queue, len(pieces)):
-            layer, i0, i1, j0, j1, k0, k1 = pieces[p]
-            left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
-            right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
-            gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
+    for p in jobs(queue):
+        layer, i0, i1, j0, j1, k0, k1 = pieces[p]
+        left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
+        right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
+        gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
 
 
-@parallel_kernel
-def add_layers(layers: Floats) -> None:
+@kernel
+def add_layers(queue: Ints, layers: Floats) -> None:
     """Add the other layers to the first, in order."""
-    for i in prange(layers.shape[1]):
-        total = layers[0, i]
-        for k in range(1, len(layers)):
-            row = layers[k, i]
-            for j in range(len(total)):
-                total[j] += row[j]
+    for job in jobs(queue):
+        start, stop = rows_of(job, queue, layers.shape[1])
+        for i in range(start, stop):
+            total = layers[0, i]
+            for k in range(1, len(layers)):
+                row = layers[k, i]
+                for j in range(len(total)):
+                    total[j] += row[j]

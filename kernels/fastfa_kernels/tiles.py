@@ -1,7 +1,7 @@
 """One register tile of a symmetric update, in LLVM's portable vector types.
 
 Numba's vectoriser cannot keep a tile of sums in registers, and a BLAS call costs more than the
-work on matrices this small. After editing this file, delete ``__pycache__``.
+work on matrices this small.
 """
 
 from typing import Any

@@ -1,0 +1,45 @@
+"""Numba's cache of compiled kernels, made safe from upgrades and from damaged files."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class KernelCache(FunctionCache):
+    """A cache that is valid only for the present text of every file in this package.
+
+    Numba stamps a kernel with its own file alone, although it compiles in the helpers and
+    settings of other files, and pip leaves the cache behind on an upgrade.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name = self._impl.filename_base
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, _sources_digest())
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """The compiled kernel, or None if it must be compiled."""
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            try:
+                self.flush()
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        """Keep a compiled kernel, unless the disk is full."""
+        with suppress(OSError):
+            super().save_overload(sig, data)
