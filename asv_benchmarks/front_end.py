@@ -3,7 +3,7 @@
 import numpy as np
 
 import fastfa
-from fastfa.io.audio import resample
+from fastfa.io.samples import resample
 from fastfa.synthetic import Voice
 
 from .common import Benchmark, sizes

@@ -1,10 +1,10 @@
 from .backend.calibration import Calibration as Calibration
 from .backend.cohort import cohort_moments as cohort_moments
 from .backend.cohort import normalise_scores as normalise_scores
+from .backend.heteroscedasticity import heteroscedasticity as heteroscedasticity
 from .backend.hlda import HLDA as HLDA
 from .backend.hlda import SHLDA as SHLDA
 from .backend.hlda import UHLDA as UHLDA
-from .backend.hlda import heteroscedasticity as heteroscedasticity
 from .backend.linear import LDA as LDA
 from .backend.linear import WCCN as WCCN
 from .backend.linear import Whitener as Whitener
@@ -45,10 +45,10 @@ from .gmm.stats import Stats as Stats
 from .gmm.ubm import UBM as UBM
 from .io.audio import read_audio as read_audio
 from .io.corpus import Corpus as Corpus
-from .io.labels import read_enrolment as read_enrolment
+from .io.label_files import read_enrolment as read_enrolment
+from .io.scores import read_scores as read_scores
+from .io.scores import write_scores as write_scores
 from .io.trials import Trials as Trials
-from .io.trials import read_scores as read_scores
-from .io.trials import write_scores as write_scores
 from .io.vectors import Vectors as Vectors
 from .loading import load as load
 from .verifier import Verdict as Verdict

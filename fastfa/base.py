@@ -51,8 +51,10 @@ class Estimator:
             return object.__getattribute__(self, name)
 
 
-def as_array(values: ArrayLike, name: str, *shape: int | str, dtype: DTypeLike = float) -> Array:
-    """Return a finite, contiguous array. In ``shape``, a letter stands for any size."""
+def as_array(
+    values: ArrayLike, name: str, *shape: int | str, dtype: DTypeLike = float, finite: bool = True
+) -> Array:
+    """Return a contiguous array with no NaN. In ``shape``, a letter stands for any size."""
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
@@ -65,9 +67,16 @@ def as_array(values: ArrayLike, name: str, *shape: int | str, dtype: DTypeLike =
         wanted = ", ".join(map(str, shape))
         raise FastfaError(f"{name} must have shape ({wanted}), not {array.shape}")
     if array.size and not np.isfinite([array.min(), array.max()]).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
-        raise FastfaError(f"{name}[{row}] holds NaN or infinity: repair or remove it")
+        bad = np.argwhere(~np.isfinite(array) if finite else np.isnan(array))
+        if len(bad):
+            kind = "NaN or infinity" if finite else "NaN"
+            raise FastfaError(f"{name}[{bad[0, 0]}] holds {kind}: repair or remove it")
     return array
+
+
+def all_zero(vectors: Array) -> Array:
+    """Mark the rows of (R, D) that are all zeros, which is what a failed extraction leaves."""
+    return ~vectors.any(axis=1) & (vectors.shape[1] > 1)
 
 
 def as_codes(labels: ArrayLike, count: int, name: str = "speakers") -> Array:

@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from fastfa.base import Array, Estimator, learned
-from fastfa.chain.data import Data, as_corpus, as_data, join_batches
+from fastfa.chain.data import Data, as_corpus, as_data, check_output_of, join_batches
 from fastfa.chain.run import RunOptions, running
-from fastfa.chain.sides import Sides
+from fastfa.chain.sides import Sides, names_in
 from fastfa.chain.training import Batch
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.io.corpus import Corpus
 from fastfa.io.files import PathLike
-from fastfa.io.labels import Labels, parse_sex
+from fastfa.io.labels import Labels, as_sex
 from fastfa.io.model_file import save_model
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import MALE, Vectors, write_vectors
@@ -38,7 +39,7 @@ class SexDependentVerifier(Estimator):
     systems_: list[Verifier] = learned()
 
     def __getitem__(self, sex: str) -> Verifier:
-        return self.systems_[_SEXES.index(parse_sex(sex, "a sex-dependent model"))]
+        return self.systems_[_SEXES.index(as_sex(sex, "a sex-dependent model"))]
 
     @property
     def calibrated(self) -> bool:
@@ -60,44 +61,63 @@ class SexDependentVerifier(Estimator):
         trials: Trials | PathLike,
         *,
         enrolment: Mapping[str, Sequence[str]] | None = None,
+        enrol_from: Data | None = None,
         cohort: Data | None = None,
+        skip_unusable: bool = False,
         **options: Any,
     ) -> Array:
         """One score for each trial, with the options of ``Verifier.score``."""
-        data, trials = as_data(data), trials if isinstance(trials, Trials) else Trials.read(trials)
-        sides = Sides.of(trials, data.labels, enrolment)
-        sexes = _sexes(data.labels.subset(sides.rows))
-        models = sexes if sides.groups is None else sexes[[group[0] for group in sides.groups]]
+        trials = trials if isinstance(trials, Trials) else Trials.read(trials)
+        read = partial(as_data, only=[*names_in(trials, enrolment)], skip_unusable=skip_unusable)
+        data, enrol_from = read(data), None if enrol_from is None else read(enrol_from)
+        sides = Sides.of(trials, data, enrolment, enrol_from, skip_unusable)
+        models, tests = (np.append(_sexes(x.labels), "") for x in (sides.enrol, sides.test))
+        if sides.groups is not None:
+            models = models[[group[-1] for group in sides.groups]]
         cohorts = [None, None] if cohort is None else _split(as_data(cohort))
         if not self.calibrated:  # the two halves of one list must be on one scale
             options["raw"] = True
         total, votes = np.zeros(len(trials)), np.zeros(len(trials))
         for sex, system, others in zip(_SEXES, self.systems_, cohorts, strict=True):
-            mine = (models[sides.left] == sex) | (sexes[sides.right] == sex)
-            own = _view(data, system, sex), trials.subset(mine)
-            others = others and _view(others, system, sex)
-            total[mine] += system.score(*own, enrolment=enrolment, cohort=others, **options)
+            mine = (models[sides.left] == sex) | (tests[sides.right] == sex)
+            total[mine] += system.score(
+                _view(data, system, sex),
+                trials.subset(mine),
+                enrolment=enrolment,
+                enrol_from=enrol_from and _view(enrol_from, system, sex),
+                cohort=others and _view(others, system, sex),
+                skip_unusable=skip_unusable,
+                **options,
+            )
             votes[mine] += 1
-        return total / votes
+        return total / np.where(votes > 0, votes, np.nan)
 
-    def embed(self, data: Data, **run: Unpack[RunOptions]) -> Vectors:
+    def embed(
+        self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
+    ) -> Vectors:
         """Every recording's vectors from both systems; the male one's start with ``m_``."""
         corpus = as_corpus(data)
         with running(**run) as space:
-            return join_batches(self._batches(corpus, space), corpus.labels)
+            return join_batches(self._batches(corpus, space, skip_unusable), corpus.labels)
 
-    def embed_to(self, path: PathLike, data: Data, **run: Unpack[RunOptions]) -> None:
-        """Write what ``embed`` gives to an .npz."""
+    def embed_to(
+        self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
+    ) -> int:
+        """Write what ``embed`` gives to an .npz, and count the recordings."""
         if not str(path).lower().endswith(".npz"):
             raise FastfaError(f"{path}: a sex-dependent model has two sets of vectors. Write .npz")
         corpus = as_corpus(data)
+        check_output_of(corpus, path)
         with running(**run) as space:
-            write_vectors(path, corpus.labels, self._batches(corpus, space))
+            return write_vectors(path, corpus.labels, self._batches(corpus, space, skip_unusable))
 
-    def _batches(self, corpus: Corpus, space: Workspace) -> Iterator[Batch]:
-        for prefix, system in zip(("", MALE), self.systems_, strict=True):
-            for batch in system.batches(corpus, space):
-                yield {prefix + name: array for name, array in batch.items()}
+    def _batches(self, corpus: Corpus, space: Workspace, skip_unusable: bool) -> Iterator[Batch]:
+        (female, male), rows = self.systems_, []
+        for batch in female.batches(corpus, space, 0, skip_unusable):
+            rows.append(batch["rows"])
+            yield batch
+        for batch in male.batches(corpus.subset(np.concatenate(rows)), space, 0, False):
+            yield {MALE + name: array for name, array in batch.items() if name != "rows"}
 
     def save(self, path: PathLike) -> None:
         """Write both systems to one file, which ``fastfa.load`` reads."""

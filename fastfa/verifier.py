@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -14,27 +15,28 @@ from fastfa.backend.cohort import TOP
 from fastfa.backend.pipeline import KaldiBackend
 from fastfa.base import Array, learned
 from fastfa.chain import projected
-from fastfa.chain.budget import PROGRAM
-from fastfa.chain.data import Data, as_corpus, as_data, join_batches
+from fastfa.chain.budget import EACH_ID, PROGRAM
+from fastfa.chain.data import Data, as_corpus, as_data, check_output_of, join_batches
 from fastfa.chain.extractor import Extractor
 from fastfa.chain.fitting import fit_system
 from fastfa.chain.folds import development_fold
 from fastfa.chain.run import RunOptions, running
 from fastfa.chain.scorer import Scorer
 from fastfa.chain.settings import Settings
-from fastfa.chain.sides import Sides
+from fastfa.chain.sides import Sides, names_in
 from fastfa.chain.speech import Speech
 from fastfa.chain.training import Batch, chunks_of
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
 from fastfa.features.front_end import FrontEnd
-from fastfa.io.audio import Channel, read_audio
+from fastfa.io.audio import read_audio
 from fastfa.io.corpus import Corpus
 from fastfa.io.files import PathLike
 from fastfa.io.model_file import save_model
+from fastfa.io.samples import Channel
 from fastfa.io.trials import Trials
-from fastfa.io.vectors import Vectors, check_vector_output, write_vectors
+from fastfa.io.vectors import Vectors, write_vectors
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +116,8 @@ class Verifier(Settings):
         training speakers. Unusable recordings are reported together before any training;
         ``skip_unusable`` lists them and goes on.
         """
-        data, dev = as_data(data, speakers), None if dev is None else as_data(dev)
+        data = as_data(data, speakers, skip_unusable=skip_unusable)
+        dev = None if dev is None else as_data(dev, skip_unusable=skip_unusable)
         with running(**run) as space:
             fitted = fit_system(self, data, dev, skip_unusable, space)
         self.extractor_, self.scorer_, self.skipped_, dev = fitted
@@ -150,29 +153,35 @@ class Verifier(Settings):
         ).uncalibrate()
         return verifier
 
-    def embed(self, data: Data, **run: Unpack[RunOptions]) -> Vectors:
-        """The vectors of every recording, in memory."""
+    def embed(
+        self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
+    ) -> Vectors:
+        """The vectors of every recording, in memory. ``skip_unusable`` is as in ``fit``."""
         corpus = as_corpus(data)
         with running(**run) as space:
-            return join_batches(self.batches(corpus, space), corpus.labels)
+            return join_batches(self.batches(corpus, space, 0, skip_unusable), corpus.labels)
 
-    def embed_to(self, path: PathLike, data: Data, **run: Unpack[RunOptions]) -> None:
-        """Write the vectors of every recording to an .npz, .ark or .scp as they are made."""
+    def embed_to(
+        self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
+    ) -> int:
+        """Write vectors to an .npz, .ark or .scp as they are made, and count them."""
         corpus = as_corpus(data)
-        check_vector_output(path, {recording.path for recording in corpus.recordings})
+        check_output_of(corpus, path)
         if self._extractor().lvm is not None and not str(path).lower().endswith(".npz"):
             log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
         with running(**run) as space:
-            write_vectors(path, corpus.labels, self.batches(corpus, space))
+            return write_vectors(path, corpus.labels, self.batches(corpus, space, 0, skip_unusable))
 
     def _extractor(self) -> Extractor:
         if self.extractor_ is None:
             raise FastfaError("this model is only a back end, so it takes vectors and not audio")
         return self.extractor_
 
-    def batches(self, corpus: Corpus, space: Workspace, other_memory: float = 0) -> Iterator[Batch]:
+    def batches(
+        self, corpus: Corpus, space: Workspace, other_memory: float, skip_unusable: bool
+    ) -> Iterator[Batch]:
         """The vectors of a corpus, a chunk at a time."""
-        return self._extractor().batches(Speech(corpus, space), other_memory)
+        return self._extractor().batches(Speech(corpus, space), other_memory, skip_unusable)
 
     def score(
         self,
@@ -180,42 +189,69 @@ class Verifier(Settings):
         trials: Trials | PathLike,
         *,
         enrolment: Mapping[str, Sequence[str]] | None = None,
+        enrol_from: Data | None = None,
         raw: bool = False,
         cohort: Data | None = None,
         top: int = TOP,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Array:
         """One score for each trial, in the list's order.
 
         ``enrolment`` maps a model's name, as the list's left side gives it, to its recordings.
-        ``raw`` leaves out calibration. With a ``cohort``, raw scores are normalised by each
-        side's ``top`` scores against it, and are then no likelihood ratios.
+        The left side's recordings are in ``enrol_from``, or else in ``data`` too. ``raw`` leaves
+        out calibration. With a ``cohort``, raw scores are normalised by each side's ``top``
+        scores against it, and are then no likelihood ratios. With ``skip_unusable``, a trial
+        that has no usable recording on one side gets NaN.
         """
-        data, trials = as_data(data), trials if isinstance(trials, Trials) else Trials.read(trials)
+        trials = trials if isinstance(trials, Trials) else Trials.read(trials)
         if not len(trials):
             return np.empty(0)
-        sides = Sides.of(trials, data.labels, enrolment)
+        read = partial(as_data, only=[*names_in(trials, enrolment)], skip_unusable=skip_unusable)
+        enrol_from = None if enrol_from is None else read(enrol_from)
+        sides = Sides.of(trials, read(data), enrolment, enrol_from, skip_unusable)
         with running(**run) as space:
-            test = self._project(data, sides.rows, space, not raw and cohort is None)
-            enrol = test if sides.groups is None else test.pooled(sides.groups, space)
+            project = partial(self._project, space=space, skip_unusable=skip_unusable)
+            calibrated = not raw and cohort is None
+            enrol, enrol_rows = test, test_rows = project(sides.test, calibrated=calibrated)
+            if sides.enrol is not sides.test:
+                enrol, enrol_rows = project(sides.enrol, calibrated=calibrated)
+            usable: Array | slice = slice(None)
+            if skip_unusable:
+                usable, sides = sides.among(enrol_rows, test_rows)
+                _report_unscored(trials, usable)
+            if sides.groups is not None:
+                enrol = enrol.pooled(sides.groups, space)
             others = None
             if cohort is not None:
-                cohort = as_data(cohort)
-                others = self._project(cohort, np.arange(len(cohort)), space, False)
-            pairs = sides.left, sides.right
-            return self.scorer_.score(enrol, test, pairs, raw=raw, cohort=others, top=top)
+                others, _ = project(as_data(cohort, skip_unusable=skip_unusable), calibrated=False)
+            scores, pairs = np.full(len(trials), np.nan), (sides.left, sides.right)
+            scores[usable] = self.scorer_.score(enrol, test, pairs, raw=raw, cohort=others, top=top)
+            return scores
 
     def _project(
-        self, data: Corpus | Vectors, rows: Array, space: Workspace, calibrated: bool
-    ) -> projected.Projected:
-        memory = projected.scoring_memory(len(rows) * self.scorer_.size)
+        self,
+        data: Corpus | Vectors,
+        space: Workspace,
+        calibrated: bool,
+        skip_unusable: bool = False,
+    ) -> tuple[projected.Projected, Array]:
+        """The projected vectors of the usable recordings, and their rows."""
+        memory = projected.scoring_memory(len(data) * self.scorer_.size)
         if isinstance(data, Corpus):
-            batches = self.batches(data.subset(rows), space, memory)
+            batches = self.batches(data, space, memory, skip_unusable)
         else:
             self.scorer_.check(data.arrays, data.labels.source, calibrated=calibrated)
-            space.reserve(PROGRAM + memory, "scoring")
-            batches = chunks_of(data, rows).each()
-        return self.scorer_.project(batches, len(rows), space)
+            space.reserve(PROGRAM + EACH_ID * len(data) + memory, "scoring")
+            batches = chunks_of(data).each()
+        rows: list[Array] = []
+
+        def noting_rows() -> Iterator[Batch]:
+            for batch in batches:
+                rows.append(batch["rows"])
+                yield batch
+
+        return self.scorer_.project(noting_rows(), len(data), space), np.concatenate(rows)
 
     def enrol(
         self, sounds: Sound | Sequence[Sound], *, channel: Channel = None, upsample: bool = False
@@ -255,7 +291,7 @@ class Verifier(Settings):
         for side in (enrol, test):
             if not isinstance(side, Vectors):
                 side = self.enrol(side, channel=channel, upsample=upsample)
-            sides.append(self._project(side, np.arange(len(side)), space, not raw))
+            sides.append(self._project(side, space, not raw)[0])
         if len(sides[1]) != 1:
             raise FastfaError(f"the test side must be one recording, not {len(sides[1])}")
         model = sides[0].pooled([np.arange(len(sides[0]))], space)
@@ -282,6 +318,13 @@ class Verifier(Settings):
         backend = KaldiBackend.read(plda, mean, transform, length_norm)
         verifier.scorer_ = Scorer(backends=[backend]).uncalibrate()
         return verifier
+
+
+def _report_unscored(trials: Trials, usable: Array) -> None:
+    if not usable.any():
+        raise FastfaError(f"no trial in {trials.source} has usable recordings on both sides")
+    if len(lost := np.flatnonzero(~usable)):
+        log.warning(f"{len(lost)} of {len(trials)} trials get no score: {trials.describe(lost)}")
 
 
 def _as_sounds(sounds: Any) -> list[Any]:

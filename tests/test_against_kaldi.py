@@ -76,7 +76,16 @@ def test_an_imported_and_adapted_plda(kaldi, rng, cli, tmp_path, adapt):
     """)
     cli("import-kaldi", "plda", "--mean", "mean", "--transform", "lda", "-o", "model")
     if adapt:
-        cli("adapt", "model", "y.ark", "-o", "model")
-    cli("score", "model", "y.ark", "trials", "--enrol", "spk2utt", "-o", "ours")
+        cli("adapt", "model", "y.ark", "-o", "adapted")
+    cli(
+        "score",
+        "adapted" if adapt else "model",
+        "y.ark",
+        "trials",
+        "--enrol",
+        "spk2utt",
+        "-o",
+        "ours",
+    )
     trials = fastfa.Trials.read("trials")
     assert_allclose(*(fastfa.read_scores(name, trials) for name in ("ours", "theirs")), atol=1e-3)

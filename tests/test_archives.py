@@ -1,6 +1,7 @@
 """Kaldi's archives and models, and files of vectors."""
 
 import io
+import pickle
 import struct
 import zipfile
 from contextlib import suppress
@@ -171,3 +172,63 @@ def test_other_programs_models(shared):
     assert_allclose(logs + np.log(ubm.weights_), stored, atol=1e-3)
     with pytest.raises(FastfaError, match="not the expected Kaldi object"):
         read_kaldi_plda(path)
+
+
+def test_an_index_takes_columns(tmp_path):
+    matrix = np.arange(12.0).reshape(4, 3)
+    write_ark(tmp_path / "a.ark", [("k", matrix)])
+    (tmp_path / "a.scp").write_text("a a.ark:2[1:2,0:1]\nb a.ark:2[:,2:2]\nc a.ark:2[,1:2]\n")
+    expected = {"a": matrix[1:3, :2], "b": matrix[:, 2:], "c": matrix[:, 1:]}
+    assert_same(read_scp(tmp_path / "a.scp"), expected)
+    (tmp_path / "a.scp").write_text("a a.ark:2[:,1:3]\n")
+    with pytest.raises(FastfaError, match="no columns 1 to 3"):
+        list(read_scp(tmp_path / "a.scp"))
+
+
+def test_no_index_gives_a_key_its_neighbours_vector(tmp_path):
+    Vectors([[1, 1], [2, 2], [3, 3]], "abc").write(tmp_path / "x.scp")
+    (tmp_path / "all.scp").write_text((tmp_path / "x.scp").read_text())
+    Vectors([[1, 1], [3, 3], [2, 2]], "acb").write(tmp_path / "x.ark")
+    assert_same(read_scp(tmp_path / "x.scp"), {"a": [1, 1], "c": [3, 3], "b": [2, 2]})
+    with pytest.raises(FastfaError, match=r"all\.scp, line 2: .* written again"):
+        Vectors.read(tmp_path / "all.scp")
+
+
+def test_an_scp_that_is_no_index_of_the_archive_is_kept(tmp_path):
+    (tmp_path / "x.scp").write_text("a a.wav\n")
+    Vectors([[1, 1]], "a").write(tmp_path / "x.ark")
+    assert (tmp_path / "x.scp").read_text() == "a a.wav\n"
+
+
+def test_vectors_on_disk_never_give_other_rows(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(vector_files, "_LEAVE_ON_DISK", 100)
+    monkeypatch.setattr("fastfa.io.disk_arrays._WINDOW", 200)
+    monkeypatch.chdir(tmp_path)
+    x = rng.normal(size=(20, 3, 4)).astype(np.float32)
+    Vectors(x).write("v.npz")
+    first = Vectors.read("v.npz")
+    Vectors(-x).write("v.npz")
+    second = Vectors.read("v.npz")
+    monkeypatch.chdir("/")
+    for key in (3, [19, 0, 7, 0], x[:, 0, 0] > 0, np.s_[2:9:2, 1], np.s_[..., 0], ([1, 2], [0, 2])):
+        assert_array_equal(first.vectors[key], x[key])
+    assert_array_equal(pickle.loads(pickle.dumps(second)).vectors, -x)
+    np.savez(tmp_path / "v.npz", vectors=x, ids=np.arange(20))  # in place
+    with pytest.raises(FastfaError, match=r"v\.npz has changed"):
+        second.vectors[0]
+
+
+@pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
+def test_only_the_vectors_that_a_list_names_are_kept(tmp_path, name):
+    ids = ["a/x/1.wav", "a/x/2.wav", "b-y-1", "call-b", "other"]
+    Vectors(np.arange(1, 11).reshape(5, 2), ids).write(tmp_path / name)
+    got = Vectors.read(tmp_path / name, only=["2", "b/y/1.wav", "call.sph:b", "absent"])
+    assert (got.ids, got.vectors[:, 0].tolist()) == (ids[1:4], [3, 5, 7])
+
+
+def test_vectors_of_nothing_but_zeros_are_refused_or_skipped(caplog):
+    x = [[0, 0], [0, 1], [np.nan, 1], [0, 0]]
+    with pytest.raises(FastfaError, match=r"nothing but zeros .* 1 recording.*: a"):
+        Vectors(x[:2], "ab")
+    assert Vectors(x, "abcd", skip_unusable=True).ids == ["b"]
+    assert all(f"skipped {name}" in caplog.text for name in "acd")

@@ -1,10 +1,22 @@
+import io
+import sys
+import tracemalloc
+from contextlib import suppress
+from functools import cache
+
+import av
 import numpy as np
+import psutil
 import pytest
 import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import correlate
 
 from fastfa import FastfaError, read_audio
-from fastfa.io.audio import Audio, resample
+from fastfa.io.audio import Audio, probe_audio
+from fastfa.io.samples import resample
 
 TONE = (0.5 * np.sin(np.arange(16000) * 0.1) * np.hanning(16000)).astype(np.float32)
 
@@ -99,3 +111,122 @@ def test_other_programs_audio(shared):
         assert_allclose(read_audio(folder / "generated-libsndfile" / name)[0], linear, atol=0.02)
     for path in (folder / "go-audio-wav").glob("*.wav"):
         assert len(read_audio(path, "mix")[0]) == soundfile.info(path).frames
+
+
+STREAMED = "whole.flac piped.flac size-zero.wav chained.ogg joined.mp3 piped-vbr.mp3 voice-memo.m4a"
+
+
+@pytest.mark.parametrize("name", STREAMED.split())
+def test_streamed_files_are_read_whole(shared, name):
+    folder = shared / "formats/streamed"
+    (samples, rate), (whole, _) = read_audio(folder / name), read_audio(folder / "whole.flac")
+    assert probe_audio(Audio(str(folder / name))) == (rate, len(samples) / rate)
+    assert len(samples) / rate == pytest.approx(6, abs=0.04)
+    match = correlate(resample(samples, rate, 16000), whole).max() / (whole @ whole)
+    assert match == pytest.approx(1, abs=0.07)
+    segment, _ = read_audio(Audio(str(folder / name), None, 2.5, 4))
+    assert_allclose(segment, samples[rate * 5 // 2 : rate * 4], atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["piped-vbr.mp3", "voice-memo.m4a"])
+def test_without_pyav_the_extra_is_named(shared, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(FastfaError, match=rf"{name} is .*the extra \[ffmpeg\]"):
+        read_audio(shared / "formats/streamed" / name)
+    assert len(read_audio(shared / "formats/streamed/joined.mp3")[0]) == 96000
+
+
+NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 48000).astype(np.float32)
+LIBSNDFILE = ["WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST", "FLAC", "OGG", "MP3"]
+FFMPEG = {"ipod": "aac", "webm": "libopus", "adts": "aac"}
+
+
+@cache
+def encoded(container):
+    """The bytes of three seconds of noise at 16 kHz."""
+    file = io.BytesIO()
+    if container in LIBSNDFILE:
+        soundfile.write(file, NOISE, 16000, format=container)
+        return file.getvalue()
+    with av.open(file, "w", container) as output:
+        stream = output.add_stream(FFMPEG[container], 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(NOISE[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def seconds_in(path, content):
+    path.write_bytes(content)
+    samples, rate = read_audio(path)
+    return len(samples) / rate
+
+
+@pytest.mark.parametrize("container", [*LIBSNDFILE, *FFMPEG])
+def test_whole_and_joined_files_are_read_whole(tmp_path, container):
+    assert seconds_in(tmp_path / "a", encoded(container)) == pytest.approx(3, abs=0.1)
+    assert seconds_in(tmp_path / "a", encoded(container) * 2) == pytest.approx(6, abs=0.2)
+
+
+@pytest.mark.parametrize("container", [*LIBSNDFILE, "ipod", "webm"])
+@pytest.mark.parametrize("share", [0.5, 0.85])
+def test_every_container_that_declares_its_length_is_refused_when_cut(tmp_path, container, share):
+    whole = encoded(container)
+    with pytest.raises(FastfaError, match="a is truncated"):
+        seconds_in(tmp_path / "a", whole[: int(share * len(whole))])
+
+
+@pytest.mark.parametrize("declared", [0, 32000])
+def test_a_wav_whose_recorder_stopped_updating_its_header_is_read_whole(tmp_path, declared):
+    whole = encoded("WAV")
+    assert seconds_in(tmp_path / "a", whole[:40] + declared.to_bytes(4, "little") + whole[44:]) == 3
+
+
+@pytest.mark.parametrize("tag", [b"LIST\0\x20\0\0" + b"x" * 8192, b"ID3\4" + b"x" * 8192, b"notes"])
+def test_tags_after_a_wav_are_not_audio(tmp_path, tag):
+    assert seconds_in(tmp_path / "a", encoded("WAV") + tag) == 3
+
+
+def test_an_mp3_beside_its_macos_twin(tmp_path):
+    (tmp_path / "._a.mp3").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
+    assert seconds_in(tmp_path / "a.mp3", encoded("MP3")) == 3
+
+
+def test_a_segment_of_a_codec_that_cannot_seek(tmp_path):
+    soundfile.write(tmp_path / "a.wav", TONE, 8000, "GSM610")
+    segment, _ = read_audio(Audio(str(tmp_path / "a.wav"), None, 1, 1.5))
+    assert_array_equal(segment, read_audio(tmp_path / "a.wav")[0][8000:12000])
+
+
+def test_a_playlist_leads_to_no_other_file(tmp_path):
+    (tmp_path / "real.m4a").write_bytes(encoded("ipod"))
+    with pytest.raises(FastfaError, match="unreadable"):
+        seconds_in(tmp_path / "a.m4a", b"ffconcat version 1.0\nfile real.m4a\n")
+
+
+@settings(max_examples=600)
+@given(
+    st.sampled_from([*LIBSNDFILE, *FFMPEG]),
+    st.integers(0, 120) | st.integers(0, 10**5),
+    st.binary(min_size=1, max_size=4),
+    st.none() | st.integers(1, 200),
+)
+def test_damaged_audio_gives_samples_or_our_error(tmp_path_factory, container, place, noise, cut):
+    data, path = bytearray(encoded(container)), tmp_path_factory.getbasetemp() / "damaged"
+    data[place % len(data) : place % len(data) + len(noise)] = noise
+    path.write_bytes(data[:cut])
+    handles = psutil.Process().num_fds()
+    with suppress(FastfaError):
+        assert np.isfinite(read_audio(path, "mix")[0]).all()
+    assert psutil.Process().num_fds() <= handles
+
+
+def test_resampling_from_an_odd_rate_takes_little_memory():
+    tone = np.sin(2 * np.pi * 1000 * np.arange(96000) / 191_999).astype(np.float32)
+    resample(tone, 48000, 16000)  # imports SciPy's filters
+    tracemalloc.start()
+    out = resample(tone, 191_999, 16000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25
+    assert_allclose(out[500:-500], np.sin(np.pi * np.arange(8000) / 8)[500:-500], atol=0.03)

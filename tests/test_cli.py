@@ -1,7 +1,11 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import soundfile
 from numpy.testing import assert_allclose
 
 import fastfa
@@ -141,3 +145,156 @@ def test_the_hlda_experiment_on_audio(here, cli):
     short, whole = ([x["eer"] for x in by_length if x["test_seconds"] == cut] for cut in (1, None))
     assert np.mean(short) > np.mean(whole)
     assert {f"figure{k}.png" for k in (1, 2, 3)} < {path.name for path in (here / "out").iterdir()}
+
+
+@pytest.fixture
+def data(here, cli):
+    """A Kaldi folder of the test voices, their vectors, and scores of them."""
+    (here / "data").mkdir()
+    shutil.copytree("test", "audio")
+    corpus = fastfa.Corpus.read("audio")
+    lists = {"wav.scp": [x.path for x in corpus.recordings], "utt2spk": corpus.labels.speakers}
+    for name, values in lists.items():
+        lines = (f"{key} {value}\n" for key, value in zip(corpus.ids, values, strict=True))
+        (here / "data" / name).write_text("".join(lines))
+    cli("embed", "model.npz", "data", "-o", "x.scp")
+    cli("score", "model.npz", "x.scp", "trials", "-o", "scores.png")
+    shutil.copy("model.npz", "m.npz")
+    return here
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "embed m.npz data -o data/wav.scp",
+        "embed m.npz data -o m.npz",
+        "trials data -o data/utt2spk",
+        "trials audio -o audio/spk2gender",
+        "train audio -o audio/v1x000/day0/v1x000-0-0.wav",
+        "score m.npz x.scp trials -o x.ark",
+        "score m.npz x.ark trials -o data/../x.utt2speech",
+        "score m.npz audio trials --cohort x.scp -o x.ark",
+        "recalibrate m.npz data -o m.npz",
+        "eval scores.png trials --plot scores.png",
+        "calibrate scores.png --dev-scores scores.png --dev-trials trials -o scores.png",
+    ],
+)
+def test_no_output_replaces_a_file_that_the_run_reads(data, cli, command):
+    before = (data / command.split()[-1]).read_bytes()
+    assert "is an input, and would be lost" in cli(*command.split(), fails=True)
+    assert (data / command.split()[-1]).read_bytes() == before
+
+
+def test_python_protects_a_corpus_from_its_vectors(data, trained):
+    with pytest.raises(fastfa.FastfaError, match="would be lost"):
+        trained.embed_to("data/wav.scp", fastfa.Corpus.read("data"))
+
+
+def test_train_and_trials_say_what_they_found(here, cli, caplog):
+    cli("trials", "test", "-o", "t")
+    assert (
+        "12 speakers (v1x000, v1x001, v1x002, v1x003 and 8 more), 36 sessions, 72 rec"
+        in caplog.text
+    )
+    assert "0.04 hours" in caplog.text
+    x = np.random.default_rng(0).normal(size=(60, 5))
+    fastfa.Vectors(np.hstack([x, x[:, :2]]), speakers=np.arange(60) % 6).write("v.npz")
+    assert "2 of 7 dimensions dropped" in cli("train", "v.npz", "-o", "m")
+    assert "6 speakers" in caplog.text
+
+
+def test_a_side_picks_the_channel(here, cli, trained):
+    ann, bob = (sorted((here / "test" / x).rglob("*.wav")) for x in ("v1x000", "v1x002"))
+    (here / "calls").mkdir()
+    for name, pair in {"one": (ann[0], bob[0]), "two": (ann[3], bob[3])}.items():
+        sides = [np.pad(x := soundfile.read(path)[0], (0, 60000 - len(x))) for path in pair]
+        soundfile.write(f"calls/{name}.sph", np.column_stack(sides), 16000, format="NIST")
+    (here / "map").write_text("modelid\tsegmentid\tside\nbob\tone.sph\tb\n")
+    (here / "key").write_text("modelid segmentid side targettype\nbob two a imp\nbob two b tgt\n")
+    cli("score", "model.npz", "calls", "key", "--enrol", "map", "--channel", 1, "-o", "scores")
+    expected = [trained.verify(bob[0], test).score for test in (ann[3], bob[3])]
+    assert_allclose(read_scores("scores", fastfa.Trials.read("key")), expected, atol=1e-3)
+
+    cli("embed", "model.npz", "calls", "--channel", 1, "-o", "v.npz")
+    error = cli("score", "model.npz", "v.npz", "key", "--enrol", "map", "-o", "s", fails=True)
+    assert "side b of one.sph, two.sph is wanted" in error
+
+
+@pytest.mark.parametrize("source", ["audio", "v.npz", "v.scp"])
+def test_unusable_recordings_cost_only_their_own_trials(data, cli, trained, trials, caplog, source):
+    expected, bad = trained.score("test", trials), "v1x003/day1/v1x003-1-0.wav"
+    soundfile.write(f"audio/{bad}", np.sin(np.arange(800)), 16000)
+    assert "--skip-unusable" in cli("embed", "m.npz", "audio", "-o", "v.npz", fails=True)
+    if source != "audio":
+        cli("embed", "m.npz", "audio", "-o", source, "--skip-unusable")
+        assert len(fastfa.Vectors.read(source)) == 71
+    cli("score", "m.npz", source, "trials", "-o", "s", "--skip-unusable")
+    lost = (np.array(trials.names)[[trials.enrol, trials.test]] == bad).any(axis=0)
+    assert f"skipped {bad}: too short" in caplog.text
+    assert f"{lost.sum()} of {len(trials)} trials get no score" in caplog.text
+    got = read_scores("s", trials, skip_missing=True)
+    assert_allclose(got, np.where(lost, np.nan, expected), atol=1e-3)
+    assert "--skip-missing" in cli("eval", "s", "trials", fails=True)
+    results = json.loads(cli("eval", "s", "trials", "--skip-missing", "--json"))
+    assert results["targets"] == trials.is_target[~lost].sum()
+
+    good, test = "v1x003-0-0", "v1x003-2-0"
+    pairs = fastfa.Trials.from_pairs([("some", test), ("none", test), (good, test)])
+    models = {"some": [bad, good], "none": [bad]}
+    some, none, alone = trained.score(source, pairs, enrolment=models, skip_unusable=True)
+    assert some == pytest.approx(alone)
+    assert np.isnan(none)
+
+
+def test_enrolment_from_another_corpus(here, cli, trained):
+    files = sorted((here / "test").rglob("*.wav"))
+    for folder, file in (("left", files[0]), ("right", files[3])):
+        (here / folder).mkdir()
+        shutil.copy(file, f"{folder}/same-name.wav")
+    (here / "list").write_text("same-name same-name\n")
+    cli("embed", "model.npz", "left", "-o", "left.npz")
+    for left in ("left", "left.npz"):
+        cli("score", "model.npz", "right", "list", "--enrol-from", left, "-o", "s")
+        score = float((here / "s").read_text().split()[2])
+        assert score == pytest.approx(trained.verify(files[0], files[3]).score, abs=1e-3)
+
+
+def test_eval_takes_labelled_infinite_and_reversed_scores(here, cli, caplog):
+    lines = [
+        "a b inf tgt",
+        "a c 2.0 imp",
+        "a d 1.0 tgt",
+        "a e -inf imp",
+        "b c 3.5 tgt",
+        "b d 0.5 imp",
+    ]
+    (here / "s").write_text("\n".join(lines))
+    got = json.loads(cli("eval", "s", "--json", "--plot", "p.png"))
+    assert (got["eer"], got["usual_eer"]) == pytest.approx((1 / 6, 1 / 3))
+    assert "convex hull" in cli("eval", "s")
+    assert "sign reversed" not in caplog.text
+    (here / "s").write_text("a b -inf tgt\na c 1.5 imp\n")
+    assert json.loads(cli("eval", "s", "--json"))["cllr"] is None
+    assert "with the sign reversed, the EER would be 0.00%" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_one_trial_from_a_large_index_takes_little_memory(tmp_path, rng):
+    x = rng.normal(size=(400, 50)).astype(np.float32)
+    fastfa.Verifier(calibration=False).fit(x, np.arange(400) % 40).save(tmp_path / "m")
+    fastfa.Vectors(x).write(tmp_path / "small.scp")
+    lines = (tmp_path / "small.scp").read_text().splitlines()
+    many = (f"copy{k}-{line}\n" for k in range(1000) for line in lines)
+    (tmp_path / "large.scp").write_text("\n".join(lines) + "\n" + "".join(many))
+    (tmp_path / "list").write_text("1 2\n")
+
+    def peak(index):
+        code = (
+            "from fastfa.cli import main\n"
+            f"assert not main(['score', 'm', '{index}', 'list', '-o', 's'])\n"
+            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        )
+        return 1024 * int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path))
+
+    peak("small.scp")  # compiles
+    assert peak("large.scp") < peak("small.scp") + 2**24

@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
+import soundfile
 
-from fastfa import Corpus, FastfaError
+from fastfa import Corpus, FastfaError, draw_trials, read_audio
 from fastfa.io.audio import Audio
 from fastfa.io.kaldi_archives import write_ark
 
@@ -73,6 +76,13 @@ def test_a_kaldi_folder(tmp_path):
         "sph2pipe -t 1:2 a.sph |",
         "flac -c a.wav |",
         "|",
+        "sox a.wav -t wav - speed 0.9 |",
+        "sox -t raw -r 8k a.raw -t wav - |",
+        "sox -v 0.5 a.wav -t wav - |",
+        "sox a.wav b.wav -t wav - |",
+        "ffmpeg -ss 3 -i a.m4a -f wav - |",
+        "ffmpeg -i a.m4a -af atempo=2 -f wav - |",
+        "cat a.wav b.wav |",
     ],
 )
 def test_other_commands_are_refused_by_line_and_never_run(tmp_path, command):
@@ -104,3 +114,111 @@ def test_missing_and_empty_corpora(tmp_path):
         Corpus.read(tmp_path / "nothing")
     with pytest.raises(FastfaError, match="holds no audio"):
         Corpus.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (
+            "sox -t flac /a.flac -t wav -r 16k -b 16 - channels 1",
+            Audio("/a.flac", "mix", rate=16000),
+        ),
+        ("sox '/a b.wav' -t wav - remix 2 rate 8000", Audio("/a b.wav", 2, rate=8000)),
+        ("ffmpeg -v 8 -i /a.m4a -f wav -acodec pcm_s16le -", Audio("/a.m4a")),
+        ("ffmpeg -i /a.mp3 -f wav -ar 8000 -ac 1 - 2>/dev/null", Audio("/a.mp3", "mix", rate=8000)),
+        ("/bin/cat /a.wav", Audio("/a.wav")),
+    ],
+)
+def test_commands_that_only_decode(tmp_path, command, expected):
+    assert Corpus.read(make(tmp_path, {"wav.scp": f"#1 {command} |"})).recordings == [expected]
+
+
+def test_wavs_in_an_archive(tmp_path, rng):
+    sounds, lines = rng.uniform(-1, 1, (2, 900)).astype(np.float32), ""
+    with open(tmp_path / "wav.ark", "wb") as archive:
+        for key, samples in zip("ab", sounds, strict=True):
+            soundfile.write(tmp_path / "one.wav", samples, 8000, "FLOAT")
+            archive.write(f"{key} ".encode())
+            lines += f"{key} /moved/wav.ark:{archive.tell()}\n"
+            archive.write((tmp_path / "one.wav").read_bytes())
+    corpus = Corpus.read(make(tmp_path, {"wav.scp": lines}))
+    assert [read_audio(x)[0].tolist() for x in corpus.recordings] == sounds.tolist()
+
+
+@pytest.mark.parametrize("listing", ["wav.scp", "feats.scp"])
+@pytest.mark.parametrize("sessions", ["segments", "utt2uniq", "both"])
+def test_no_target_trial_lies_within_one_recording(tmp_path, listing, sessions):
+    calls = {f"{who}{day}": who for who in "st" for day in "12"}
+    cuts = {f"{call}-{k}{copy}": call for call in calls for k in "ab" for copy in ("", "-noisy")}
+    sources = {
+        key: call + "-noisy" * (sessions == "both" and "noisy" in key) for key, call in cuts.items()
+    }
+    files = {"utt2spk": "".join(f"{key} {calls[call]}\n" for key, call in cuts.items())}
+    if sessions != "utt2uniq":
+        files["segments"] = "".join(f"{key} {source} 0 1\n" for key, source in sources.items())
+    if sessions != "segments":
+        originals = cuts if sessions == "utt2uniq" else {x: x.removesuffix("-noisy") for x in cuts}
+        files["utt2uniq"] = "".join(f"{key} {original}\n" for key, original in originals.items())
+    keys = set(sources.values()) if "segments" in files else cuts
+    files["wav.scp"] = "".join(f"{key} {key}.wav\n" for key in keys)
+    write_ark(tmp_path / "f.ark", [(key, np.ones((3, 2))) for key in cuts], tmp_path / "feats.scp")
+    trials = draw_trials(Corpus.read(make(tmp_path, files) / listing).labels)
+    targets = zip(trials.enrol[trials.is_target], trials.test[trials.is_target], strict=True)
+    assert [cuts[trials.names[a]] != cuts[trials.names[b]] for a, b in targets] == [True] * 32
+
+
+def test_a_level_of_regions_is_noticed(tmp_path, caplog):
+    make(tmp_path, {f"DR{k % 2}/F{k}/sa1.wav": "" for k in range(20)})
+    Corpus.read(tmp_path)
+    assert "2 top folder(s), DR0, DR1. If they are really the 20 folders" in caplog.text
+
+
+def test_the_column_of_recordings_is_the_one_that_matches(tmp_path):
+    root = make(tmp_path, {"a.wav": "", "map": "id,path,label,speaker\n7,a.wav,sad,ann\n"})
+    assert Corpus.read(root, root / "map").labels.speakers == ["ann"]
+
+
+def test_common_voices_manifest(tmp_path):
+    text = (
+        "client_id\tpath\tsentence_id\tsentence\tgender\tsegment\n"
+        'c1\ta.mp3\t1\t"An open quote, he said\tfemale_feminine\t\n'
+        'c2\tb.mp3\t2\tand so "it goes"\t\t\n'
+    )
+    make(tmp_path, {"train.tsv": text, "clips/a.mp3": "", "clips/b.mp3": ""})
+    corpus = Corpus.read(tmp_path / "train.tsv")
+    assert corpus.recordings == [Audio(str(tmp_path / f"clips/{x}.mp3")) for x in "ab"]
+    assert (corpus.ids, corpus.labels.speakers) == (["a.mp3", "b.mp3"], ["c1", "c2"])
+    assert corpus.labels.sexes == ["f", ""]
+
+
+def test_speechbrains_and_nemos_manifests_cut_the_same_audio(tmp_path):
+    (tmp_path / "ann/day").mkdir(parents=True)
+    ramp = np.linspace(0, 1, 24000, dtype=np.float32)
+    soundfile.write(path := tmp_path / "ann/day/a.wav", ramp, 8000, "FLOAT")
+    rows = [f"u{k},3.0,$data_root/ann/day/a.wav,{8000 * k},{8000 * k + 4000},ann\n" for k in (1, 2)]
+    nemo = [{"audio_filepath": str(path), "offset": k, "duration": 0.5, "label": 7} for k in (1, 2)]
+    files = {
+        "a.csv": "ID,duration,wav,start,stop,spk_id\n" + "".join(rows),
+        "a.json": "\n".join(map(json.dumps, nemo)),
+    }
+    for name, speaker in zip(files, ("ann", "7"), strict=True):
+        corpus = Corpus.read(make(tmp_path, files) / name)
+        expected = [ramp[8000:12000].tolist(), ramp[16000:20000].tolist()]
+        assert [read_audio(x)[0].tolist() for x in corpus.recordings] == expected
+        assert corpus.labels.speakers == [speaker] * 2
+        assert len({*corpus.labels.sessions} - {""}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "x,y,z\n1,2,3\n", "needs a header"),
+        ("a.csv", "path,speaker\n,ann\n", "line 2 has no path"),
+        ("a.csv", "path,start,end\na.wav,2,1\n", "line 2 ends at 1"),
+        ("a.jsonl", '{"path": "a.wav"}\n[', "line 2 is not a JSON object"),
+        ("a.jsonl", '{"path": "a.wav", "offset": "soon"}', "line 1: the offset 'soon'"),
+    ],
+)
+def test_bad_manifests_name_the_line(tmp_path, name, text, message):
+    with pytest.raises(FastfaError, match=message):
+        Corpus.read(make(tmp_path, {name: text}) / name)

@@ -117,7 +117,7 @@ def solved(solver, ubm, v, stats):
 @pytest.mark.parametrize("full", [False, True])
 def test_the_row_solve_is_equation_12(rng, full):
     ubm, v, stats = local_case(rng, 50, 6, 5, 3, full)
-    expected = naive.local_rows(*doubles(stats), v, ubm.precisions)
+    expected = naive.local_rows(*doubles(stats), v, np.eye(5) / ubm.variances_[:, None])
     assert_allclose(solved("rows", ubm, v, stats), expected, atol=1e-4)
 
 
@@ -164,3 +164,32 @@ def test_impossible_ranks_and_foreign_statistics_are_refused(rng):
         LocalVariability(rank=4).fit(stats, ubm)
     with pytest.raises(FastfaError, match="4 Gaussians of 3 features"):
         TotalVariability(rank=2).fit(stats, ubm).transform(Stats(stats.n[:, :3], stats.f[:, :3]))
+
+
+def test_the_row_solver_never_lowers_the_likelihood_on_a_full_ubm(rng, caplog):
+    ubm, _, stats = local_case(rng, 500, 8, 5, 3, full=True)
+    model = LocalVariability(solver="rows", iterations=25).fit(stats, ubm)
+    assert np.diff(model.history_).min() > -1e-6
+    assert not caplog.text
+
+
+def test_a_falling_likelihood_and_a_failed_solve_are_reported(rng, caplog):
+    ubm, _, stats = total_case(rng, 50, 4, 3, 2, full=False)
+    model = TotalVariability(rank=2).fit(stats, ubm)
+    assert not caplog.text
+    model.loadings_ = 5 * model.loadings_
+    sums = model.accumulate(stats)
+    sums.second[1] = [1, 2, 1]  # not positive definite
+    model.update(sums)
+    assert "i-vectors: an iteration lowered the log-likelihood" in caplog.text
+    assert "no solution for 1 Gaussian(s)" in caplog.text
+
+
+def test_float32_sums_hold_at_a_million_recordings(rng):
+    ubm, t, stats = total_case(rng, 10**6, 2, 3, 4, full=False, frames_each=300)
+    model, total, second, cross = TotalVariability(rank=4).set_parameters(t, ubm), None, 0, 0
+    for batch in stats.batches(2, 3):
+        total, part = model.accumulate(batch, total), model.accumulate(batch)
+        second, cross = second + part.second.astype(float), cross + part.cross.astype(float)
+    assert relative_error(total.second, second) < 1e-5
+    assert relative_error(total.cross, cross) < 1e-5

@@ -23,7 +23,7 @@ def test_every_released_model_gives_its_scores(path):
     """These files are never made again: a change that breaks one needs a migration."""
     model, (trials, expected) = (
         fastfa.load(path),
-        fastfa.io.trials.read_score_file(path.with_suffix(".scores")),
+        fastfa.io.scores.read_score_file(path.with_suffix(".scores")),
     )
     data = KEPT / ("vectors.ark" if path.stem.startswith("backend") else "audio")
     assert_allclose(model.score(data, trials), expected, rtol=5e-3, atol=5e-3)

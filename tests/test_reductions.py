@@ -126,3 +126,22 @@ def test_the_automatic_p_counts_the_heteroscedastic_dimensions(rng):
 def test_impossible_sizes_name_the_largest_that_works(rng, model, most):
     with pytest.raises(FastfaError, match=f"the most is {most},"):
         model.fit(rng.normal(size=(40, 10)), np.arange(40) % 4)
+
+
+@pytest.mark.parametrize(("speakers", "dim"), [(300, 100), (60, 30)])
+def test_equal_covariances_need_no_useful_dimensions_of_their_own(rng, speakers, dim):
+    model = np.eye(dim), sampling.covariance(rng, dim)
+    x, labels = sampling.speakers(rng, rng.integers(1, 30, speakers), *model)
+    analysis = heteroscedasticity(x, labels)
+    assert analysis.useful_dim() == 0
+    assert analysis.shuffled.sum() == pytest.approx(analysis.eigenvalues.sum(), rel=0.1)
+    assert HLDA(dim=7, useful="auto", iterations=1).fit(x, labels).useful_ == 7
+
+
+def test_a_few_heteroscedastic_dimensions_are_found_among_many(rng):
+    labels = np.repeat(np.arange(300), rng.integers(1, 30, 300))
+    x = rng.normal(size=(len(labels), 100))
+    x[:, :5] *= rng.choice([0.5, 2], (300, 5))[labels]
+    analysis = heteroscedasticity(x, labels)
+    assert analysis.useful_dim() == 5
+    assert analysis.unbiased[:5].mean() == pytest.approx(np.var([0.25, 4]), rel=0.25)

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 import fastfa
 from fastfa import FastfaError, Verifier
 from fastfa.chain import budget, speech
+from fastfa.chain.features import Features
 from fastfa.compute import machine, workspace
 from fastfa.compute.workspace import Workspace
 
@@ -159,6 +160,24 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
     for chunk in work.rglob("*.chunk"):
         chunk.write_bytes(chunk.read_bytes()[:300])
     check()
+    for chunk in work.rglob("*.chunk"):  # as a crash leaves them
+        data = bytearray(chunk.read_bytes())
+        data[len(data) // 3 : len(data) // 2] = bytes(len(data) // 2 - len(data) // 3)
+        chunk.write_bytes(data)
+    for checkpoint in work.glob("Total*.npz"):
+        checkpoint.unlink()
+    check()
+
+
+def test_stored_statistics_belong_to_their_ubms_parameters(voices, tmp_path):
+    with Workspace(tmp_path) as space:
+        corpus = speech.Speech(fastfa.Corpus.read(voices / "test"), space)
+        features = Features(corpus, corpus.front_end(None), 512)
+        sample, _ = features.sample(10**5)
+        for frames in (sample[:3000], sample[3000:]):
+            ubm = fastfa.UBM(components=4).fit(frames)
+            (stored,), (chunk,) = features.stats(ubm).each(), features.frames.each()
+            assert_array_equal(stored.f, ubm.stats_of_joined(chunk.values, chunk.edges).f)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -117,7 +117,7 @@ def test_a_score_ignores_its_batch_and_the_order_of_its_sides(system, monkeypatc
     assert_allclose(verifier.score(x, Trials(trials.names, trials.test, trials.enrol)), scores[1])
     # Now in many blocks, read back from disk.
     monkeypatch.setattr(projected, "_BLOCK_VALUES", 300)
-    limit = fastfa.chain.budget.PROGRAM + projected.scoring_memory(x.size) + 1
+    limit = fastfa.chain.budget.PROGRAM + projected.scoring_memory(x.size) + 1000 * len(x)
     assert_allclose(verifier.score(x, trials, max_memory=limit), scores[1])
     assert_allclose(verifier.score(x, trials, cohort=x[:50], top=10, max_memory=limit), scores[0])
 
@@ -233,3 +233,24 @@ def test_sizes_that_only_just_fit(rng, dim, options):
     verifier, trials = Verifier(**options).fit(x, labels), every_pair(others)
     assert verifier.calibrated
     assert fastfa.eer(verifier.score(y, trials), trials.is_target) < 0.35
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"speaker_rank": 30},
+        {"speaker_rank": 15},
+        {"channel_rank": 5},
+        {"reduction": "hlda", "dim": 25},
+        {"reduction": "shlda", "dim": 25, "useful": 5},
+    ],
+    ids=str,
+)
+def test_the_order_of_the_training_rows_changes_no_score(rng, options):
+    (x, labels), (y, others) = sample(rng, [12] * 15, 60), sample(rng, [2] * 10, 60)
+    order = rng.permutation(len(x))
+    scores = [
+        Verifier(calibration=False, **options).fit(*data).score(y, every_pair(others))
+        for data in ((x, labels), (x[order], labels[order] * 7 % 15))
+    ]
+    assert_allclose(*scores, atol=1e-3)

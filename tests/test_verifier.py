@@ -15,8 +15,8 @@ from fastfa.chain.held_out import fit_holding_out
 from fastfa.chain.training import Training
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
-from fastfa.io.audio import resample
 from fastfa.io.kaldi_archives import write_ark
+from fastfa.io.samples import resample
 
 SYSTEMS = [
     {},

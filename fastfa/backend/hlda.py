@@ -2,68 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import linalg
 
+from fastfa.backend.heteroscedasticity import heteroscedasticity, mean_square, speaker_residuals
 from fastfa.backend.linear import Reduction, check_dim, discriminants
 from fastfa.backend.scatter import Scatter, sum_by
-from fastfa.base import Array, as_array, check_count, learned
+from fastfa.base import Array, check_count, learned
 from fastfa.compute.arrays import matmul, stackwise
 from fastfa.compute.blas import blas_threads
 from fastfa.compute.progress import track
+from fastfa.convergence import cholesky, extended
 from fastfa.errors import FastfaError
 
 _BLOCK_VALUES = 2**25  # in a stack of D × D matrices
+_NEGLIGIBLE = 1e-9  # of the largest ratio of between- to within-speaker variance
 
 
-class Heteroscedasticity(NamedTuple):
-    """How much speakers' covariances differ from their average, and in which directions."""
-
-    matrix: Array  # (D, D) equation 5
-    eigenvalues: Array  # (D,) largest first
-
-    @property
-    def energy(self) -> Array:
-        """The share of the eigenvalues' sum in the first 1, 2, ... of them."""
-        return np.cumsum(self.eigenvalues) / max(self.eigenvalues.sum(), 1e-300)
-
-    def useful_dim(self, share: float = 0.9) -> int:
-        """The fewest dimensions that hold this share of the energy."""
-        return min(int(np.searchsorted(self.energy, share)) + 1, len(self.eigenvalues))
-
-
-def heteroscedasticity(vectors: ArrayLike, speakers: ArrayLike) -> Heteroscedasticity:
-    """The mean over speakers of (Σj - Sw)(Σj - Sw)': equations 3 to 5.
-
-    A speaker with one recording has no covariance, and is left out.
-    """
-    x = as_array(vectors, "vectors", "R", "D")
-    scatter = Scatter.of(x, speakers)
-    groups = _residuals(x, scatter)
-    average = scatter.within / sum(map(len, groups))
-    matrix = _mean_square(groups, average, np.ones(len(groups)))
-    return Heteroscedasticity(matrix, np.linalg.eigvalsh(matrix)[::-1].clip(min=0))
-
-
-def _residuals(vectors: Array, scatter: Scatter) -> list[Array]:
-    """For each speaker with several vectors, those less the speaker's mean."""
-    residuals = vectors - scatter.mean - scatter.offsets[scatter.codes]
-    ordered = residuals[np.argsort(scatter.codes, kind="stable")]
-    return [x for x in np.split(ordered, np.cumsum(scatter.counts)[:-1]) if len(x) > 1]
-
-
-def _mean_square(groups: list[Array], centre: Array, weights: Array) -> Array:
-    """The weighted mean of (Σj - centre)², from the residuals, with no Σj stored."""
-    weights = weights / weights.sum()
-    rows = np.concatenate(groups)
-    scales = np.repeat(weights / [len(x) for x in groups], [len(x) for x in groups])[:, None]
-    times_own = np.concatenate([np.linalg.multi_dot([x, x.T, x]) / len(x) for x in groups])
-    cross = (rows * scales).T @ rows @ centre
-    square = (rows * scales).T @ times_own - cross - cross.T + centre @ centre
-    return (square + square.T) / 2
+def _order_ties(rows: Array, ratios: Array, groups: list[Array]) -> Array:
+    """Turn LDA's arbitrary rows, those beyond the speakers' span, to where covariances differ."""
+    tied = ratios <= _NEGLIGIBLE * ratios[0]
+    if np.count_nonzero(tied) < 2:
+        return rows
+    projected = [x @ rows[tied].T for x in groups]
+    differences = mean_square(projected, np.eye(tied.sum()), np.array([len(x) for x in groups]))
+    return np.vstack([rows[~tied], np.linalg.eigh(differences)[1].T[::-1] @ rows[tied]])
 
 
 class _Problem:
@@ -75,9 +41,10 @@ class _Problem:
     def __init__(self, vectors: Array, scatter: Scatter, own: float) -> None:
         between, within = scatter.covariances()
         rows, self.ratios = discriminants(between, within)
+        rows = _order_ties(rows, self.ratios, speaker_residuals(vectors, scatter))
         self.whitener = rows / np.sqrt(1 + self.ratios)[:, None]  # its axes are LDA's
         self.within, self.own = 1 / (1 + self.ratios), own
-        self.groups = [x @ self.whitener.T for x in _residuals(vectors, scatter)]
+        self.groups = [x @ self.whitener.T for x in speaker_residuals(vectors, scatter)]
         sizes = np.array([len(x) for x in self.groups])
         self.residuals, self.sizes = np.concatenate(self.groups), sizes
         self.codes = np.repeat(np.arange(len(sizes)), sizes)
@@ -99,7 +66,7 @@ class _Problem:
     def start(self, p: int) -> Array:
         """LDA or, if they fit better, the directions in which covariances differ the most."""
         identity = np.eye(len(self.within))
-        differences = _mean_square(self.groups, identity, self.shares)
+        differences = mean_square(self.groups, identity, self.shares)
         other = np.linalg.eigh(differences)[1].T[::-1].copy()
         return max(identity, other, key=lambda a: self.loglik(a, p))
 
@@ -120,7 +87,7 @@ class _Problem:
                 matmul(weights[start : start + step, rows].T, scatters, add_to=sums)
             stack = sums.reshape(-1, dim, dim)
             stack[:, diagonal, diagonal] += pooled[rows, None] * self.within
-            yield from stackwise(np.linalg.cholesky, stack)
+            yield from stackwise(partial(cholesky, name="HLDA"), stack)
 
     def sweep(self, a: Array, p: int) -> None:
         """Replace each row by c G⁻¹ / √(c G⁻¹ c'), where c is its row of cofactors."""
@@ -141,7 +108,8 @@ class _Problem:
         blocks = [useful[np.argsort(-(useful**2).sum(axis=1), kind="stable")]]
         if p < len(a):  # the likelihood fixes only the span of the nuisance rows
             rest = a[p:]
-            blocks.append(discriminants(rest @ rest.T, (rest * self.within) @ rest.T)[0] @ rest)
+            rows, totals = discriminants(rest @ rest.T, (rest * self.within) @ rest.T)
+            blocks.append(_order_ties(rows @ rest, totals - 1, self.groups))
         return np.vstack(blocks) @ self.whitener
 
 
@@ -155,7 +123,7 @@ class HLDA(Reduction):
         The output dimension, q.
     useful
         The dimensions in which speakers differ, p. None means q, and "auto" the fewest that hold
-        90 % of the ``heteroscedasticity``. It may exceed q.
+        90 % of the ``heteroscedasticity`` above chance, or q if there is none. It may exceed q.
     alpha
         Each speaker's covariance Σ becomes αΣ + (1 - α)Sw. Below 1, this is SHLDA.
     floor
@@ -194,7 +162,7 @@ class HLDA(Reduction):
 
     def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
         if self.useful == "auto":
-            p = heteroscedasticity(vectors, scatter.codes).useful_dim()
+            p = heteroscedasticity(vectors, scatter.codes).useful_dim() or dim
         else:
             p = self.useful or dim
         problem = _Problem(vectors, scatter, min(self.alpha, 1 - self.floor))
@@ -203,7 +171,7 @@ class HLDA(Reduction):
         with blas_threads(1):
             for _ in track(range(self.iterations), type(self).__name__):
                 problem.sweep(a, p)
-                history.append(problem.loglik(a, p))
+                history = extended(history, problem.loglik(a, p), type(self).__name__)
                 if history[-1] - history[-2] < self.tolerance * p:
                     break
         self.useful_, self.history_ = p, history

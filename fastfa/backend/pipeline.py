@@ -12,7 +12,7 @@ from fastfa.backend.plda import PLDA
 from fastfa.backend.scatter import check_speakers
 from fastfa.backend.scoring import Comparison
 from fastfa.backend.subspace_plda import SubspacePLDA
-from fastfa.base import Array, Estimator, as_array, as_codes, learned
+from fastfa.base import Array, Estimator, all_zero, as_array, as_codes, learned
 from fastfa.errors import FastfaError
 from fastfa.io.files import PathLike
 from fastfa.io.kaldi_objects import read_kaldi_array, read_kaldi_plda
@@ -112,7 +112,7 @@ class VectorBackend(Backend):
         codes = as_codes(speakers, len(x))
         check_speakers(np.bincount(codes))
         self.check_sizes(x.shape[1:], codes.max() + 1, len(x))
-        self.whitener_ = Whitener(shrink=True).fit(x)
+        self.whitener_ = Whitener(shrink=getattr(self.plda, "shrinkage", "auto") != 0).fit(x)
         if self.reduction is not None:
             self.reduction.fit(self.normalise(x), codes)
         if self.plda is not None:
@@ -129,13 +129,20 @@ class VectorBackend(Backend):
 
     def describe(self) -> str:
         scoring = "cosine" if self.plda is None else type(self.plda).__name__
-        if self.reduction is None:
-            return scoring
-        return f"{type(self.reduction).__name__} to {len(self.reduction.projection_)}, {scoring}"
+        steps = [scoring]
+        if self.reduction is not None:
+            steps.insert(0, f"{type(self.reduction).__name__} to {len(self.reduction.projection_)}")
+        kept, size = self.whitener_.projection_.shape
+        if kept < size:
+            steps.insert(0, f"{size - kept} of {size} dimensions dropped as constant or redundant")
+        return ", ".join(steps)
 
     def normalise(self, vectors: ArrayLike) -> Array:
         """Centred, whitened vectors of length 1."""
-        x = self.whitener_.transform(vectors)
+        x = as_array(vectors, "vectors", "R", *self.shapes[0])
+        if (zero := all_zero(x)).any():
+            raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
+        x = self.whitener_.transform(x)
         return length_normalise(x) if x.shape[1] > 1 else x  # one dimension would keep only a sign
 
     def reduce(self, vectors: ArrayLike) -> Array:

@@ -11,7 +11,10 @@ from fastfa.backend.linear import check_dim, discriminants, ledoit_wolf
 from fastfa.backend.scatter import Scatter
 from fastfa.backend.scoring import LinearPLDA
 from fastfa.base import Array, as_array, check_count, learned
+from fastfa.convergence import check_rise, cholesky
 from fastfa.errors import FastfaError
+
+_NEGLIGIBLE = 1e-10  # of the largest between-speaker variance
 
 
 @dataclass(eq=False, kw_only=True)
@@ -67,20 +70,33 @@ class PLDA(LinearPLDA):
 
         within = (1 - weight) * scatter.within / (count - speaker_count) + weight * prior
         rows, ratios = discriminants(scatter.offsets.T @ scatter.offsets / speaker_count, within)
-        rank = min(self.rank or dim, speaker_count - 1)
+        spanned = max(1, int(np.sum(ratios > _NEGLIGIBLE * ratios[0])))  # by the speakers
+        rank = min(self.rank or dim, speaker_count - 1, spanned)
         loadings = within @ rows[:rank].T * np.sqrt(ratios[:rank] + 1e-6)
-        shift, self.history_ = np.zeros(dim), []
+        shift, self.history_, best = np.zeros(dim), [], -np.inf
         for _ in range(self.iterations):
+            # What EM raises is the likelihood together with W's prior.
+            belief = np.linalg.slogdet(within)[1] + np.trace(np.linalg.solve(within, prior))
             shift, loadings, within = self._step(scatter, total, shift, loadings, within)
             within = (1 - weight) * within + weight * prior
+            objective = (1 - weight) * self.history_[-1] - weight * belief / 2
+            check_rise("PLDA", best, objective)
+            best = objective
 
-        rows, ratios = (x[: self.rank] for x in discriminants(loadings @ loadings.T, within))
+        # Columns of F beyond the speakers' span could lie anywhere in the rest of the space, so
+        # all of that is kept, and shares the variance that shrinkage gives them.
+        columns = self.rank or dim
+        kept = dim if columns > rank else rank
+        rows, ratios = (x[:kept] for x in discriminants(loadings @ loadings.T, within))
         self.mean_, self.projection_ = scatter.mean + shift, np.ascontiguousarray(rows)
         if self.shrinkage == "auto":
             self.shrinkage_ = _amount((scatter.offsets - shift) @ rows.T)
         else:
             self.shrinkage_ = self.shrinkage
-        self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * ratios.mean()
+        prior_ratios = np.full(kept, ratios.sum() / columns)
+        if kept > rank:
+            prior_ratios[rank:] *= (columns - rank) / (kept - rank)
+        self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * prior_ratios
         return self
 
     def _step(
@@ -88,7 +104,7 @@ class PLDA(LinearPLDA):
     ) -> tuple[Array, Array, Array]:
         """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
         n, (count,), dim = scatter.counts[:, None], scatter.codes.shape, len(shift)
-        root, precision = np.linalg.cholesky(within), np.linalg.inv(within)
+        root, precision = cholesky(within, "PLDA"), np.linalg.inv(within)
         weighted = precision @ loadings
         values, axes = np.linalg.eigh(loadings.T @ weighted)
         evidence = n * ((scatter.offsets - shift) @ (weighted @ axes))
@@ -110,7 +126,7 @@ class PLDA(LinearPLDA):
         # Minimum divergence: absorb the mean and covariance of y over speakers.
         spread = np.atleast_2d(np.cov(y.T, bias=True)) + np.diag(variances.mean(axis=0))
         shift = loadings @ y.mean(axis=0)
-        return shift, loadings @ np.linalg.cholesky(spread), (within + within.T) / 2
+        return shift, loadings @ cholesky(spread, "PLDA"), (within + within.T) / 2
 
     @classmethod
     def from_covariances(cls, mean: ArrayLike, between: ArrayLike, within: ArrayLike) -> Self:

@@ -12,6 +12,7 @@ from fastfa.backend.scatter import scarcity, sum_by
 from fastfa.base import Array, Estimator, check_count, learned
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import thread_count, thread_map
+from fastfa.convergence import extended
 from fastfa.errors import FastfaError
 
 STREAMS, GAUSSIANS = 0, 1
@@ -164,7 +165,7 @@ class SeparablePLDA(Estimator):
         within, voices = sums[:-1].reshape(2, *total.shape)
         logdet = sum(np.linalg.slogdet(x)[1] / len(x) for x in (self.streams_, self.gaussians_))
         loglik = logdet + (sums[-1] - np.trace(total)) / (2 * count * size) - np.log(2 * np.pi) / 2
-        self.history_ = [*self.history_, float(loglik)]
+        self.history_ = extended(self.history_, loglik, "tied PLDA")
         samples = size / len(total)
         within = _floored((total + within) / (count * samples), (count - len(n)) * samples)
         rows, values = discriminants(voices / (len(n) * samples), within)

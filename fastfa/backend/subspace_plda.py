@@ -11,6 +11,7 @@ from fastfa.backend.scatter import check_speakers, sum_by
 from fastfa.backend.scoring import LinearPLDA
 from fastfa.base import Array, as_array, as_codes, check_choice, check_count, learned
 from fastfa.compute.progress import track
+from fastfa.convergence import cholesky, extended
 from fastfa.errors import FastfaError
 
 _FLOOR = 1e-4  # of the mean variance
@@ -155,11 +156,9 @@ class SubspacePLDA(LinearPLDA):
             values, axes = np.linalg.eigh((scatter - loadings @ cross.T) / len(x))
             self.residual_ = (axes * values.clip(min=floor)) @ axes.T
         # Minimum divergence: absorb the factors' covariances, so that their priors stay N(0, I).
-        self.speaker_loadings_ = loadings[:, :k] @ np.linalg.cholesky(factors.speaker_second)
-        self.channel_loadings_ = loadings[:, k:] @ np.linalg.cholesky(
-            factors.second[k:, k:] / len(x)
-        )
-        self.history_ = [*self.history_, float(factors.loglik)]
+        self.speaker_loadings_ = loadings[:, :k] @ cholesky(factors.speaker_second, "PLDA")
+        self.channel_loadings_ = loadings[:, k:] @ cholesky(factors.second[k:, k:] / len(x), "PLDA")
+        self.history_ = extended(self.history_, factors.loglik, "PLDA")
 
     def _start(self, x: Array, codes: Array, counts: Array, floor: float) -> None:
         """F from the speakers' means and G from the rest, each by a randomised SVD."""
@@ -184,6 +183,6 @@ class SubspacePLDA(LinearPLDA):
 
 def _principal(rows: Array, rank: int, rng: np.random.Generator) -> Array:
     """Loadings (D, rank) that explain about as much of the rows as any can."""
-    mixing = rng.standard_normal((len(rows), rank))
-    mixing = np.linalg.qr(rows @ (rows.T @ mixing))[0]
+    directions = rng.standard_normal((rows.shape[1], rank))  # so the rows' order changes nothing
+    mixing = np.linalg.qr(rows @ (rows.T @ (rows @ directions)))[0]
     return rows.T @ mixing / np.sqrt(len(rows))

@@ -11,7 +11,7 @@ from fastfa.features.mfcc import HOP_SECONDS
 from fastfa.gmm.stats import BATCH
 
 PROGRAM = 450 * 2**20  # Python, the libraries and the compiler
-_EACH_ID = 1000  # bytes for a recording's names and labels
+EACH_ID = 1000  # bytes for a recording's names and labels
 _LEAST_BATCH = 16
 
 
@@ -45,7 +45,7 @@ class Sizes:
                 applying + 2 * c * packed + 6 * 4 * c * f * j + 6 * covariances * (self.streams > 0)
             )
             stages = [ubm, embedding, applying + self.backend, 3 * covariances + stats + decoding]
-        return PROGRAM + _EACH_ID * len(speech.frames) + 1.15 * max(stages)
+        return PROGRAM + EACH_ID * len(speech.frames) + 1.15 * max(stages)
 
     def kept(self, recordings: int) -> float:
         """The bytes of the vectors, and of the folds' sums, that training keeps."""

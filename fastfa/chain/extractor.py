@@ -9,13 +9,12 @@ from fastfa.base import Estimator
 from fastfa.chain.budget import Sizes
 from fastfa.chain.features import CorpusStats, Features, corpus_stats, sample_size
 from fastfa.chain.held_out import fit_holding_out
-from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
+from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, report_unusable
 from fastfa.chain.training import Batch, Training
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace, fingerprint
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
-from fastfa.errors import UnusableRecordingsError
 from fastfa.features.mfcc import HOP_SECONDS
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
@@ -56,9 +55,9 @@ class Extractor(Estimator):
         features = Features(speech, self.front_end, sizes.reserve(speech), sizes.kept(len(corpus)))
         sample, rows = features.sample(sizes.sample, skip_unusable)
         data = Training.of(corpus.labels, rows, fold_seed)
-        name = fingerprint(features.name, self.ubm)
-        self.ubm.fit(sample, space, space.checkpoint(f"ubm-{name}"))
+        self.ubm.fit(sample, space, space.checkpoint(f"ubm-{fingerprint(features.name, self.ubm)}"))
         del sample
+        name = fingerprint(features.name, self.ubm)  # now with its parameters
         self.fit_embeddings(features.stats(self.ubm, last_use=True), data, space, name)
         return data
 
@@ -95,20 +94,22 @@ class Extractor(Estimator):
             batch["counts"] = stats.n
         return batch
 
-    def batches(self, speech: Speech, other_memory: float = 0) -> Iterator[Batch]:
-        """The vectors of every recording, in order. Unusable ones are reported together."""
+    def batches(
+        self, speech: Speech, other_memory: float = 0, skip_unusable: bool = False
+    ) -> Iterator[Batch]:
+        """The vectors and the ``rows`` of the usable recordings, in order."""
         speech.check_kind(self.front_end)
         batch = self.sizes(backend=other_memory).reserve(speech)
         failures = []
         for part in speech.chunks(self.front_end, batch).map(self._embed).each("vectors"):
             failures.append((part.pop("failed"), part.pop("reasons")))
-            if not any(len(rows) for rows, _ in failures):
+            doomed = not skip_unusable and any(len(rows) for rows, _ in failures)
+            if len(part["rows"]) and not doomed:
                 yield part
-        if problems := problems_in(speech.corpus, failures):
-            raise UnusableRecordingsError(problems, "Repair them, or leave them out")
+        report_unusable(speech.corpus, failures, skip_unusable)
 
     def _embed(self, frames: Frames) -> Batch:
-        batch = self.transform(corpus_stats(self.ubm, frames))
+        batch = self._with_rows(corpus_stats(self.ubm, frames))
         return batch | {"failed": frames.failed, "reasons": frames.reasons}
 
     def _with_rows(self, stats: Stats) -> Batch:

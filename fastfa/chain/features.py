@@ -8,11 +8,10 @@ from operator import attrgetter
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, problems_in
+from fastfa.chain.speech import AnyFrontEnd, Frames, Speech, report_unusable
 from fastfa.compute.arrays import join_rows
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import fingerprint
-from fastfa.errors import UnusableRecordingsError
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
 from fastfa.version import __version__
@@ -62,24 +61,16 @@ class Features:
         """Frames spread evenly over the corpus, and the rows of its usable recordings."""
         stride = max(1, int(self._speech.frames.sum()) / size)
         parts = list(self.frames.map(partial(Frames.thinned, stride=stride)).each("features"))
-        problems = problems_in(self._speech.corpus, ((x.failed, x.reasons) for x in parts))
         failed = np.concatenate([x.failed for x in parts]).tolist()
         self._space.check_visible([self._speech.corpus.recordings[row].path for row in failed])
         self.name = fingerprint(self.name, failed) if failed else self.name
-        if len(problems) == len(self._speech.corpus):
-            raise UnusableRecordingsError(problems, "That is all of them: repair them")
-        if problems and not skip_unusable:
-            remedy = "Repair or remove them, or train on the rest with --skip-unusable"
-            raise UnusableRecordingsError(problems, remedy)
-        for name, reason in problems.items():
-            log.warning(f"skipped {name}: {reason}")
+        report_unusable(self._speech.corpus, ((x.failed, x.reasons) for x in parts), skip_unusable)
         return join_rows([x.values for x in parts]), np.concatenate([x.rows for x in parts])
 
     def check(self) -> None:
         """Make the frames now, and refuse all the unusable recordings together."""
         failures = self.frames.map(attrgetter("failed", "reasons")).each("features")
-        if problems := problems_in(self._speech.corpus, failures):
-            raise UnusableRecordingsError(problems, "Repair them, or leave them out")
+        report_unusable(self._speech.corpus, failures, skip=False)
 
     def stats(self, ubm: UBM, *, last_use: bool = False) -> Chunks[Stats]:
         """Statistics. They are stored if the disk allows, as reading beats computing them."""

@@ -1,5 +1,6 @@
 """Train a whole system: first every check that can fail, then the work."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,10 @@ from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.io.corpus import Corpus
 from fastfa.io.labels import Labels
+from fastfa.io.summary import summarise
 from fastfa.io.vectors import Vectors
+
+log = logging.getLogger(__name__)
 
 _DEV_BATCH = 64
 
@@ -39,6 +43,8 @@ def fit_system(
     space: Workspace,
 ) -> Fitted:
     """Train on audio, or only the back end on vectors. Without ``dev``, calibrate on folds."""
+    speech = Speech(data, space) if isinstance(data, Corpus) else None
+    log.info(summarise(data, None if speech is None else speech.seconds))
     check_speakers(np.bincount(data.labels.speaker_codes()))
     if dev is not None:
         dev = _development(settings, data, dev)
@@ -52,7 +58,7 @@ def fit_system(
         training = Training.of(data.labels, fold_seed=fold_seed)
         training.chunks = chunks_of(data)
     else:
-        speech = Speech(data, space)
+        assert speech is not None
         front_end = speech.front_end(settings.front_end)
         extractor = settings.build_extractor(front_end, int(speech.frames.sum()), len(data))
         shapes, counts = extractor.shapes(), True

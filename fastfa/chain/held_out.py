@@ -39,7 +39,7 @@ def fit_holding_out(
     groups = np.full(len(data.rows), len(folds))
     for k, fold in enumerate(folds):
         groups[np.isin(data.speakers, fold.speakers)] = k
-    name += "-" + fingerprint(groups.tolist(), [fold.rows.tolist() for fold in folds])
+    name += "-" + fingerprint(model, groups.tolist(), [fold.rows.tolist() for fold in folds])
     label = f"{model.title} {model.iterations}/{model.iterations}, part"
     before, contents = copy(model), list(stats.map(attrgetter("rows")).each())
 

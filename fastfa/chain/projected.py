@@ -1,5 +1,6 @@
 """Score trials among projected vectors, in blocks, so that they need not fit in memory."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +13,7 @@ from fastfa.backend.scoring import Comparison
 from fastfa.base import Array
 from fastfa.compute.progress import track
 from fastfa.compute.workspace import Workspace
-from fastfa.io.disk_arrays import DiskArray
+from fastfa.io.disk_arrays import Spool
 
 _BLOCK_VALUES = 2**22
 
@@ -31,31 +32,23 @@ class Projected:
     seconds: Array  # of speech in all of them; NaN if unknown
 
     @classmethod
-    def collect(cls, parts: Iterable[Self], total: int, space: Workspace) -> Self:
-        """Join parts that have ``total`` rows, in a file if memory has no room."""
+    def collect(cls, parts: Iterable[Self], most_rows: int, space: Workspace) -> Self:
+        """Join parts, in a file if memory has no room for ``most_rows``."""
         parts = iter(parts)
         first = next(parts)
-        shape = total, first.rows.shape[1]
-        size, counts, seconds = 8 * shape[0] * shape[1], [], []
-
-        def blocks() -> Iterator[Array]:
-            for part in chain([first], parts):
-                counts.append(part.counts)
-                seconds.append(part.seconds)
-                yield np.ascontiguousarray(part.rows, float)
-
-        rows: Any
+        size = 8 * most_rows * first.rows.shape[1]
         if size <= max(space.room, 8 * _BLOCK_VALUES):
-            rows, at = np.empty(shape), 0
             space.room -= size
-            for block in blocks():
-                rows[at : (at := at + len(block))] = block
+            spool = Spool(math.inf)
         else:
             space.require_disk(size)
-            rows = DiskArray(space.temporary_folder() / "projected", 0, shape, np.dtype(float))
-            with open(rows.file, "wb") as file:
-                file.writelines(block.data for block in blocks())
-        return cls(rows, np.concatenate(counts), np.concatenate(seconds))
+            spool = Spool(0, space.temporary_folder())
+        counts, seconds = [], []
+        for part in chain([first], parts):
+            spool.append(np.asarray(part.rows, float))
+            counts.append(part.counts)
+            seconds.append(part.seconds)
+        return cls(spool.finish(), np.concatenate(counts), np.concatenate(seconds))
 
     def __len__(self) -> int:
         return len(self.counts)

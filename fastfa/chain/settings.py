@@ -35,7 +35,7 @@ class Settings(Estimator):
     embedding: str = "ivector"
     front_end: AnyFrontEnd | None = None
     components: int | None = None
-    covariance: str = "whitened"
+    covariance: str | None = None
     prune: float = UBM.prune
     rank: int | None = None
     iterations: int | None = None
@@ -81,9 +81,9 @@ class Settings(Estimator):
         carried = 2 ** max(2, int(math.log2(max(1, frames / _FRAMES_PER_GAUSSIAN))))
         components = self.components or min(COMPONENTS, carried)
         seed, dim = self.random_state, front_end.dim
-        ubm = UBM(
-            components=components, covariance=self.covariance, prune=self.prune, random_state=seed
-        )
+        by_rows = "lvm" in self.embedding and self.lvm_solver == "rows"
+        covariance = self.covariance or ("diag" if by_rows else UBM.covariance)
+        ubm = UBM(components=components, covariance=covariance, prune=self.prune, random_state=seed)
         if not self.prune:
             ubm.shortlist = None
         extractor = Extractor(front_end=front_end, ubm=ubm)
@@ -115,7 +115,7 @@ class Settings(Estimator):
             )
         source, names = vectors.labels.source, ["vectors", "lvm"][: 1 + ("+" in self.embedding)]
         require_arrays(names + ["counts"] * (self.lvm_backend == "tied"), vectors.arrays, source)
-        if self.embedding == "lvm" and len(vectors.vectors.shape) == 2:
+        if self.embedding == "lvm" and len(vectors.arrays["vectors"].shape) == 2:
             raise FastfaError(f"{source} holds plain vectors: leave out --embedding lvm")
         return [vectors.arrays[name].shape[1:] for name in names]
 

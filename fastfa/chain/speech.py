@@ -1,5 +1,6 @@
 """Turn a corpus into chunks of frames, and find the recordings that give none."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +16,15 @@ from fastfa.compute.arrays import join_rows, take_rows
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace, fingerprint
-from fastfa.errors import FastfaError
+from fastfa.errors import FastfaError, UnusableRecordingsError
 from fastfa.features.front_end import FrontEnd, GivenFeatures
 from fastfa.features.mfcc import HOP_SECONDS
 from fastfa.gmm.mixture import as_frames
-from fastfa.io.audio import Audio, Channel, probe_audio, read_audio
+from fastfa.io.audio import Audio, probe_audio, read_audio
 from fastfa.io.corpus import Corpus, Recording
+from fastfa.io.samples import Channel
+
+log = logging.getLogger(__name__)
 
 AnyFrontEnd = FrontEnd | GivenFeatures
 FRAMES_PER_RECORDING = 1000  # a chunk of B recordings holds at most B times this many frames
@@ -48,10 +52,17 @@ class Frames:
         return replace(self, values=values, edges=np.cumsum([0, *map(len, picks)]))
 
 
-def problems_in(corpus: Corpus, failures: Iterable[tuple[Array, Array]]) -> dict[str, str]:
-    """The reason for each unusable recording by id, from chunks' ``failed`` and ``reasons``."""
+def report_unusable(corpus: Corpus, failures: Iterable[tuple[Array, Array]], skip: bool) -> None:
+    """Refuse or list the recordings in chunks' ``failed`` and ``reasons``, all together."""
     pairs = (pair for rows, reasons in failures for pair in zip(rows, reasons, strict=True))
-    return {corpus.ids[row]: str(reason) for row, reason in pairs}
+    problems = {corpus.ids[row]: str(reason) for row, reason in pairs}
+    if len(problems) == len(corpus):
+        raise UnusableRecordingsError(problems, "That is all of them: repair them")
+    if problems and not skip:
+        remedy = "Repair or remove them, or go on with the rest with --skip-unusable"
+        raise UnusableRecordingsError(problems, remedy)
+    for name, reason in problems.items():
+        log.warning(f"skipped {name}: {reason}")
 
 
 class Speech:
@@ -65,6 +76,11 @@ class Speech:
         groups = space.chunks([corpus.recordings[k : k + _PROBED_TOGETHER] for k in starts])
         # The form is the sample rate, or the number of stored features; 0 if unreadable.
         self.forms, self.frames = np.concatenate(list(groups.map(_probe).each("headers"))).T
+
+    @property
+    def seconds(self) -> float:
+        """The duration of all the recordings, silence included."""
+        return float(self.frames.sum()) * HOP_SECONDS
 
     def front_end(self, wanted: AnyFrontEnd | None) -> AnyFrontEnd:
         """The front end to train with: the one wanted, completed by the corpus's usual form."""

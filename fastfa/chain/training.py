@@ -20,9 +20,9 @@ Batch = dict[str, Array]  # the arrays of some recordings, named as in ``Vectors
 _VALUES_PER_CHUNK = 2**22
 
 
-def chunks_of(vectors: Vectors, rows: Array | None = None) -> Chunks[Batch]:
-    """Some rows of vectors, by default all, in batches with their ``rows``."""
-    rows = np.arange(len(vectors)) if rows is None else rows
+def chunks_of(vectors: Vectors) -> Chunks[Batch]:
+    """Vectors in batches, with their ``rows``."""
+    rows = np.arange(len(vectors))
     size = sum(int(np.prod(array.shape[1:])) for array in vectors.arrays.values())
     parts = np.array_split(rows, -(-len(rows) // max(1, _VALUES_PER_CHUNK // size)))
     return Chunks.of(parts).map(

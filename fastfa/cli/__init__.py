@@ -20,13 +20,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     from fastfa.compute.progress import show_progress
+    from fastfa.io.files import protecting_inputs
 
     log, handler = logging.getLogger("fastfa"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("fastfa: %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
-        with show_progress(not options.quiet):
+        with show_progress(not options.quiet), protecting_inputs():
             module, function = options.command
             getattr(import_module(f"fastfa.cli.{module}"), function)(options)
     except BrokenPipeError:  # the reader, such as head, has seen enough

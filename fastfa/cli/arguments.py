@@ -8,7 +8,10 @@ from fastfa.chain.choices import CHOICES
 from fastfa.version import __version__
 
 Parser = argparse.ArgumentParser
-_CORPUS = "a folder of speaker/[session/]audio, a Kaldi data folder, or vectors (.npz, .ark, .scp)"
+_CORPUS = (
+    "a folder of speaker/[session/]audio, a Kaldi data folder, a manifest (.csv, .tsv, .jsonl), "
+    "or vectors (.npz, .ark, .scp)"
+)
 
 
 class _Parser(Parser):
@@ -92,6 +95,11 @@ def _model_and_corpus(parser: Parser) -> None:
     _corpus(parser)
 
 
+def _skip_unusable(parser: Parser) -> None:
+    text = "list unusable recordings, and go on without them"
+    parser.add_argument("--skip-unusable", action="store_true", help=text)
+
+
 def _cost(parser: Parser) -> None:
     add = parser.add_argument_group("application").add_argument
     add("--prior", type=float, metavar="P", help="the probability of a target; default: 0.5")
@@ -113,10 +121,10 @@ def _train(parser: Parser) -> None:
     add("--iterations", type=int, metavar="N", help="EM iterations of the embedding")
     add("--prune", type=float, metavar="SHARE", help="drop posteriors below this share of the best")
     add("--lvm-rank", type=int, metavar="J", help="the LVM's streams in ivector+lvm")
-    choice("lvm_solver", "rows is the paper's equation 12; default: exact")
+    choice("lvm_solver", "rows is the paper's, with diagonal covariances; default: exact")
     add("--by-sex", action="store_true", help="one system for each sex, from spk2gender")
     add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
-    add("--skip-unusable", action="store_true", help="list unusable recordings, and go on")
+    _skip_unusable(parser)
 
     add = parser.add_argument_group("front end").add_argument
     add("--sample-rate", type=int, metavar="HZ", help="default: the corpus's usual, up to 16000")
@@ -148,6 +156,7 @@ def _train(parser: Parser) -> None:
 def _embed(parser: Parser) -> None:
     _model_and_corpus(parser)
     _output(parser, "VECTORS", "an .npz, an .ark, or an .scp with its .ark")
+    _skip_unusable(parser)
 
 
 def _trials(parser: Parser) -> None:
@@ -166,9 +175,11 @@ def _score(parser: Parser) -> None:
     add("trials", metavar="TRIALS", help="lines of 'enrol test [label]', or VoxCeleb's form")
     _output(parser, "SCORES", "lines of 'enrol test score'")
     add("--enrol", metavar="MAP", help="lines of 'model recording...' (spk2utt)")
+    add("--enrol-from", metavar="CORPUS", help="the left side's recordings; default: CORPUS")
     add("--raw", action="store_true", help="leave out calibration")
     add("--cohort", metavar="CORPUS", help="normalise the raw scores against these (AS-norm)")
     add("--top", type=int, metavar="N", help="the cohort scores to use; default: 200")
+    _skip_unusable(parser)
 
 
 def _verify(parser: Parser) -> None:
@@ -187,7 +198,8 @@ def _verify(parser: Parser) -> None:
 def _eval(parser: Parser) -> None:
     add = parser.add_argument
     add("scores", metavar="SCORES", help="lines of 'enrol test score', in any order")
-    add("trials", metavar="TRIALS", help="a trial list with labels")
+    add("trials", metavar="TRIALS", nargs="?", help="a trial list with labels, if SCORES has none")
+    add("--skip-missing", action="store_true", help="leave out the trials that have no score")
     add("--json", action="store_true", help="print JSON")
     add("--plot", metavar="FILE", help="draw DET, distribution, Tippett and Bayes error plots")
     add("--intervals", action="store_true", help="add 95%% intervals, by resampling speakers")

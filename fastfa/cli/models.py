@@ -6,16 +6,22 @@ import math
 from argparse import Namespace
 from dataclasses import fields
 
+import numpy as np
+
 from fastfa.by_sex import SexDependentVerifier
 from fastfa.chain.settings import Settings
-from fastfa.cli.common import check_output, cost_of, given, read_corpus, run_options
+from fastfa.chain.sides import names_in
+from fastfa.cli.common import cost_of, given, read_corpus, run_options
 from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
 from fastfa.features.front_end import FrontEnd, GivenFeatures
 from fastfa.io.corpus import Corpus
-from fastfa.io.labels import read_enrolment
-from fastfa.io.trials import Trials, write_scores
+from fastfa.io.files import check_writable
+from fastfa.io.label_files import read_enrolment
+from fastfa.io.scores import write_scores
+from fastfa.io.trials import Trials
+from fastfa.io.vectors import Vectors
 from fastfa.loading import load
 from fastfa.verifier import Verifier
 
@@ -23,7 +29,6 @@ log = logging.getLogger(__name__)
 
 
 def run_train(options: Namespace) -> None:
-    check_output(options)
     verifier = Verifier(**given(options, *(field.name for field in fields(Settings))))
     if options.dev_utt2spk and not options.dev:
         raise FastfaError("--dev-utt2spk needs a --dev")
@@ -36,44 +41,57 @@ def run_train(options: Namespace) -> None:
         if options.cepstra:
             front_end["filters"] = max(FrontEnd.filters, options.cepstra)
         verifier.front_end = (GivenFeatures if stored else FrontEnd)(**front_end)
+    check_writable(options.output)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     model.fit(corpus, dev=dev, skip_unusable=options.skip_unusable, **run_options(options))
     _save(model, options.output)
 
 
 def _save(model: Verifier | SexDependentVerifier, path: str) -> None:
+    check_writable(path)
     model.save(path)
     systems = [model] if isinstance(model, Verifier) else model.systems_
     print(f"{path}: " + "; ".join(system.describe() for system in systems))
 
 
 def run_embed(options: Namespace) -> None:
-    check_output(options, "model")
-    corpus = read_corpus(options, options.corpus, options.utt2spk)
-    load(options.model).embed_to(options.output, corpus, **run_options(options))
-    log.info(f"wrote {len(corpus)} vectors to {options.output}")
+    model, corpus = load(options.model), read_corpus(options, options.corpus, options.utt2spk)
+    settings = given(options, "skip_unusable") | run_options(options)
+    count = model.embed_to(options.output, corpus, **settings)
+    skipped = f", and skipped {len(corpus) - count}" if count < len(corpus) else ""
+    log.info(f"wrote {count} vectors to {options.output}{skipped}")
 
 
 def run_score(options: Namespace) -> None:
-    check_output(options, "model")
     if options.top is not None and not options.cohort:
         raise FastfaError("--top needs a --cohort")
-    model = load(options.model)
-    with use_threads(options.threads):
-        trials = Trials.read(options.trials)
-        scores = model.score(
-            read_corpus(options, options.corpus, options.utt2spk),
-            trials,
-            enrolment=options.enrol and read_enrolment(options.enrol),
-            raw=options.raw,
-            cohort=options.cohort and read_corpus(options, options.cohort),
-            **given(options, "top"),
-            **run_options(options),
-        )
-        write_scores(options.output, trials, scores)
+    model, trials = load(options.model), Trials.read(options.trials)
+    enrolment = options.enrol and read_enrolment(options.enrol)
+    names = list(names_in(trials, enrolment))
+    data = read_corpus(options, options.corpus, options.utt2spk, names)
+    enrol_from = options.enrol_from and read_corpus(options, options.enrol_from, None, names)
+    cohort = options.cohort and read_corpus(options, options.cohort)
+    check_writable(options.output)
+    scores = model.score(
+        data,
+        trials,
+        enrolment=enrolment,
+        enrol_from=enrol_from,
+        cohort=cohort,
+        **given(options, "raw", "top", "skip_unusable"),
+        **run_options(options),
+    )
+    scored = ~np.isnan(scores)
+    if unscored := np.count_nonzero(~scored):
+        trials, scores = trials.subset(scored), scores[scored]
+    write_scores(options.output, trials, scores)
     ratios = model.calibrated and not (options.raw or options.cohort)
     kind = "calibrated log-likelihood ratios" if ratios else "uncalibrated scores"
     log.info(f"wrote {len(trials)} {kind} to {options.output}")
+    if unscored:
+        log.warning(
+            f"{options.output} has no line for {unscored} trial(s): see eval --skip-missing"
+        )
 
 
 def run_verify(options: Namespace) -> None:
@@ -102,28 +120,28 @@ def run_verify(options: Namespace) -> None:
         print("decision  none, as only a calibrated score has a threshold")
 
 
-def _single_system(options: Namespace) -> Verifier:
-    check_output(options)
+def _system_and_corpus(options: Namespace) -> tuple[Verifier, Corpus | Vectors]:
     if isinstance(model := load(options.model), SexDependentVerifier):
         raise FastfaError(
             f"{options.model} has a system for each sex: change each in Python, as model['f'], or "
             "train again with --dev"
         )
-    return model
+    corpus = read_corpus(options, options.corpus, options.utt2spk)
+    check_writable(options.output)
+    return model, corpus
 
 
 def run_adapt(options: Namespace) -> None:
-    model, corpus = _single_system(options), read_corpus(options, options.corpus, options.utt2spk)
+    model, corpus = _system_and_corpus(options)
     adapted = model.adapted(corpus, options.within, options.between, **run_options(options))
     _save(adapted, options.output)
 
 
 def run_recalibrate(options: Namespace) -> None:
-    model, corpus = _single_system(options), read_corpus(options, options.corpus, options.utt2spk)
+    model, corpus = _system_and_corpus(options)
     _save(model.calibrate(corpus, **run_options(options)), options.output)
 
 
 def run_import_kaldi(options: Namespace) -> None:
-    check_output(options)
     files = options.plda, options.mean, options.transform
     _save(Verifier.from_kaldi(*files, length_norm=options.length_norm), options.output)

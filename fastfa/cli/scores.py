@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,28 @@ from typing import Any
 import numpy as np
 
 from fastfa.backend.calibration import Calibration
-from fastfa.base import as_targets
-from fastfa.cli.common import check_output, cost_of, given
+from fastfa.base import Array, as_targets
+from fastfa.chain.speech import Speech
+from fastfa.cli.common import cost_of, given
+from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.evaluation import plots
 from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.intervals import confidence_intervals
 from fastfa.evaluation.metrics import evaluate
 from fastfa.io.corpus import Corpus
-from fastfa.io.labels import read_pairs
-from fastfa.io.names import NameIndex
-from fastfa.io.trials import Trials, read_score_file, read_scores, write_scores
+from fastfa.io.files import check_writable
+from fastfa.io.label_files import read_pairs
+from fastfa.io.names import NameIndex, split_side
+from fastfa.io.scores import read_score_file, read_scores, write_scores
+from fastfa.io.summary import summarise
+from fastfa.io.trials import Trials
 
 log = logging.getLogger(__name__)
 
 _TITLES = {
     "eer": "EER",
+    "usual_eer": "usual EER",
     "min_dcf08": "minDCF08",
     "act_dcf08": "actDCF08",
     "min_dcf10": "minDCF10",
@@ -34,6 +41,11 @@ _TITLES = {
     "cllr": "Cllr",
     "min_cllr": "minCllr",
 }
+_NOTES = {
+    "eer": "  (of the ROC's convex hull)",
+    "usual_eer": "  (where the two error rates cross, as papers quote it)",
+}
+_TIMED_RECORDINGS = 5000
 
 
 def format_results(results: dict[str, Any]) -> str:
@@ -41,14 +53,14 @@ def format_results(results: dict[str, Any]) -> str:
     lines = [f"{'trials':10}{results['targets']} target, {results['nontargets']} non-target"]
     for name, title in _TITLES.items():
         if name in results:
-            style = ".2%" if name == "eer" else ".4f"
+            style = ".2%" if name.endswith("eer") else ".4f"
             line = f"{title:10}{results[name]:{style}}"
             if bounds := results.get("intervals", {}).get(name):
                 line += f"  [{bounds['low']:{style}}, {bounds['high']:{style}}]"
             if change := results.get("difference", {}).get(name):
                 value, low, high = (f"{x:+{style}}" for x in change.values())
                 line += f"  {value} [{low}, {high}] from the baseline"
-            lines.append(line)
+            lines.append(line + _NOTES.get(name, ""))
     return "\n".join(lines)
 
 
@@ -59,55 +71,81 @@ def _labelled(path: str) -> Trials:
 
 
 def run_trials(options: Namespace) -> None:
-    check_output(options)
-    labels = Corpus.read(options.corpus, options.utt2spk).labels
-    trials = draw_trials(labels, **given(options, "targets", "nontargets", "random_state"))
+    data = Corpus.read(options.corpus, options.utt2spk)
+    check_writable(options.output)
+    log.info(summarise(data, _estimate_seconds(data) if isinstance(data, Corpus) else None))
+    trials = draw_trials(data.labels, **given(options, "targets", "nontargets", "random_state"))
     trials.write(options.output)
     log.info(
         f"wrote {len(trials)} trials, {trials.is_target.sum()} of them targets, to {options.output}"
     )
 
 
+def _estimate_seconds(corpus: Corpus) -> float:
+    """The duration of a corpus, from the headers of an even sample of it."""
+    sample = corpus.subset(range(0, len(corpus), math.ceil(len(corpus) / _TIMED_RECORDINGS)))
+    return Speech(sample, Workspace()).seconds * len(corpus) / len(sample)
+
+
 def run_eval(options: Namespace) -> None:
-    cost, trials = cost_of(options), _labelled(options.trials)
+    cost, trials = cost_of(options), _labelled(options.trials or options.scores)
     paths = [path for path in (options.scores, options.baseline) if path]
-    scores = [read_scores(path, trials) for path in paths]
+    scores = [read_scores(path, trials, skip_missing=options.skip_missing) for path in paths]
+    if not (scored := ~np.isnan(scores).any(axis=0)).all():
+        trials, scores = trials.subset(scored), [values[scored] for values in scores]
     results: dict[str, Any] = evaluate(scores[0], trials.is_target, cost)
-    if options.plot:
-        names = [Path(path).name for path in paths]
-        systems = dict(zip(names if len(set(names)) == len(paths) else paths, scores, strict=True))
-        plots.save_figure(plots.plot_report(systems, trials.is_target), options.plot)
     if options.intervals or options.baseline:
         speakers = options.utt2spk and _speakers(options.utt2spk, trials)
         for key, baseline in zip(("intervals", "difference"), [None, *scores[1:]], strict=False):
             found = confidence_intervals(scores[0], trials, baseline=baseline, speakers=speakers)
             results[key] = {name: interval._asdict() for name, interval in found.items()}
-    print(json.dumps(results) if options.json else format_results(results))
+    if options.plot:
+        check_writable(options.plot)
+        names = [Path(path).name for path in paths]
+        systems = dict(zip(names if len(set(names)) == len(paths) else paths, scores, strict=True))
+        plots.save_figure(plots.plot_report(systems, trials.is_target), options.plot)
+    print(json.dumps(_finite(results)) if options.json else format_results(results))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which Cllr can be, so that becomes null."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    return value if math.isfinite(value) else None
 
 
 def _speakers(utt2spk: str, trials: Trials) -> dict[str, str]:
     pairs = read_pairs(utt2spk, "recording", "speaker")
     pairs = {speaker: speaker for speaker in pairs.values()} | pairs  # a model named as its speaker
-    rows, speakers = (
-        NameIndex(list(pairs), utt2spk).rows(trials.names, trials.source),
-        [*pairs.values()],
-    )
+    recordings = [name if name in pairs else split_side(name)[0] for name in trials.names]
+    rows = NameIndex(list(pairs), utt2spk).rows(recordings, trials.source)
+    speakers = list(pairs.values())
     return {name: speakers[row] for name, row in zip(trials.names, rows, strict=True)}
 
 
 def run_calibrate(options: Namespace) -> None:
-    check_output(options)
     if len(options.scores) != len(options.dev_scores):
         raise FastfaError(
             f"there are {len(options.scores)} score file(s) but {len(options.dev_scores)} in "
             "--dev-scores: give one of each for every system, in the same order"
         )
     dev = _labelled(options.dev_trials)
-    columns = np.column_stack([read_scores(path, dev) for path in options.dev_scores])
-    calibration = Calibration(prior=options.prior).fit(columns, dev.is_target)
+    dev_columns = [_refuse_infinite(x, dev, read_scores(x, dev)) for x in options.dev_scores]
     trials, first = read_score_file(options.scores[0])
-    columns = np.column_stack([first, *(read_scores(path, trials) for path in options.scores[1:])])
-    write_scores(options.output, trials, calibration.transform(columns))
+    found = [first, *(read_scores(path, trials) for path in options.scores[1:])]
+    columns = [_refuse_infinite(x, trials, y) for x, y in zip(options.scores, found, strict=True)]
+    check_writable(options.output)
+    calibration = Calibration(prior=options.prior).fit(np.column_stack(dev_columns), dev.is_target)
+    write_scores(options.output, trials, calibration.transform(np.column_stack(columns)))
     for path, weight in zip(options.scores, calibration.weights_, strict=True):
         print(f"weight {weight:+.6g}  {path}")
     print(f"offset {calibration.offset_:+.6g}")
+
+
+def _refuse_infinite(path: str, trials: Trials, scores: Array) -> Array:
+    if len(infinite := np.flatnonzero(np.isinf(scores))):
+        raise FastfaError(
+            f"{path} has infinite scores, which no weight can calibrate: "
+            f"{trials.describe(infinite)}. Replace them by large numbers"
+        )
+    return scores

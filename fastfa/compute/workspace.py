@@ -6,10 +6,11 @@ import os
 import platform
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import psutil
@@ -22,12 +23,28 @@ from fastfa.io.files import PathLike, remove_temporaries, temporaries, write_who
 from fastfa.io.model_file import load_model, save_model
 
 _LARGEST_IN_MEMORY = 2**29  # only the folds' sums for a huge model are larger, and are read twice
+_CRC_RESIDUE = 0x2144DF1C  # the CRC of any bytes that are followed by their own
 _OWNER = f"fastfa-{platform.node()}-"  # then the process number
 
 
 def fingerprint(*parts: object) -> str:
-    """A short name for everything that some work depends on."""
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:20]
+    """A short name for everything that some work depends on, learned values included."""
+    digest = hashlib.sha256()
+    for piece in _pieces(parts):
+        digest.update(piece)
+    return digest.hexdigest()[:20]
+
+
+def _pieces(parts: Iterable[object]) -> Iterator[bytes]:
+    for part in parts:
+        if isinstance(part, Estimator):
+            state = part.__getstate__()
+            yield from _pieces([type(part).__name__, list(state), *state.values()])
+        elif isinstance(part, np.ndarray):
+            yield from _pieces([part.dtype.str, part.shape])
+            yield part.tobytes()
+        else:
+            yield repr(part).encode(errors="backslashreplace") + b"\0"
 
 
 class Checkpoint:
@@ -164,6 +181,7 @@ class _Kept(Chunks[Chunk]):
         super().__init__(source.count, self._fetch)
         self._source, self._kind, self._space = source, kind, space
         self._reusable, self._made = reusable, set[int]()
+        self._sound: set[int] = set()  # the files that this run wrote or checked
         self._lasting = space.folder is not None and name is not None
         self._folder = space.folder / name if space.folder and name else None
         self._memory: dict[int, Chunk] = {}
@@ -187,10 +205,13 @@ class _Kept(Chunks[Chunk]):
         return chunk
 
     def _read(self, index: int) -> Chunk | None:
-        if self._folder is not None:
-            path = self._folder / f"{index}.chunk"
-            # One that is absent or damaged is made again.
-            with suppress(OSError, ValueError, EOFError), open(path, "rb") as file:
+        """A stored chunk. One that is absent or damaged gives None, and is made again."""
+        if self._folder is None:
+            return None
+        path = self._folder / f"{index}.chunk"
+        with suppress(OSError, ValueError, EOFError), open(path, "rb") as file:
+            if index in self._sound or _has_its_checksum(file):
+                self._sound.add(index)
                 return self._kind(**{str(name): np.load(file) for name in np.load(file)})
         return None
 
@@ -199,14 +220,38 @@ class _Kept(Chunks[Chunk]):
         os.makedirs(self._folder, exist_ok=True)
         arrays = _arrays(chunk)
         with write_whole(self._folder / f"{index}.chunk", durable=self._lasting) as file:
+            stream: Any = _Checksummed(file) if self._lasting else file
             for array in (np.array(list(arrays)), *arrays.values()):
-                np.save(file, array, allow_pickle=False)
+                np.save(stream, array, allow_pickle=False)
+            if self._lasting:
+                file.write(stream.checksum.to_bytes(4, "little"))
+        self._sound.add(index)
 
     def release(self) -> None:
         self._space.room += sum(map(_size, self._memory.values()))
         self._memory.clear()
         if self._folder is not None and not self._lasting:
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class _Checksummed:
+    """Writes to a file, and keeps the CRC of what it wrote."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.checksum = file, 0
+
+    def write(self, data: bytes) -> int:
+        self.checksum = zlib.crc32(data, self.checksum)
+        return self._file.write(data)
+
+
+def _has_its_checksum(file: BinaryIO) -> bool:
+    """Whether a file ends with the CRC of the rest. It is left at its start."""
+    checksum = 0
+    while block := file.read(2**24):
+        checksum = zlib.crc32(block, checksum)
+    file.seek(0)
+    return checksum == _CRC_RESIDUE
 
 
 def _arrays(chunk: Any) -> dict[str, Any]:

@@ -40,13 +40,17 @@ class FactorModel(Estimator):
         self.check_sizes(*ubm.means_.shape)
         chunks = as_chunks(stats, *ubm.means_.shape)
         if not checkpoint.restore(self):
-            self.precisions_, self.history_ = ubm.precisions.astype(np.float32), []
+            self.precisions_, self.history_ = self._precisions_of(ubm), []
             self._start(chunks, ubm)
             checkpoint.save(self)
         for done in range(len(self.history_), self.iterations if stop is None else stop):
             self.update(chunks.sum(self.accumulate, f"{self.title} {done + 1}/{self.iterations}"))
             checkpoint.save(self)
         return self
+
+    def _precisions_of(self, ubm: Mixture) -> Array:
+        """The inverse covariances (C, F, F) of the frames about a recording's means."""
+        return ubm.precisions.astype(np.float32)
 
     def _batches(self, stats: Stats) -> list[Stats]:
         return stats.batches(*self.precisions_.shape[:2])

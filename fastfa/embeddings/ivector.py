@@ -1,5 +1,6 @@
 """The total variability model and i-vectors (Chen et al., equations 1 to 5)."""
 
+import logging
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,11 +13,14 @@ from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.arrays import matmul, short_runs, stackwise
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch
+from fastfa.convergence import cholesky, extended
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
 from fastfa.gmm.mixture import Mixture
 from fastfa.gmm.stats import Stats
 from fastfa_kernels import ivector as kernels
+
+log = logging.getLogger(__name__)
 
 MAX_RANK = 2000
 _POWER_PASSES = 2
@@ -83,7 +87,7 @@ class TotalVariability(FactorModel):
 
     def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
         self.loadings_ = as_array(loadings, "T", *ubm.means_.shape, self.rank, dtype=np.float32)
-        self.precisions_, self.history_ = ubm.precisions.astype(np.float32), []
+        self.precisions_, self.history_ = self._precisions_of(ubm), []
         return self
 
     def means(self, stats: Stats) -> Array:
@@ -111,11 +115,13 @@ class TotalVariability(FactorModel):
 
     def update(self, total: IVectorSums) -> Array:
         """The M-step. Returns the (J, J) matrix by which it then changed the axes."""
-        self.history_ = [*self.history_, float(total.loglik / max(total.counts.sum(), 1))]
+        self.history_ = extended(
+            self.history_, total.loglik / max(total.counts.sum(), 1), self.title
+        )
         loadings = self._maximise(total)
         # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
         spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
-        return self._set_ordered(loadings, np.linalg.cholesky(spread), total.counts)
+        return self._set_ordered(loadings, cholesky(spread, self.title), total.counts)
 
     def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
         """What ``update(total)`` would give, in the same axes, had it not seen ``part``."""
@@ -127,13 +133,19 @@ class TotalVariability(FactorModel):
 
     def _maximise(self, total: IVectorSums, part: IVectorSums | None = None) -> Array:
         """Solve for each Gaussian's rows of T, from the sums less a part of them."""
-        loadings = self.loadings_.copy()
+        loadings, solved = self.loadings_.copy(), np.empty(len(self.loadings_), bool)
         for run in short_runs(len(loadings), 2 * self.rank**3):
             second, cross = total.second[run], total.cross.reshape(loadings.shape)[run]
             if part is not None:
                 second = second - part.second[run]
                 cross = cross - part.cross.reshape(loadings.shape)[run]
-            launch(kernels.solve_loadings, len(cross), second, cross, loadings[run])
+            launch(kernels.solve_loadings, len(cross), second, cross, loadings[run], solved[run])
+        occupancy = total.counts if part is None else total.counts - part.counts
+        if failed := np.count_nonzero(~solved & (occupancy >= 1)):
+            log.warning(
+                f"{self.title}: the M-step had no solution for {failed} Gaussian(s), which keep "
+                "their loadings. Lower the rank, or add recordings"
+            )
         return loadings
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:

@@ -11,6 +11,7 @@ from fastfa.base import Array, as_array, check_choice, check_count, learned
 from fastfa.compute.arrays import stackwise
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch, thread_map
+from fastfa.convergence import cholesky, extended
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
 from fastfa.gmm.mixture import Mixture
@@ -43,7 +44,7 @@ class LocalVariability(FactorModel):
         EM iterations, each with a minimum-divergence step.
     solver
         "exact" solves equation 11 for any covariances. "rows" is the paper's equation 12, which
-        reads only the diagonals of the precisions and is exact for diagonal covariances.
+        holds for diagonal covariances, so the model then takes the UBM's diagonal ones.
 
     Attributes
     ----------
@@ -73,8 +74,13 @@ class LocalVariability(FactorModel):
 
     def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
         self.loadings_ = as_array(loadings, "V", ubm.means_.shape[1], self.rank or "J")
-        self.precisions_, self.history_ = ubm.precisions.astype(np.float32), []
+        self.precisions_, self.history_ = self._precisions_of(ubm), []
         return self
+
+    def _precisions_of(self, ubm: Mixture) -> Array:
+        if self.solver == "rows":
+            return (np.eye(ubm.means_.shape[1]) / ubm.variances_[:, None, :]).astype(np.float32)
+        return super()._precisions_of(ubm)
 
     def means(self, stats: Stats) -> Array:
         """Local variability vectors (R, J, C): equations 7 to 9."""
@@ -95,7 +101,7 @@ class LocalVariability(FactorModel):
         return total
 
     def solve(self, total: LocalSums) -> Array:
-        """The V (F, J) that maximises equation 10, or equation 12's approximation to it."""
+        """The V (F, J) that maximises equation 10."""
         axes, precisions = self._diagonalised[2], self.precisions_.astype(float)
         second = stackwise(lambda u, m: u @ m @ u.transpose(0, 2, 1), axes, total.second)
         a = stackwise(lambda p, k, u: p @ k @ u.transpose(0, 2, 1), precisions, total.cross, axes)
@@ -114,8 +120,8 @@ class LocalVariability(FactorModel):
             *(projections, total.cross, values, total.second, axes),
         ).sum(axis=0)
         spread = (spread + spread.T) / (2 * total.touched) + np.eye(len(spread))
-        self._set_rotated(self.solve(total) @ np.linalg.cholesky(spread))
-        self.history_ = [*self.history_, float(total.logliks.sum()) / total.frames]
+        self._set_rotated(self.solve(total) @ cholesky(spread, self.title))
+        self.history_ = extended(self.history_, total.logliks.sum() / total.frames, self.title)
 
     @cached_property
     def _diagonalised(self) -> tuple[Array, Array, Array]:
@@ -137,7 +143,7 @@ class LocalVariability(FactorModel):
     def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
         """Speakers move the means by some tenths of a Gaussian's spread, most in low cepstra."""
         scales = np.sqrt(ubm.weights_ @ ubm.variances_)
-        precision = np.tensordot(ubm.weights_, ubm.precisions, 1) * np.outer(scales, scales)
+        precision = np.tensordot(ubm.weights_, self.precisions_, 1) * np.outer(scales, scales)
         values, axes = np.linalg.eigh(precision)
         root = scales[:, None] * (axes / np.sqrt(values)) @ axes.T
         rank = self.rank or len(root)

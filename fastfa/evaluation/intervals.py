@@ -59,7 +59,8 @@ def confidence_intervals(
         if not (weights[0].any() and weights[1].any()):
             return None
         first, *others = (system.metrics(*weights) for system in systems)
-        return first - sum(others)
+        with np.errstate(invalid="ignore"):  # two infinite costs have no difference
+            return first - sum(others)
 
     count, rng = codes.max() + 1, np.random.default_rng(random_state)
     draws: list[Array] = []
@@ -67,7 +68,7 @@ def confidence_intervals(
         drawn = np.bincount(rng.integers(count, size=count), minlength=count).astype(float)
         if (result := measure(drawn)) is not None:
             draws.append(result)
-    bounds = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    bounds = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
     table = np.vstack([np.asarray(measure(np.ones(count))), bounds]).T.tolist()
     return {name: Interval(*row) for name, row in zip(_METRICS, table, strict=True)}
 
@@ -76,7 +77,7 @@ class _System:
     """One system's trials, sorted once and measured under many weightings."""
 
     def __init__(self, scores: ArrayLike, labels: Array) -> None:
-        values = as_array(scores, "scores", len(labels))
+        values = as_array(scores, "scores", len(labels), finite=False)
         bins, _ = score_bins(values, labels)
         self.size, self.bins = bins.max() + 1, (bins[labels], bins[~labels])
         self.losses = np.logaddexp(0, -values[labels]), np.logaddexp(0, values[~labels])
@@ -84,7 +85,8 @@ class _System:
     def metrics(self, *weights: Array) -> Array:
         counts = (np.bincount(b, w, self.size) for b, w in zip(self.bins, weights, strict=True))
         hull = Roc.from_counts(*counts).hull()
-        loss = sum(np.average(x, weights=w) for x, w in zip(self.losses, weights, strict=True))
+        sides = zip(self.losses, weights, strict=True)
+        loss = sum(np.average(x[w > 0], weights=w[w > 0]) for x, w in sides)  # x may be infinite
         costs = hull.min_dcf(DCF08), hull.min_dcf(DCF10)
         return np.array([hull.eer(), *costs, loss / (2 * math.log(2)), hull.min_cllr()])
 

@@ -1,5 +1,6 @@
 """Detection metrics: EER, minimum and actual DCF, Cllr and minCllr."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +11,10 @@ from scipy.special import xlogy
 
 from fastfa.base import Array, as_array, as_targets
 from fastfa.errors import FastfaError
+
+log = logging.getLogger(__name__)
+
+_REVERSED_ABOVE = 0.52  # EER
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,22 @@ class Roc:
 
     def eer(self) -> float:
         """The error rate where the convex hull's two rates are equal."""
-        misses, false_alarms = self.hull().rates()
+        return self.hull().usual_eer()
+
+    def usual_eer(self) -> float:
+        """The error rate where the two rates cross as the threshold rises."""
+        misses, false_alarms = self.rates()
         return float(np.interp(0, misses - false_alarms, misses))
+
+    def warn_if_reversed(self) -> Self:
+        """Say so if the scores would do clearly better with their sign reversed."""
+        if self.usual_eer() > _REVERSED_ABOVE:
+            log.warning(
+                "targets score lower than non-targets: with the sign reversed, the EER would be "
+                f"{1 - self.usual_eer():.2%}. Negate the scores if they are distances, or check "
+                "the labels"
+            )
+        return self
 
     def min_dcf(self, cost: Cost) -> float:
         """The normalised cost at the best threshold."""
@@ -92,7 +111,7 @@ class Roc:
 
 
 def _checked(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
-    values = as_array(scores, "scores", "N")
+    values = as_array(scores, "scores", "N", finite=False)
     return values, as_targets(is_target, len(values))
 
 
@@ -103,7 +122,8 @@ def score_bins(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
     """
     values, labels = _checked(scores, is_target)
     order = np.argsort(values)
-    starts = np.flatnonzero(np.append(True, np.diff(values[order]) > 0))
+    ordered = values[order]
+    starts = np.flatnonzero(np.append(True, ordered[1:] > ordered[:-1]))
     sizes = np.diff(starts, append=len(values))
     share = np.add.reduceat(labels[order], starts, dtype=np.intp) / sizes
     bins = np.empty(len(values), np.intp)
@@ -113,7 +133,7 @@ def score_bins(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
 
 def eer(scores: ArrayLike, is_target: ArrayLike) -> float:
     """The equal error rate of the ROC convex hull, as a fraction."""
-    return Roc.of(scores, is_target).eer()
+    return Roc.of(scores, is_target).warn_if_reversed().eer()
 
 
 def min_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
@@ -143,8 +163,8 @@ def min_cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
 def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) -> dict[str, float]:
     """All the metrics by name. A ``cost`` adds ``min_dcf`` and ``act_dcf`` for it."""
     values, labels = _checked(scores, is_target)
-    roc = Roc.of(values, labels)
-    results = {"eer": roc.eer()}
+    roc = Roc.of(values, labels).warn_if_reversed()
+    results = {"eer": roc.eer(), "usual_eer": roc.usual_eer()}
     for suffix, application in {"08": DCF08, "10": DCF10, "": cost}.items():
         if application is not None:
             results[f"min_dcf{suffix}"] = roc.min_dcf(application)

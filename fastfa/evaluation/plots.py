@@ -48,7 +48,9 @@ def _systems(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, 
     """Each system's name, colour, scores and labels."""
     named = scores if isinstance(scores, Mapping) else {"": scores}
     for k, (name, values) in enumerate(named.items()):
-        array = as_array(values, "scores", "N")
+        array = as_array(values, "scores", "N", finite=False)
+        if not (finite := np.isfinite(array)).all():  # drawn just beyond the other scores
+            array = array.clip(array[finite].min(initial=0) - 1, array[finite].max(initial=0) + 1)
         yield name, f"C{k}", array, as_targets(is_target, len(array))
 
 

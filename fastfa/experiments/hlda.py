@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any, Unpack
 
 import numpy as np
 
-from fastfa.backend.hlda import HLDA, SHLDA, heteroscedasticity, unify
+from fastfa.backend.heteroscedasticity import heteroscedasticity
+from fastfa.backend.hlda import HLDA, SHLDA, unify
 from fastfa.backend.linear import LDA, Reduction, Whitener, length_normalise
 from fastfa.backend.plda import PLDA
 from fastfa.backend.scatter import Scatter
@@ -59,8 +61,9 @@ class _Plan:
 class _Systems:
     """The five systems on one training set. Each map is estimated once for each p."""
 
-    def __init__(self, vectors: Array, speakers: Array, plan: _Plan) -> None:
-        self.whitener, self.speakers, self.plan = Whitener(shrink=True).fit(vectors), speakers, plan
+    def __init__(self, vectors: Array, speakers: Array, plan: _Plan, shrink: bool = True) -> None:
+        self.whitener, self.speakers = Whitener(shrink=shrink).fit(vectors), speakers
+        self.plan, self.shrink = plan, shrink
         self.vectors = self.normalise(vectors)
         if self.vectors.shape[1] < plan.dim:
             raise FastfaError(
@@ -93,7 +96,8 @@ class _Systems:
         def reduce(normalised: Array) -> Array:
             return (normalised - self.mean) @ rows.T
 
-        plda = PLDA(rank=min(self.plan.eigenvoices, q)).fit(reduce(self.vectors), self.speakers)
+        plda = PLDA(rank=min(self.plan.eigenvoices, q), shrinkage="auto" if self.shrink else 0)
+        plda.fit(reduce(self.vectors), self.speakers)
         for pair in sides:
             enrol, test = (plda.transform(reduce(self.normalise(x))) for x in pair)
             yield Comparison(plda.between_).pairs(enrol, test, task.sides.left, task.sides.right)
@@ -128,9 +132,9 @@ def run_hlda_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions])
             report.rows += tables[key]
     for number, size in ((1, plan.half), (2, dim)):
         keys = {_title(x): (x, size, plan.q(x, size)) for x in SYSTEMS}
-        report.table(
-            f"Table {number}: p = q = {size}", {name: tables[key] for name, key in keys.items()}
-        )
+        plain = {f"{name}, no shrinkage": (f"{x}-ml", p, q) for name, (x, p, q) in keys.items()}
+        rows = {name: tables[key] for name, key in (keys | plain).items()}
+        report.table(f"Table {number}: p = q = {size}", rows)
         report.det(f"det-table{number}.png", {name: scores[key] for name, key in keys.items()})
     grid = [tables["hlda", p, q][0] for p in plan.eighths(1) for q in plan.eighths(3)]
     vectors = results[-1][1]["whole"]  # like the paper's figures, the men's if the sexes are apart
@@ -158,6 +162,10 @@ def _run(task: Task, vectors: IVectors, plan: _Plan) -> tuple[dict[Any, Array], 
     scores: dict[Any, Array] = {}
     jobs = [("whole", *key) for key in sorted(wanted, key=lambda x: (SYSTEMS.index(x[0]), x[1:]))]
     jobs += [("mixed", x, plan.half, plan.q(x, plan.half)) for x in SYSTEMS if "mixed" in systems]
+    plain = _Systems(vectors.train["whole"], task.speakers, plan, shrink=False)
+    for system, size in track(list(product(SYSTEMS, (plan.half, plan.dim))), "no shrinkage"):
+        q = plan.q(system, size)
+        (scores[f"{system}-ml", size, q],) = plain.scores(system, size, q, task, (whole, whole))
     for name, system, p, q in track(jobs, "systems"):
         in_table_1 = (p, q) == (plan.half, plan.q(system, plan.half))
         found = list(
@@ -198,7 +206,7 @@ def _blame_durations(
         useful = heteroscedasticity(vectors, task.speakers).useful_dim()
         lines.append([_TRAINING[name], *spreads, link, str(useful)])
     header = ["Training recordings", "Spread of speakers' variances", "If shuffled"]
-    header += ["Correlation with log duration", "p for 90 %"]
+    header += ["Correlation with log duration", "p for 90 % above chance"]
     report.section("Heteroscedasticity and duration", header, lines)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastfa.backend.hlda import Heteroscedasticity
+from fastfa.backend.heteroscedasticity import Heteroscedasticity, dimensions_for
 from fastfa.evaluation.plots import new_figure, save_figure
 from fastfa.experiments.report import Row
 
@@ -21,18 +21,18 @@ def variance_matrix(analysis: Heteroscedasticity, path: Path) -> None:
 
 
 def eigenvalues(analysis: Heteroscedasticity, path: Path) -> None:
-    """Figure 2."""
-    figure, useful = new_figure(7, 4.4), analysis.useful_dim()
-    axes, places = figure.subplots(), np.arange(1, len(analysis.eigenvalues) + 1)
-    axes.plot(places, analysis.eigenvalues, color="C0")
-    axes.set(title="Eigenvalues of the variance matrix", xlabel="Dimension", ylim=(0, None))
-    axes.set_ylabel("Eigenvalue", color="C0")
-    energy = axes.twinx()
-    energy.plot(places, 100 * analysis.energy, color="C1")
-    energy.plot([useful, useful, places[-1]], [0, 90, 90], ":", color="grey")
-    energy.annotate(f"90 % at p = {useful} ", (useful, 91), ha="right")
-    energy.set_ylabel("Cumulative energy (%)", color="C1")
-    energy.set_ylim(0, 102)
+    """Figure 2 beside what shuffled speakers give, and the estimate that chance does not raise."""
+    figure, places = new_figure(11, 4.4), np.arange(1, len(analysis.eigenvalues) + 1)
+    left, right = figure.subplots(1, 2)
+    for name, values in (("Real", analysis.eigenvalues), ("Shuffled", analysis.shuffled)):
+        left.plot(places, values, label=f"{name} speakers: 90 % at p = {dimensions_for(values)}")
+    label = f"Real speakers: 90 % of what is above chance at p = {analysis.useful_dim()}"
+    right.plot(places, analysis.unbiased, label=label)
+    right.axhline(analysis.ceiling, color="C1", label="The most that shuffled speakers give")
+    for axes, title in ((left, "Equation 5"), (right, "From pairs of different recordings")):
+        axes.set(title=title, xlabel="Dimension", ylabel="Eigenvalue", ylim=(0, None))
+        axes.grid(alpha=0.3)
+        axes.legend()
     save_figure(figure, path)
 
 

@@ -36,11 +36,9 @@ class IVectors:
     def given(cls, task: Task) -> Self:
         """From files of vectors."""
         assert isinstance(task.train, Vectors)
-        assert isinstance(task.test, Vectors)
+        assert isinstance(task.sides.test, Vectors)
         train = as_array(task.train.vectors, task.train.labels.source, "R", "D")
-        test = as_array(
-            task.test.vectors[task.sides.rows], task.test.labels.source, "R", train.shape[1]
-        )
+        test = as_array(task.sides.test.vectors, task.test.labels.source, "R", train.shape[1])
         return cls({"whole": train}, {None: test})
 
 
@@ -70,7 +68,7 @@ def _extract(audio: Audio, components: int, rank: int) -> IVectors:
         means = frames.map(partial(corpus_stats, ubm)).map(model.means)
         return np.concatenate(list(means.each("i-vectors")))
 
-    rng, count = np.random.default_rng(task.random_state), len(task.sides.rows)
+    rng, count = np.random.default_rng(task.random_state), len(task.sides.test)
     lengths = rng.choice([*CUTS, np.inf], task.speakers.max() + 1)[task.speakers]
     limits = {"whole": np.inf, "equal": CUTS[1], "mixed": lengths}
     spoken = HOP_SECONDS * np.concatenate(

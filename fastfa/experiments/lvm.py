@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from fastfa.backend.lvm_paper import PAPER_RANK as SUPERVECTOR_RANK
 from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
@@ -33,6 +33,8 @@ _TITLES = {
     "ivector": "i-vector",
     "lvm": "LVM",
     "lvm+": "LVM+",
+    "ivector-ml": "i-vector, no shrinkage",
+    "lvm-ml": "LVM, no shrinkage",
     "lvm-exact": "Exact LVM, bank",
     "lvm-tied": "Exact LVM, tied PLDA",
     "ivector+lvm": "i-vector + tied LVM",
@@ -49,7 +51,7 @@ class _Sizes:
 
 
 def run_lvm_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions]) -> Report:
-    """Train and score the paper's three systems and our three, and write the results."""
+    """Train and score the paper's systems and ours, and write the results."""
     report = Report(task, folder, "Local variability modelling (Chen et al., 2014)")
     tasks, masks = zip(*task.groups(_EIGENVOICES + 1), strict=True)
     report.grouping(len(tasks))
@@ -103,21 +105,22 @@ def _run(audio: Audio, sizes: _Sizes) -> dict[object, Array]:
         return train, extractor.vectors(features[1].stats(extractor.ubm), space)
 
     def score(scorer: Scorer, test: Chunks[Batch]) -> Array:
-        side = scorer.project(test.each(), len(task.sides.rows), space)
+        side = scorer.project(test.each(), len(task.sides.test), space)
         return scorer.score(side, side, (task.sides.left, task.sides.right), raw=True)
 
     def alone(backend: Backend, train: Training, test: Chunks[Batch]) -> Array:
         log.info(f"training {type(backend).__name__}")
         return score(Scorer(backends=[backend]).fit(train), test)
 
-    def plda() -> VectorBackend:
-        return VectorBackend(plda=PLDA(rank=sizes.eigenvoices))
+    def plda(shrinkage: Any = "auto") -> VectorBackend:
+        return VectorBackend(plda=PLDA(rank=sizes.eigenvoices, shrinkage=shrinkage))
 
     scores: dict[object, Array] = {}
     rows = LocalVariability(solver="rows", iterations=task.iterations)
     train, test = embed(Extractor(front_end=audio.front_end, ubm=diagonal, lvm=rows), None)
     supervector = SubspacePLDA(speaker_rank=sizes.speaker_rank, channel_rank=sizes.channel_rank)
     scores["lvm"] = alone(PLDABank(stream=plda()), train, test)
+    scores["lvm-ml"] = alone(PLDABank(stream=plda(0)), train, test)
     scores["lvm+"] = alone(SupervectorPLDA(plda=supervector), train, test)
     train.chunks.release()
     test.release()
@@ -133,6 +136,9 @@ def _run(audio: Audio, sizes: _Sizes) -> dict[object, Array]:
     scores["ivector+lvm"] = score(fused, test)
     scores["ivector"] = score(Scorer(backends=fused.backends[:1]).uncalibrate(), test)
     scores["lvm-tied"] = score(Scorer(backends=fused.backends[1:]).uncalibrate(), local)
+    scores["ivector-ml"] = alone(
+        plda(0), Training(train.labels, train.rows, None, train.chunks), test
+    )
     train = Training(train.labels, train.rows, chunks=train.chunks.map(_lvm_only))
     scores["lvm-exact"] = alone(PLDABank(stream=plda()), train, local)
     return {system: scores[system] for system in _TITLES}

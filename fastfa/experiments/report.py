@@ -10,11 +10,12 @@ from fastfa.base import Array
 from fastfa.evaluation import plots
 from fastfa.evaluation.metrics import evaluate
 from fastfa.experiments.task import Task
-from fastfa.io.files import PathLike, write_whole
+from fastfa.io.files import PathLike, check_writable, write_whole
 
 log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
+_OUTPUTS = ("results.json", "results.md", "duration.json", "*.png")
 _SEXES = {"all": "All", "f": "Female", "m": "Male"}
 
 
@@ -25,6 +26,9 @@ class Report:
         plots.new_figure()  # without matplotlib, fail now and not after the training
         self.folder, self.labels = Path(folder), task.trials.is_target
         self.folder.mkdir(parents=True, exist_ok=True)
+        for pattern in _OUTPUTS:
+            for path in self.folder.glob(pattern):
+                check_writable(path)
         self.rows: list[Row] = []
         self._title, self._notes, self._sections = title, list[str](), list[str]()
         masks = {sex: (task.sexes[0] == sex) & (task.sexes[1] == sex) for sex in "fm"}

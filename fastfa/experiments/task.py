@@ -51,12 +51,12 @@ class Task:
     @cached_property
     def sides(self) -> Sides:
         """The test recordings that the trials need, and their pairs."""
-        return Sides.of(self.trials, self.test.labels)
+        return Sides.of(self.trials, self.test)
 
     @cached_property
     def sexes(self) -> tuple[Array, Array]:
         """The sex on each side of each trial."""
-        sexes = np.array(self.test.labels.sexes)[self.sides.rows]
+        sexes = np.array(self.sides.test.labels.sexes)
         return sexes[self.sides.left], sexes[self.sides.right]
 
     def groups(self, speakers_needed: int) -> list[tuple[Self, Array]]:
@@ -66,7 +66,7 @@ class Task:
         """
         labels, sexes = self.train.labels, np.array(self.train.labels.sexes)
         if self.by_sex:
-            for part in (labels, self.test.labels.subset(self.sides.rows)):
+            for part in (labels, self.sides.test.labels):
                 part.require(part.sexes, "sex", "Add a spk2gender file, or leave out --by-sex")
         known = all(labels.sexes) and all(side.all() for side in (x != "" for x in self.sexes))
         fewest = min(len(np.unique(self.speakers[sexes == sex])) for sex in "fm")
@@ -93,10 +93,10 @@ class Audio:
     """The features of a task's two corpora, computed once for all its systems."""
 
     def __init__(self, task: Task, space: Workspace, wanted: AnyFrontEnd | None) -> None:
-        if not isinstance(task.train, Corpus) or not isinstance(task.test, Corpus):
+        if not isinstance(task.train, Corpus) or not isinstance(task.sides.test, Corpus):
             raise FastfaError("this experiment trains its own extractors: give audio, not vectors")
         self.task, self.space = task, space
-        self.speech = Speech(task.train, space), Speech(task.test.subset(task.sides.rows), space)
+        self.speech = Speech(task.train, space), Speech(task.sides.test, space)
         self.front_end = self.speech[0].front_end(wanted if task.train.has_audio else None)
         self.speech[1].check_kind(self.front_end)
 

@@ -9,7 +9,7 @@ from fastfa.base import Array, Estimator, as_array, check_choice, check_count
 from fastfa.errors import FastfaError
 from fastfa.features.frames import delta_taps, warp_features
 from fastfa.features.mfcc import HOP_SECONDS, Analyser, analyser
-from fastfa.io.audio import Channel, check_rate, resample, to_mono
+from fastfa.io.samples import Channel, check_rate, resample, to_mono
 from fastfa_kernels import features as frame_kernels
 from fastfa_kernels import mfcc as kernels
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array
 from fastfa.errors import FastfaError
-from fastfa.io.audio import check_rate
+from fastfa.io.samples import check_rate
 from fastfa_kernels import mfcc as kernels
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.01

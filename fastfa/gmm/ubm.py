@@ -13,6 +13,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint, Workspace
+from fastfa.convergence import check_rise
 from fastfa.errors import FastfaError
 from fastfa.gmm.mixture import Mixture, as_frames
 from fastfa.gmm.stats import Moments
@@ -23,6 +24,7 @@ MAX_COMPONENTS = 16384
 _PIECE = 2**16  # frames in a chunk of the sample
 _GROWING_FRAMES, _GROWING_ITERATIONS = 300, 4  # for each Gaussian, and at each size
 _FULL_ITERATIONS = 3
+_PRUNING_TOLERANCE = 1e-3  # pruned posteriors make EM, and its likelihood, approximate
 _EMPTY = 2.0  # frames: a Gaussian with fewer has no variance of its own
 
 
@@ -124,10 +126,14 @@ class UBM(Mixture):
     ) -> Self:
         near = Chunks.of(pieces)
         far = near if space is None else space.chunks(pieces)
+        before = None
         for step in track(steps, "UBM"):
             self._grow(step.components)
             sample = far if step.share == 1 else near  # a small step is not worth a round trip
             self.update(sample.sum(partial(self._accumulate, step)))
+            if step == before:  # the same model on the same frames
+                check_rise("UBM", self.history_[-2], self.history_[-1], _PRUNING_TOLERANCE)
+            before = step
             checkpoint.save(self)
         return self
 

@@ -1,4 +1,4 @@
-"""A set of recordings: a folder for each speaker, or a Kaldi data folder."""
+"""A set of recordings: a folder for each speaker, a Kaldi data folder, or a manifest."""
 
 import logging
 import os
@@ -12,17 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.errors import FastfaError, some
-from fastfa.io.audio import Audio, Channel, check_channel, is_shorten
-from fastfa.io.files import PathLike
-from fastfa.io.kaldi_folder import StoredFeatures, read_feats_scp, read_segments, read_wav_scp
+from fastfa.io import manifest, vectors
+from fastfa.io.audio import Audio, is_shorten
+from fastfa.io.files import PathLike, note_inputs, protecting_inputs
+from fastfa.io.kaldi_folder import StoredFeatures, read_kaldi_folder
 from fastfa.io.labels import Labels
-from fastfa.io.names import OTHER_AUDIO, READABLE_AUDIO, without_suffix
-from fastfa.io.vectors import SUFFIXES, Vectors
+from fastfa.io.names import AUDIO, OTHER_AUDIO, USUAL_AUDIO, without_suffix
+from fastfa.io.samples import Channel, check_channel
+from fastfa.io.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
 Recording = Audio | StoredFeatures
 _KALDI_LISTS = ("wav.scp", "feats.scp")
+_FEW_FOLDERS, _MANY_IN_EACH = 10, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +33,14 @@ class Corpus:
     """Recordings and their labels. Nothing is decoded until it is needed.
 
     ``channel`` picks a channel, from 1, or "mix" in files whose channels differ. ``upsample``
-    accepts audio at a lower rate than the model's.
+    accepts audio at a lower rate than the model's. ``lists`` are the files that it was read from.
     """
 
     recordings: Sequence[Recording]
     labels: Labels
     channel: Channel = None
     upsample: bool = False
+    lists: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         check_channel(self.channel)
@@ -53,6 +57,10 @@ class Corpus:
     def has_audio(self) -> bool:
         """False if the recordings are features from a feats.scp."""
         return isinstance(self.recordings[0], Audio)
+
+    def files(self) -> set[str]:
+        """Every file that the corpus consists of."""
+        return {*self.lists, *(recording.path for recording in self.recordings)}
 
     def subset(self, rows: ArrayLike) -> Self:
         """The recordings at some indices."""
@@ -81,51 +89,68 @@ class Corpus:
         *,
         channel: Channel = None,
         upsample: bool = False,
+        only: Iterable[str] | None = None,
+        skip_unusable: bool = False,
     ) -> "Self | Vectors":
-        """Read a folder of ``speaker/[session/]recording`` audio, or a Kaldi data folder.
+        """Read a folder of ``speaker/[session/]recording`` audio, a Kaldi folder or a manifest.
 
-        A folder with both uses wav.scp; name its feats.scp to use that instead. Any other .npz,
-        .ark or .scp is read as ``Vectors``.
+        A Kaldi folder with both lists uses wav.scp; name its feats.scp to use that instead. Any
+        other .npz, .ark or .scp is read by ``Vectors.read``, which takes the last two options.
         """
         path = Path(path)
         if not path.exists():
             raise FastfaError(f"cannot find the corpus {path}: check the path")
-        listing = next((path / name for name in _KALDI_LISTS if (path / name).exists()), path)
-        if listing.name in _KALDI_LISTS:
-            folder, (recordings, labels) = listing.parent, _read_kaldi(listing)
-            if utt2spk is None and (folder / "utt2spk").exists():
-                utt2spk = folder / "utt2spk"
-        elif path.is_dir():
-            folder, (recordings, labels) = path, _read_folder(path)
-        elif path.suffix.lower() in SUFFIXES:
-            return Vectors.read(path, utt2spk)
-        elif path.suffix.lower()[1:] in READABLE_AUDIO:
-            return cls.from_files([path], channel=channel, upsample=upsample)
-        else:
-            raise FastfaError(
-                f"{path} is not a corpus: give a folder of audio, a Kaldi data folder, or vectors "
-                "in an .npz, .ark or .scp file"
-            )
-        if utt2spk is not None:
-            labels = labels.with_speakers(utt2spk)
-        beside = Path(f"{os.path.abspath(folder)}.spk2gender")
-        return cls(recordings, labels.with_sexes(folder / "spk2gender", beside), channel, upsample)
+        if path.suffix.lower() in vectors.SUFFIXES and not _kaldi_listing(path) and path.is_file():
+            return Vectors.read(path, utt2spk, only=only, skip_unusable=skip_unusable)
+        with protecting_inputs() as lists:
+            recordings, labels = _read_recordings(path, utt2spk)
+        corpus = cls(recordings, labels, channel, upsample, frozenset(lists))
+        note_inputs(corpus.files())
+        return corpus
 
 
-def _read_kaldi(listing: Path) -> tuple[Sequence[Recording], Labels]:
-    segments, utt2session = listing.with_name("segments"), listing.with_name("utt2session")
-    recordings: dict[str, Audio] | dict[str, StoredFeatures]
-    sessions = None
-    if listing.name == "feats.scp":
-        recordings = read_feats_scp(listing)
+def _kaldi_listing(path: Path) -> Path | None:
+    """The wav.scp or feats.scp that a path names, or that its folder holds."""
+    if path.name in _KALDI_LISTS:
+        return path
+    return next((path / name for name in _KALDI_LISTS if (path / name).exists()), None)
+
+
+def _read_recordings(path: Path, utt2spk: PathLike | None) -> tuple[Sequence[Recording], Labels]:
+    recordings: Sequence[Recording]
+    if listing := _kaldi_listing(path):
+        path, (recordings, labels) = listing.parent, read_kaldi_folder(listing)
+        if utt2spk is None and (path / "utt2spk").exists():
+            utt2spk = path / "utt2spk"
+    elif path.is_dir():
+        recordings, labels = _read_folder(path)
+        if utt2spk is None:
+            _warn_of_an_extra_level(labels)
+    elif path.suffix.lower() in manifest.SUFFIXES:
+        recordings, labels = manifest.read_manifest(path)
+    elif path.suffix.lower()[1:] in AUDIO:
+        recordings, labels = [Audio(os.path.abspath(path))], Labels.of([str(path)], str(path))
     else:
-        recordings = files = read_wav_scp(listing)
-        if segments.exists():
-            recordings, sessions = read_segments(segments, files)
-    labels = Labels.of(list(recordings), str(listing), sessions=sessions)
-    if utt2session.exists():
-        labels = replace(labels, sessions=labels.column_from(utt2session, "session"))
-    return list(recordings.values()), labels
+        raise FastfaError(
+            f"{path} is not a corpus: give a folder of audio, a Kaldi data folder, a manifest "
+            "(.csv, .tsv, .jsonl), or vectors (.npz, .ark, .scp)"
+        )
+    if utt2spk is not None:
+        labels = labels.with_speakers(utt2spk)
+    beside = Path(f"{os.path.abspath(path)}.spk2gender")
+    return recordings, labels.with_sexes(path / "spk2gender", beside)
+
+
+def _warn_of_an_extra_level(labels: Labels) -> None:
+    """A few top folders with very many folders in each are parts or regions, not speakers."""
+    speakers = sorted(set(labels.speakers) - {""})
+    below = {tuple(name.split("/")[:2]) for name in labels.ids if name.count("/") > 1}
+    if len(speakers) <= _FEW_FOLDERS and len(below) >= _MANY_IN_EACH * max(len(speakers), 1):
+        log.warning(
+            f"{labels.source}: the speakers are its {len(speakers)} top folder(s), "
+            f"{some(speakers)}. If they are really the {len(below)} folders in those, give the "
+            "speakers with --utt2spk"
+        )
 
 
 def _read_folder(root: Path) -> tuple[Sequence[Recording], Labels]:
@@ -151,13 +176,13 @@ def _audio_below(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterato
     except OSError as error:
         raise FastfaError(f"cannot list {folder}: {error.strerror}") from None
     suffixes = {x.name: os.path.splitext(x.name)[1][1:].lower() for x in entries}
-    readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in READABLE_AUDIO)
+    readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in USUAL_AUDIO)
     for entry in entries:
         suffix, twins = suffixes[entry.name], readable[without_suffix(entry.name)]
         if entry.is_dir():
             yield from _audio_below(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif suffix in READABLE_AUDIO:
+        elif suffix in USUAL_AUDIO:
             if not (suffix == "sph" and twins > 1 and is_shorten(entry.path)):
                 yield prefix + entry.name
         elif suffix in OTHER_AUDIO and not twins:
-            yield prefix + entry.name  # with no converted twin, it must be reported as unreadable
+            yield prefix + entry.name  # a converted twin would take its place

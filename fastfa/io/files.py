@@ -1,11 +1,11 @@
 """Open files for reading, and write them whole or not at all."""
 
-import codecs
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ PathLike = str | os.PathLike[str]
 
 # Files and folders that exist only while work is under way.
 temporaries: set[Path] = set()
+_inputs: ContextVar[tuple[set[str], ...]] = ContextVar("fastfa_inputs", default=())
 
 
 def remove_temporaries(*paths: Path) -> None:
@@ -28,8 +29,29 @@ def remove_temporaries(*paths: Path) -> None:
         temporaries.discard(path)
 
 
+@contextmanager
+def protecting_inputs(*, outside: bool = True) -> Iterator[set[str]]:
+    """Note each file that the block opens, so that ``check_writable`` refuses it as an output.
+
+    If ``outside``, an enclosing block protects them too.
+    """
+    inputs: set[str] = set()
+    token = _inputs.set((*_inputs.get(), inputs) if outside else (inputs,))
+    try:
+        yield inputs
+    finally:
+        _inputs.reset(token)
+
+
+def note_inputs(paths: Collection[str]) -> None:
+    """Protect files that the run will read later, or on other machines."""
+    for inputs in _inputs.get():
+        inputs.update(paths)
+
+
 def open_binary(path: PathLike) -> BinaryIO:
     """Open a file for reading, or say why that failed."""
+    note_inputs([os.path.abspath(path)])
     try:
         return open(path, "rb")
     except (OSError, ValueError) as error:
@@ -37,28 +59,8 @@ def open_binary(path: PathLike) -> BinaryIO:
         raise FastfaError(f"cannot read {path}: {reason}. Check the path") from None
 
 
-def read_utf8(path: PathLike) -> bytes:
-    """The bytes of a UTF-8 file, without a byte order mark."""
-    with open_binary(path) as file:
-        data = file.read().removeprefix(codecs.BOM_UTF8)
-    try:
-        if not data.isascii():
-            data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FastfaError(f"{path}, line {line} is not UTF-8 text: save it as UTF-8") from None
-    return data
-
-
-def read_lines(path: PathLike) -> Iterator[tuple[str, str]]:
-    """Each line that is neither blank nor a ``#`` comment, after its place for messages."""
-    for number, line in enumerate(read_utf8(path).decode().splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
-            yield f"{path}, line {number}", line
-
-
 def check_writable(path: PathLike) -> None:
-    """Fail now, rather than after long work, if the file cannot be written."""
+    """Fail now, rather than after long work, if the file cannot be written or is an input."""
     path = Path(path)
     if path.is_dir():
         raise FastfaError(f"cannot write {path}: it is a folder. Name a file")
@@ -66,6 +68,26 @@ def check_writable(path: PathLike) -> None:
         raise FastfaError(f"cannot write {path}: make the folder {path.parent} first")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise FastfaError(f"cannot write {path}: permission denied. Choose another place")
+    if path.is_file():
+        output = path.stat()
+        for name in set().union(*_inputs.get()):
+            if os.path.exists(name) and os.path.samestat(output, os.stat(name)):
+                raise FastfaError(f"{path} is an input, and would be lost: choose another output")
+
+
+def places_for(written: str, listed_in: PathLike) -> Iterator[Path]:
+    """Where a listed path may lie: from here, as Kaldi takes it, or from the list's folders."""
+    yield Path(written).absolute()
+    for folder in Path(os.path.abspath(listed_in)).parents:
+        yield folder / written
+
+
+def find_listed(written: str, listed_in: PathLike) -> str:
+    """The first of a listed file's ``places_for`` that exists, or else the first."""
+    if os.path.isabs(written):
+        return written
+    found = next(filter(os.path.exists, places_for(written, listed_in)), None)
+    return os.path.abspath(found or written)
 
 
 @contextmanager

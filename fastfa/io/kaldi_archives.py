@@ -3,7 +3,8 @@
 import os
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -12,19 +13,23 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, open_binary, read_lines, write_whole
-from fastfa.io.kaldi_objects import KaldiReader
+from fastfa.io.files import PathLike, open_binary, places_for, write_whole
+from fastfa.io.kaldi_objects import KaldiReader, is_token
+from fastfa.io.text import COMMENT, read_lines
 
-_PLACE = re.compile(r"(.+?)(?::(\d{1,18}))?(?:\[(\d{1,9}):(\d{1,9})\])?")
+_RANGE = r"(?:(\d{1,9}):(\d{1,9})|:)?"
+_PLACE = re.compile(rf"(.+?)(?::(\d{{1,18}}))?(?:\[{_RANGE}(?:,{_RANGE})?\])?")
+_ROW_TOLERANCE = 3  # Kaldi's, for segment times that were rounded
 
 
 @dataclass(frozen=True, slots=True)
 class ArchiveEntry:
-    """The place of one array, and optionally its first and last rows to keep."""
+    """The place of one array, and optionally the first and last of its rows and columns to keep."""
 
     path: str
     offset: int = 0
     rows: tuple[int, int] | None = None
+    columns: tuple[int, int] | None = None
 
     def read(self) -> Array:
         """Read the array."""
@@ -38,53 +43,60 @@ class ArchiveEntry:
         reader.file.seek(self.offset)
         reader.begin()
         array = reader.array()
-        if self.rows is None:
-            return array
-        first, last = self.rows
-        if not first <= last < len(array) + 3:  # Kaldi's tolerance for rounded segment times
-            raise reader.fail(f"has {len(array)} rows here, so no rows {first} to {last}")
-        return array[first : last + 1]
+        if self.rows is not None:
+            first, last = self.rows
+            if not first <= last < len(array) + _ROW_TOLERANCE:
+                raise reader.fail(f"has {len(array)} rows here, so no rows {first} to {last}")
+            array = array[first : last + 1]
+        if self.columns is not None:
+            first, last = self.columns
+            if array.ndim != 2 or not first <= last < array.shape[1]:
+                raise reader.fail(f"has shape {array.shape} here, so no columns {first} to {last}")
+            array = array[:, first : last + 1]
+        return array
 
 
-def read_ark(path: PathLike) -> Iterator[tuple[str, Array]]:
-    """Each key and array of a binary, text or compressed archive."""
+def _scan(path: PathLike) -> Iterator[tuple[str, int, Array]]:
+    """Each key of an archive, with the offset that an index gives it, and its array."""
     with open_binary(path) as file:
         reader = KaldiReader(file, path)
         while not reader.at_end():
-            key = reader.token()
+            key, offset = reader.token(), file.tell()
             reader.begin()
-            yield key, reader.array()
+            yield key, offset, reader.array()
 
 
-def read_script(path: PathLike) -> Iterator[tuple[str, str, str]]:
+def read_ark(path: PathLike, only: Container[str] | None = None) -> Iterator[tuple[str, Array]]:
+    """Each key and array of a binary, text or compressed archive, or ``only`` those of some."""
+    return ((key, array) for key, _, array in _scan(path) if only is None or key in only)
+
+
+def read_script(
+    path: PathLike, only: Container[str] | None = None
+) -> Iterator[tuple[str, str, str]]:
     """Each line of an scp file as its place for messages, its key and the rest."""
     seen = set()
     for where, line in read_lines(path):
         key, *rest = line.split(maxsplit=1)
+        if not rest and key.startswith("#"):
+            continue
         if not rest:
-            raise FastfaError(f"{where}: {line[:200]!r} should be a key and then a file")
+            raise FastfaError(f"{where}: {line[:200]!r} should be a key and then a value")
         if key in seen:
             raise FastfaError(f"{where}: the key {key!r} is used twice. Keep one")
-        seen.add(key)
-        yield where, key, rest[0]
+        if only is None or key in only:
+            seen.add(key)
+            yield where, key, rest[0]
 
 
-def places_for(written: str, listed_in: PathLike) -> list[Path]:
-    """Where a listed path may lie: from here, as Kaldi takes it, or from the list's folders."""
-    folders = Path(os.path.abspath(listed_in)).parents
-    return [Path(written).absolute(), *(folder / written for folder in folders)]
-
-
-def _find_archive(written: str, script: PathLike, key: str, offset: int, where: str) -> str:
+def find_archive(written: str, script: PathLike, key: str, offset: int, where: str) -> str:
     """Find an archive whose folder may have moved. A guess counts only if it holds the key."""
     literal = [path for path in places_for(written, script) if os.path.isfile(path)]
     parts = Path(written).parts
     moved = [Path(script).absolute().parent.joinpath(*parts[k:]) for k in range(1, len(parts))]
-    mark = f"{key} ".encode()
     for path in literal + [path for path in moved if os.path.isfile(path)]:
         with open_binary(path) as file:
-            file.seek(max(0, min(offset, path.stat().st_size) - len(mark)))
-            if file.read(len(mark)) == mark:
+            if KaldiReader(file, path).has_key(key, offset):
                 return str(path)
     if literal:  # an index may rename its keys
         return str(literal[0])
@@ -93,51 +105,99 @@ def _find_archive(written: str, script: PathLike, key: str, offset: int, where: 
     )
 
 
-def read_scp_entries(path: PathLike) -> dict[str, ArchiveEntry]:
-    """The place of each key's array. Commands are refused, never run."""
-    entries, archives = {}, {}
-    for where, key, place in read_script(path):
+def _listed_entries(
+    path: PathLike, only: Container[str] | None
+) -> Iterator[tuple[str, str, ArchiveEntry]]:
+    archives: dict[str, str] = {}
+    for where, key, place in read_script(path, only):
         if place.endswith("|"):
             raise FastfaError(f"{where}: commands are never run. Save its output, and list that")
         match = _PLACE.fullmatch(place)
         assert match  # the first group takes any line
         written, offset = match[1], int(match[2] or 0)
         if written not in archives:
-            archives[written] = _find_archive(written, path, key, offset, where)
-        rows = (int(match[3]), int(match[4])) if match[3] else None
-        entries[key] = ArchiveEntry(archives[written], offset, rows)
-    return entries
+            archives[written] = find_archive(written, path, key, offset, where)
+        rows, columns = ((int(match[k]), int(match[k + 1])) if match[k] else None for k in (3, 5))
+        yield where, key, ArchiveEntry(archives[written], offset, rows, columns)
 
 
-def read_scp(path: PathLike) -> Iterator[tuple[str, Array]]:
-    """Each key and array that an scp file points to."""
-    for archive, entries in groupby(read_scp_entries(path).items(), lambda item: item[1].path):
+def _offsets_of_keys(archive: str) -> dict[str, int]:
+    offsets = {}
+    with suppress(FastfaError):  # any damage is reported when that entry is read
+        for key, offset, _ in _scan(archive):
+            offsets[key] = offset
+    return offsets
+
+
+def _open_entries(
+    path: PathLike, only: Container[str] | None
+) -> Iterator[tuple[str, ArchiveEntry, KaldiReader]]:
+    """Each key and entry of an index, with its open archive. An outdated index is refused."""
+    scanned: dict[str, dict[str, int]] = {}
+    for archive, entries in groupby(_listed_entries(path, only), lambda item: item[2].path):
         with open_binary(archive) as file:
             reader = KaldiReader(file, archive)
-            for key, entry in entries:
-                yield key, entry.read_from(reader)
+            for where, key, entry in entries:
+                # An index may rename its keys. It is wrong only if the archive has one elsewhere.
+                if entry.offset and not reader.has_key(key, entry.offset):
+                    if archive not in scanned:
+                        scanned[archive] = _offsets_of_keys(archive)
+                    if scanned[archive].get(key, entry.offset) != entry.offset:
+                        raise FastfaError(
+                            f"{where}: {archive} has {key} at another place, so it was written "
+                            "again after this index. Read the archive itself, or index it again"
+                        )
+                yield key, entry, reader
+
+
+def read_scp_entries(path: PathLike) -> dict[str, ArchiveEntry]:
+    """The place of each key's array. Commands are refused, never run."""
+    return {key: entry for key, entry, _ in _open_entries(path, None)}
+
+
+def read_scp(path: PathLike, only: Container[str] | None = None) -> Iterator[tuple[str, Array]]:
+    """Each key and array that an scp file points to, or ``only`` those of some keys."""
+    return ((key, entry.read_from(reader)) for key, entry, reader in _open_entries(path, only))
+
+
+def is_index_of(scp: Path, archive: Path) -> bool:
+    """Whether a file is an index whose every line points into this archive."""
+    try:
+        places = {place.rpartition(":")[0] for _, _, place in read_script(scp)}
+    except FastfaError:
+        return False
+    if len(places) != 1 or Path(written := places.pop()).name != archive.name:
+        return False
+    found = [path for path in places_for(written, scp) if path.exists()]
+    return not found or archive.resolve() in [path.resolve() for path in found]
 
 
 def write_ark(
     path: PathLike, arrays: Iterable[tuple[str, Array]], scp: PathLike | None = None
 ) -> None:
     """Write float32 vectors or matrices as a binary archive, and optionally its index."""
-    index, at, absolute = [], 0, os.path.abspath(path)
-    with write_whole(path) as file:
+    place, absolute = 0, os.path.abspath(path)
+    with ExitStack() as stack:  # neither file replaces an old one until both are written
+        index = None if scp is None else stack.enter_context(write_whole(scp))
+        file = stack.enter_context(write_whole(path))
         for key, values in arrays:
+            check_key(key)
             array = np.asarray(values, "<f4")
-            if key.split() != [key] or not key.isprintable():
-                raise FastfaError(f"a Kaldi key has no spaces, but {key!r} has: write .npz instead")
             if array.ndim not in (1, 2):
                 raise FastfaError(
                     f"{key} has shape {array.shape}: Kaldi takes vectors and matrices"
                 )
-            at += file.write(f"{key} ".encode())
-            index.append(f"{key} {absolute}:{at}\n")
+            place += file.write(f"{key} ".encode())
+            if index is not None:
+                index.write(f"{key} {absolute}:{place}\n".encode())
+            kind = b"\0BFV " if array.ndim == 1 else b"\0BFM "
             sizes = b"".join(struct.pack("<bi", 4, size) for size in array.shape)
-            at += file.write(
-                (b"\0BFV " if array.ndim == 1 else b"\0BFM ") + sizes + array.tobytes()
-            )
-    if scp is not None:
-        with write_whole(scp) as file:
-            file.write("".join(index).encode())
+            place += file.write(kind + sizes + array.tobytes())
+
+
+def check_key(key: str) -> None:
+    """Refuse an id that would not read back from an archive or its index."""
+    if key.split() != [key] or not is_token(key) or COMMENT.match(key):
+        raise FastfaError(
+            f"{key[:200]!r} cannot be a Kaldi key, which is one printable word: write .npz instead"
+        )

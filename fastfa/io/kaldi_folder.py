@@ -1,22 +1,22 @@
-"""Kaldi's data folders: wav.scp, segments, feats.scp and vad.scp."""
+"""Kaldi's data folders: wav.scp, segments, feats.scp, vad.scp and the lists of sessions."""
 
 import math
-import os
 import re
-import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
 from fastfa.io.audio import Audio
-from fastfa.io.kaldi_archives import ArchiveEntry, places_for, read_scp_entries, read_script
+from fastfa.io.decoding_commands import decoded_audio
+from fastfa.io.files import find_listed
+from fastfa.io.kaldi_archives import ArchiveEntry, find_archive, read_scp_entries, read_script
+from fastfa.io.labels import Labels
 
-# What these two programs may be told while they still only decode one file.
-_DECODERS = {
-    "sph2pipe": re.compile(r"-f ?(wav|rif|sph)|-[pua]|-c ?([12])"),
-    "flac": re.compile(r"-[cdsf]+|--(decode|stdout|silent|totally-silent|force)()"),
-}
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
+_LATEST_SECOND = 1e9
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,75 +36,83 @@ class StoredFeatures:
         return self.matrix.read(), None if self.voiced is None else self.voiced.read() > 0
 
 
-def _decoded_file(command: str) -> tuple[str, int | None] | None:
-    """The file and channel of a command that only decodes, else None. Nothing is run."""
-    if re.search(r"[|;&<>`$]", command):
-        return None
-    try:
-        program, *words = shlex.split(command)
-    except ValueError:
-        return None
-    name = Path(program).name
-    if name not in _DECODERS:
-        return None
-    files, channel, decodes = [], None, name == "sph2pipe"
-    while words:
-        word = words.pop(0)
-        if name == "sph2pipe" and word in ("-f", "-c") and words:
-            word += " " + words.pop(0)
-        if not word.startswith("-"):
-            files.append(word)
-        elif match := _DECODERS[name].fullmatch(word):
-            channel = int(match[2]) if match[2] else channel
-            decodes = decodes or word == "--decode" or (word[1] != "-" and "d" in word)
-        else:
-            return None
-    return (files[0], channel) if decodes and len(files) == 1 else None
+class _Segment(NamedTuple):
+    where: str  # for messages
+    recording: str
+    start: float
+    end: float | None
+    channel: int | None
 
 
-def read_wav_scp(path: Path) -> dict[str, Audio]:
-    """The audio of each key."""
-    audio = {}
+def read_kaldi_folder(listing: Path) -> tuple[Sequence[Audio | StoredFeatures], Labels]:
+    """The recordings in a wav.scp or a feats.scp, with the sessions that its folder gives."""
+    segments = dict(_read_segments(listing.with_name("segments")))
+    recordings: dict[str, Audio] | dict[str, StoredFeatures]
+    if listing.name == "feats.scp":  # its features are already cut
+        recordings = _read_feats_scp(listing)
+    else:
+        recordings = files = _read_wav_scp(listing)
+        if listing.with_name("segments").exists():
+            recordings = {key: _cut(files, segment) for key, segment in segments.items()}
+    sources = [segments[key].recording if key in segments else "" for key in recordings]
+    labels = Labels.of(list(recordings), str(listing), sessions=sources if segments else None)
+
+    if (utt2session := listing.with_name("utt2session")).exists():
+        labels = replace(labels, sessions=labels.column_from(utt2session, "session"))
+        labels = labels.with_sessions_joined(sources)
+    if (utt2uniq := listing.with_name("utt2uniq")).exists():
+        # An original need not be listed as its own.
+        originals = zip(labels.column_from(utt2uniq, "original"), labels.ids, strict=True)
+        labels = labels.with_sessions_joined([original or key for original, key in originals])
+    return list(recordings.values()), labels
+
+
+def _read_wav_scp(path: Path) -> dict[str, Audio]:
+    audio, archives = {}, dict[str, str]()
     for where, key, text in read_script(path):
-        found = _decoded_file(text[:-1]) if text.endswith("|") else (text, None)
+        if match := _IN_ARCHIVE.fullmatch(text):
+            written, offset = match[1], int(match[2])
+            if written not in archives:
+                archives[written] = find_archive(written, path, key, offset, where)
+            audio[key] = Audio(archives[written], offset=offset)
+            continue
+        found = decoded_audio(text[:-1]) if text.endswith("|") else Audio(text)
         if found is None:
             feats = path.with_name("feats.scp")
             raise FastfaError(
-                f"{where}: commands are never run, and {text[:200]!r} is not a plain sph2pipe or "
-                "flac decoding. Save its output as WAV and list that file"
+                f"{where}: commands are never run, and {text[:200]!r} does more than decode one "
+                "file. Save its output as WAV and list that file"
                 + (f", or give {feats} as the corpus" if feats.exists() else "")
             )
-        file, channel = found
-        if not os.path.isabs(file):
-            places = places_for(file, path)
-            file = str(next(filter(os.path.exists, places), places[0]))
-        audio[key] = Audio(file, channel)
+        audio[key] = replace(found, path=find_listed(found.path, path))
     return audio
 
 
-def read_segments(path: Path, files: dict[str, Audio]) -> tuple[dict[str, Audio], list[str]]:
-    """The audio of each segment, and the key of the file that it is cut from."""
-    segments, origins = {}, []
-    for where, key, text in read_script(path):
-        origin, *numbers = text.split()
+def _read_segments(path: Path) -> Iterator[tuple[str, _Segment]]:
+    for where, key, text in read_script(path) if path.exists() else ():
+        recording, *numbers = text.split()
         try:
             start, end, *channel = map(float, numbers)
         except ValueError:
             start, end, channel = math.nan, math.nan, []
-        if not (0 <= start < 1e9 and (start < end < 1e9 or end == -1)) or channel not in (
-            [], [0], [1],
-        ):  # fmt: skip
+        in_order = 0 <= start < _LATEST_SECOND and (start < end < _LATEST_SECOND or end == -1)
+        if not in_order or channel not in ([], [0], [1]):
             raise FastfaError(f"{where} should be 'segment recording start end', with start < end")
-        if origin not in files:
-            raise FastfaError(f"{where}: the recording {origin!r} is not in wav.scp. Add it there")
-        segments[key] = replace(files[origin], start=start, end=None if end == -1 else end)
-        if channel and files[origin].channel is None:
-            segments[key] = replace(segments[key], channel=int(channel[0]) + 1)
-        origins.append(origin)
-    return segments, origins
+        number = int(channel[0]) + 1 if channel else None
+        yield key, _Segment(where, recording, start, None if end == -1 else end, number)
 
 
-def read_feats_scp(path: Path) -> dict[str, StoredFeatures]:
+def _cut(files: dict[str, Audio], segment: _Segment) -> Audio:
+    if segment.recording not in files:
+        raise FastfaError(
+            f"{segment.where}: the recording {segment.recording!r} is not in wav.scp. Add it there"
+        )
+    whole = files[segment.recording]
+    channel = whole.channel or segment.channel
+    return replace(whole, start=segment.start, end=segment.end, channel=channel)
+
+
+def _read_feats_scp(path: Path) -> dict[str, StoredFeatures]:
     """The features of each key, with the decisions in a vad.scp beside them."""
     matrices, vad = read_scp_entries(path), path.with_name("vad.scp")
     if not vad.exists():

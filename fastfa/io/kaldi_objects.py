@@ -14,6 +14,11 @@ _MAX_TOKEN = 4096
 _PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)}
 
 
+def is_token(text: str) -> bool:
+    """Whether a word is one that a Kaldi file could hold, and not the product of damage."""
+    return text.isprintable() and "\ufffd" not in text and len(text.encode()) < _MAX_TOKEN
+
+
 class KaldiReader:
     """Reads objects from an open file. Every size is checked against the bytes that remain."""
 
@@ -41,11 +46,17 @@ class KaldiReader:
         word = head.split(maxsplit=1)[0] if head else b""
         self.file.seek(start + len(word) + 1)
         text = word.decode(errors="replace")
-        if len(word) == _MAX_TOKEN or "\ufffd" in text or not text.lstrip("\ufeff").isprintable():
+        if not is_token(text.lstrip("\ufeff")):
             raise self.fail("is not a Kaldi file, or is damaged")
         if len(word) == len(head):
             raise self.fail("is truncated, or not a Kaldi file: copy it again")
         return text.lstrip("\ufeff")
+
+    def has_key(self, key: str, offset: int) -> bool:
+        """Whether an archive has this key just before ``offset``."""
+        mark = f"{key} ".encode()
+        self.file.seek(max(0, min(offset, self.size) - len(mark)))
+        return self.file.read(len(mark)) == mark
 
     def expect(self, *wanted: str) -> str:
         """Read one of these tokens."""

@@ -1,9 +1,7 @@
-"""Who speaks in each recording: utt2spk, spk2gender and enrolment maps."""
+"""Who speaks in each recording, in which session, and of which sex."""
 
-import csv
 import logging
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,20 +12,12 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
-from fastfa.io.files import PathLike, read_lines
+from fastfa.io.fields import parse_sex
+from fastfa.io.files import PathLike
+from fastfa.io.label_files import read_pairs, read_spk2gender, warn_of_near_twins
 from fastfa.io.names import NameIndex
-from fastfa.io.table import MAX_LINE, Table
 
 log = logging.getLogger(__name__)
-
-_HEADERS = {
-    "recording": "(utt|utterance|recording|file|filename|path|segment|wav|audio)s?(ids?|name)?|id",
-    "speaker": "(spk|speaker|model|enroll?(ment)?)(id|name)?|label",
-    "session": "(session|chapter|video)(id)?",
-    "sex": "sex|gender",
-    "seconds": "seconds|duration",
-}
-_SEXES = {"f": "f", "female": "f", "m": "m", "male": "m"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +46,7 @@ class Labels:
                 if np.shape(values) != (len(ids),):
                     raise FastfaError(f"{source} needs {len(ids)} {name}, not {np.shape(values)}")
                 columns[name] = np.asarray(values).astype(str).tolist()
-        columns["sexes"] = [sex and parse_sex(sex, source) for sex in columns["sexes"]]
+        columns["sexes"] = [sex and as_sex(sex, source) for sex in columns["sexes"]]
         return cls(ids, source=source, **columns)
 
     def __len__(self) -> int:
@@ -88,11 +78,31 @@ class Labels:
         self.require(self.speakers, "speaker", remedy)
         return np.unique(self.speakers, return_inverse=True)[1]
 
-    def with_speakers(self, utt2spk: PathLike) -> Self:
-        """Take the speakers from an utt2spk file."""
-        speakers = self.column_from(utt2spk, "speaker")
-        _warn_of_near_twins(set(speakers), utt2spk)
+    def with_speakers(self, utt2spk: PathLike, *, partial: bool = False) -> Self:
+        """Take the speakers from an utt2spk file. ``partial`` is as in ``column_from``."""
+        speakers = self.column_from(utt2spk, "speaker", partial=partial)
+        warn_of_near_twins(set(speakers), utt2spk)
         return replace(self, speakers=speakers)
+
+    def with_sessions_joined(self, originals: Sequence[str]) -> Self:
+        """Put the recordings that were made from one original in one session."""
+        leaders: dict[str, str] = {}  # each session that was joined, and the one that it joined
+
+        def leader(session: str) -> str:
+            while session in leaders:
+                session = leaders[session]
+            return session
+
+        sessions = [
+            session or original for session, original in zip(self.sessions, originals, strict=True)
+        ]
+        first_session: dict[str, str] = {}
+        for session, original in zip(sessions, originals, strict=True):
+            if original:
+                own, other = leader(session), leader(first_session.setdefault(original, session))
+                if own != other:
+                    leaders[own] = other
+        return replace(self, sessions=[leader(session) for session in sessions])
 
     def with_sexes(self, *candidates: Path) -> Self:
         """Take the sexes from the first of these spk2gender files that exists."""
@@ -104,10 +114,14 @@ class Labels:
             log.warning(f"{path} names none of the speakers in {self.source}: sexes are unknown")
         return replace(self, sexes=[sexes.get(speaker, "") for speaker in self.speakers])
 
-    def column_from(self, path: PathLike, role: str) -> list[str]:
-        """Read ``recording value`` lines into one value for each recording."""
+    def column_from(self, path: PathLike, role: str, *, partial: bool = False) -> list[str]:
+        """Read ``recording value`` lines into one value for each recording.
+
+        Lines about other recordings get a warning, unless these labels are only ``partial``.
+        """
         column, unknown = [""] * len(self), []
-        for name, value in read_pairs(path, "recording", role).items():
+        pairs = read_pairs(path, "recording", role, lambda name: self.index.find(name) is not None)
+        for name, value in pairs.items():
             row = self.index.find(name)
             if row is None:
                 unknown.append(name)
@@ -115,85 +129,15 @@ class Labels:
                 raise FastfaError(f"{path} gives {self.ids[row]} more than one {role}: keep one")
             else:
                 column[row] = value
-        if unknown:
+        if unknown and not partial:
             log.warning(
                 f"{path} lists {len(unknown)} recording(s) not in {self.source}: {some(unknown)}"
             )
         return column
 
 
-def parse_sex(word: str, where: object) -> str:
-    """Read f, m, female or male in any letter case."""
-    if word.lower() not in _SEXES:
+def as_sex(word: str, where: object) -> str:
+    """Read f, m, female or male in any letter case, and refuse anything else."""
+    if (sex := parse_sex(word)) is None:
         raise FastfaError(f"{where}: the sex {word!r} should be f or m")
-    return _SEXES[word.lower()]
-
-
-def read_pairs(path: PathLike, key: str, value: str) -> dict[str, str]:
-    """Read two columns, with or without a header, as a mapping."""
-    table = Table(path, {role: _HEADERS[role] for role in (key, value)}, usual=2)
-    table.require(2, f"'{key} {value}'")
-    keys, key_codes = table.words(table.columns.get(key, 0))
-    values, value_codes = table.words(table.columns.get(value, 1))
-    pairs: dict[str, str] = {}
-    for row, (k, v) in enumerate(zip(key_codes.tolist(), value_codes.tolist(), strict=True)):
-        word = values[v]
-        if value == "sex":
-            if word.lower() not in _SEXES:
-                raise table.error(row, "should give the sex as f or m")
-            word = _SEXES[word.lower()]
-        if pairs.setdefault(keys[k], word) != word:
-            raise table.error(row, f"gives {keys[k]} a second {value}: keep one")
-    return pairs
-
-
-def read_spk2gender(path: PathLike) -> dict[str, str]:
-    """Read ``speaker f|m`` lines."""
-    return read_pairs(path, "speaker", "sex")
-
-
-def read_enrolment(path: PathLike) -> dict[str, list[str]]:
-    """Read lines of a model's name and its recordings, as in Kaldi's spk2utt.
-
-    A model may take several lines. Tabs, commas or semicolons may separate the names, and a
-    table may have a header that names its model and recording columns.
-    """
-    models: dict[str, list[str]] = {}
-    for model, *recordings in _enrolment_rows(path):
-        models.setdefault(model, []).extend(recordings)
-    if not models:
-        raise FastfaError(f"{path} enrols nobody: write 'model recording...' on each line")
-    _warn_of_near_twins(models, path)
-    return models
-
-
-def _enrolment_rows(path: PathLike) -> Iterator[list[str]]:
-    lines, roles = list(read_lines(path)), {x: _HEADERS[x] for x in ("speaker", "recording")}
-    if lines and max(len(line) for _, line in lines) < MAX_LINE:
-        table = Table(path, roles, usual=2)
-        if table.columns:
-            table.require(2, "'model recording'")
-            (models, left), (recordings, right) = (table.words(table.columns[x]) for x in roles)
-            yield from ([models[a], recordings[b]] for a, b in zip(left, right, strict=True))
-            return
-    for where, line in lines:
-        mark = next((mark for mark in "\t;," if mark in line), " ")
-        try:
-            fields = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-        except csv.Error as error:
-            raise FastfaError(f"{where}: {error}") from None
-        names = [name.strip() for name in fields if name.strip()]
-        if len(names) == 1:
-            raise FastfaError(f"{where}: {line[:200]!r} should be 'model recording...'")
-        if names:
-            yield names
-
-
-def _warn_of_near_twins(names: Iterable[str], path: PathLike) -> None:
-    """Names are compared exactly, so say if two look like one that was typed twice."""
-    forms: dict[str, set[str]] = {}
-    for name in names:
-        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
-        forms.setdefault(plain, set()).add(name)
-    if twins := [" and ".join(sorted(group)) for group in forms.values() if len(group) > 1]:
-        log.warning(f"{path}: these names count as different speakers: {some(twins)}")
+    return sex

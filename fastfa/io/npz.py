@@ -1,19 +1,19 @@
 """Read and write .npz files without pickle, and without trusting their headers."""
 
 import math
-import shutil
 import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 from numpy.lib import format as npy
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.disk_arrays import DiskArray, Spool
+from fastfa.io.disk_arrays import DiskArray, HeldFile, row_slices
 from fastfa.io.files import PathLike, open_binary, write_whole
 
 _MAX_DEFLATE_RATIO = 1040  # the most that the format can reach
@@ -61,30 +61,31 @@ def _member(path: PathLike, archive: zipfile.ZipFile, info: zipfile.ZipInfo, mos
         size = math.prod(shape) * dtype.itemsize
         if size != info.file_size - member.tell() or max(shape, default=0) > info.file_size:
             raise ValueError(f"{name} claims the shape {shape}, which is not its size")
-        if size > most and stored and not fortran and dtype.kind == "f":
-            start = member.tell()
+        if size > most and stored and not fortran and dtype.kind == "f" and shape:
+            assert archive.fp is not None
+            held, start = HeldFile(archive.fp, path), member.tell()
             while member.read(2**24):  # reading checks the CRC
                 pass
-            return DiskArray(path, _data_offset(path, info) + start, shape, dtype)
+            offset = _data_offset(archive.fp, info) + start
+            return DiskArray(held, offset, np.arange(shape[0]), shape[1:], dtype)
         member.seek(0)
         return npy.read_array(member, allow_pickle=False)
 
 
-def _data_offset(path: PathLike, info: zipfile.ZipInfo) -> int:
-    with open_binary(path) as file:
-        file.seek(info.header_offset + 26)
-        return int(info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
+def _data_offset(file: IO[bytes], info: zipfile.ZipInfo) -> int:
+    """The place of a member's bytes: after its header, which ends with two lengths of text."""
+    file.seek(info.header_offset + 26)
+    return int(info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 
 
-def write_npz(path: PathLike, arrays: Mapping[str, Array | Spool], *, durable: bool = True) -> None:
+def write_npz(path: PathLike, arrays: Mapping[str, Array | DiskArray]) -> None:
     """Write arrays to exactly this path, whole or not at all."""
-    with write_whole(path, durable=durable) as file, zipfile.ZipFile(file, "w") as archive:
+    with write_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                if isinstance(array, Spool):
-                    header = {"descr": "<f4", "fortran_order": False, "shape": array.shape}
-                    npy.write_array_header_1_0(member, header)
-                    array.file.seek(0)
-                    shutil.copyfileobj(array.file, member, 2**24)
+                if isinstance(array, DiskArray):
+                    header = {"descr": array.dtype.str, "fortran_order": False}
+                    npy.write_array_header_1_0(member, header | {"shape": array.shape})
+                    member.writelines(array[rows].tobytes() for rows in row_slices(array))
                 else:
                     npy.write_array(member, array, allow_pickle=False)

@@ -1,205 +1,252 @@
 """Text tables of millions of rows, separated by blanks, tabs, commas or semicolons."""
 
+import csv
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from functools import cache
+from itertools import chain, filterfalse
+from operator import itemgetter
+from typing import Any, NamedTuple, TextIO, TypeVar
 
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.compute.arrays import join_rows
-from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, read_utf8
-from fastfa.io.names import without_suffix
-from fastfa_kernels import text as kernels
+from fastfa.io.files import PathLike
+from fastfa.io.table_layout import Form, Layout, Row, find_layout
+from fastfa.io.text import COMMENT, open_text, read_block
 
 log = logging.getLogger(__name__)
 
-MAX_LINE = 2**16
-MAX_COLUMNS = 64
-_MAX_NUMBER = 64
-_BLOCK = 2**23
-_HEADER_WITHIN = 10
+Value = TypeVar("Value")
+
+_SEPARATORS = "\t;,| "  # a space stands for any run of blanks
+_QUOTED = re.compile(r'"([^"]|"")*"')
+_SAMPLE_ROWS = 200  # decide the separator and the layout
 
 
-@dataclass
-class _Block:
-    start: int  # in the file's bytes
-    text: Array
-    spans: Array  # (rows, columns, 2)
-    widths: Array  # (rows,)
+class Line(NamedTuple):
+    """The fields of one row, without blanks around them or empty ones at the end."""
 
-    def field(self, row: int, column: int) -> str:
-        start, end = self.spans[row, column]
-        return self.text[start:end].tobytes().decode().replace('""', '"')
+    number: int
+    fields: Row
 
 
-class Table:
-    """The rows of a file, and the meaning of its columns if it has a header.
+class Names:
+    """Numbers distinct names in the order that they come. Blanks around a name do not count."""
 
-    ``roles`` maps each role to a pattern for its names in a header, which are compared in
-    lower case and without punctuation. A header is a row near the top that names the first two
-    roles; what stands above it is a title. ``usual`` is the most columns without a header.
-    """
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._codes: dict[str, int] = {}
 
-    def __init__(self, path: PathLike, roles: Mapping[str, str], usual: int) -> None:
-        self.path = path
-        self._data = read_utf8(path)
-        if b"\0" in self._data:
-            raise FastfaError(f"{path} is not UTF-8 text: save it as UTF-8")
-        if not self._data.endswith(b"\n"):
-            self._data += b"\n"
-        if self._data.find(b"\n") == len(self._data) - 1:
-            self._data = self._data.replace(b"\r", b"\n")
-        lines = self._data[:MAX_LINE].decode(errors="ignore").splitlines()
-        sample = list(islice((x for x in lines if x.strip(" \t,;") and x[0] != "#"), 100))
-        self._separator = _separator(sample, usual)
-        mark = self._separator.strip(" ") or None
-        seen = max((len(line.split(mark)) for line in sample), default=0)
-        self._capacity = min(max(usual, seen), MAX_COLUMNS)
-        blocks = thread_map(self._split, pairwise(self._block_edges()))
-        self._blocks = [block for block in blocks if len(block.widths)]
-        if not self._blocks:
-            raise FastfaError(f"{path} is empty")
-        self.columns = self._take_header(roles)
-        self._widths = join_rows([block.widths for block in self._blocks])
-        if not len(self):
-            raise FastfaError(f"{path} has a header and no rows")
+    def codes(self, fields: Sequence[str]) -> Array:
+        """The number of the name in each field."""
+        if len(fields) > 1:
+            with suppress(KeyError):  # the quickest way, once every name has been seen
+                return np.fromiter(itemgetter(*fields)(self._codes), np.int32, len(fields))
+        for field in filterfalse(self._codes.__contains__, fields):
+            code = self._codes[field] = self._codes.setdefault(field.strip(), len(self.names))
+            if code == len(self.names):
+                self.names.append(field.strip())
+        return np.fromiter(map(self._codes.__getitem__, fields), np.int32, len(fields))
 
-    def __len__(self) -> int:
-        return len(self._widths)
 
-    def usual_width(self) -> int:
-        """The number of fields in most of the first rows."""
-        return int(np.bincount(self._widths[: 10**5]).argmax())
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a table: the fields of each column, and the line that each row is on."""
 
-    def require(self, width: int, form: str) -> None:
-        """Refuse a row that lacks a column of the header or, with none, has not ``width``."""
-        if self.columns:
-            wrong = (self._widths <= max(self.columns.values())) | (self._widths > self._named)
-        else:
-            wrong = self._widths != width
-        if wrong.any():
-            row = int(wrong.argmax())
-            hint = " If it is a title, delete it or start it with #" if row < 3 else ""
-            raise self.error(row, f"has {self._widths[row]} field(s), and should be {form}.{hint}")
+    table: "Table"
+    columns: Sequence[Sequence[str]]
+    lines: Sequence[int]
+
+    def __getitem__(self, role: str) -> Sequence[str]:
+        return self.columns[self.table.columns[role]]
 
     def error(self, row: int, problem: str) -> FastfaError:
         """An error that quotes a row and gives its line number."""
-        for block in self._blocks:
-            if row < len(block.widths):
-                break
-            row -= len(block.widths)
-        at = block.start + int(block.spans[row, 0, 0])
-        line = self._data[self._data.rfind(b"\n", 0, at) + 1 : self._data.find(b"\n", at)]
-        number = self._data.count(b"\n", 0, at) + 1
-        return FastfaError(f"{self.path}, line {number}: {line.decode().strip()[:200]!r} {problem}")
+        return self.table.error(Line(self.lines[row], [x[row] for x in self.columns]), problem)
 
-    def sample(self, column: int) -> list[str]:
-        """The first thousand or so fields of a column."""
-        block = self._blocks[0]
-        return [block.field(row, column) for row in range(min(len(block.widths), 1000))]
+    def codes(self, fields: Sequence[str], known: Names) -> Array:
+        """The number of the name in each of a column's fields. ``known`` is extended."""
+        first_new = len(known.names)
+        codes = known.codes(fields)
+        for code, name in enumerate(known.names[first_new:], first_new):
+            if not name or "\n" in name:
+                problem = "opens a quote: close it" if name else "has an empty field: fill it in"
+                raise self.error(int(np.argmax(codes == code)), problem)
+        return codes
 
-    def words(self, column: int, known: dict[str, int] | None = None) -> tuple[list[str], Array]:
-        """A column's distinct values, and each row's index into them. ``known`` is extended."""
-        known = {} if known is None else known
+    def names(self, role: str) -> list[str]:
+        """A column in which every row must have a name."""
+        known = Names()
+        return [known.names[code] for code in self.codes(self[role], known).tolist()]
 
-        def number(block: _Block) -> tuple[Array, Array]:
-            codes, firsts = kernels.number_fields(block.text, block.spans[:, column])
-            return codes, block.spans[firsts, column].astype(np.int64) + block.start
+    def parse(self, role: str, read: Callable[[str], Value | None], remedy: str) -> list[Value]:
+        """The value of each field in a column. ``read`` gives None for a field that it refuses."""
+        fields, values = self[role], {}
+        for field in dict.fromkeys(fields):
+            if (value := read(field.strip())) is None:
+                raise self.error(fields.index(field), f"has the {role} {field!r}: {remedy}")
+            values[field] = value
+        return list(map(values.__getitem__, fields))
 
-        # First within each block, then across them, so that Python sees each value only once.
-        local, distinct = zip(*thread_map(number, self._blocks), strict=True)
-        spans = np.concatenate(distinct)
-        shared, firsts = kernels.number_fields(np.frombuffer(self._data, np.uint8), spans)
-        values = (self._data[a:b].decode().replace('""', '"') for a, b in spans[firsts].tolist())
-        final = np.array([known.setdefault(x, len(known)) for x in values], np.int32)[shared]
-        lookups = np.split(final, np.cumsum([*map(len, distinct)]))
-        codes = join_rows(thread_map(lambda k: lookups[k].take(local[k]), range(len(local))))
-        if "" in known:
-            raise self.error(int(np.argmax(codes == known[""])), "has an empty field: fill it in")
-        return list(known), codes
 
-    def numbers(self, column: int) -> Array:
-        """A column as floats, with NaN for a field that is not a number."""
-        return np.concatenate([self._numbers(block, column) for block in self._blocks])
+@contextmanager
+def open_table(path: PathLike, form: Form) -> Iterator["Table"]:
+    """Open a file as a table of one kind."""
+    with open_text(path) as file:
+        yield Table(file, path, form)
 
-    def _numbers(self, block: _Block, column: int) -> Array:
-        spans = block.spans[:, column]
-        spans = np.where(np.diff(spans) > _MAX_NUMBER, 0, spans)
-        padded = np.zeros((len(spans), np.diff(spans).max(initial=1)), np.uint8)
-        kernels.pad_fields(block.text, spans, padded)
-        if self._separator != "," and not (padded == ord(".")).any():
-            padded[padded == ord(",")] = ord(".")  # a spreadsheet's decimal comma
-        padded[padded == ord("_")] = ord("?")  # Python would read the id 1_2 as twelve
-        fields = padded.view(f"S{padded.shape[1]}")[:, 0]
+
+class Table:
+    """A table that is read once, in order, so that it may come from a pipe.
+
+    Attributes
+    ----------
+    separator, layout
+        Those that suit the first rows best.
+    sample
+        The first rows below any header.
+    """
+
+    def __init__(self, file: TextIO, path: PathLike, form: Form) -> None:
+        self._file, self.path, self._form = file, path, form
+        self._head = read_block(file, path, 1)
+        self._next_line = 1
+        self.separator, self.layout, lines = self._choose_layout()
+        self.columns = self.layout.columns
+        if not lines:
+            raise FastfaError(f"{path} is empty")
+        header_row, self._first_line = self.layout.header_row, lines[0].number
+        self._header_line = lines[header_row].number if self.layout.header else 0
+        self.sample = [line.fields for line in lines[header_row + 1 :]]
+        if not self.sample:
+            raise FastfaError(f"{path} has a header and no rows")
+        if any(len(line.fields) == self.layout.width for line in lines[: max(header_row, 0)]):
+            log.warning(f"{path}: took the {header_row} line(s) above its header for a title")
+        if self.layout.ambiguous:
+            raise self.error(lines[0], "has two fields that could be its label: add a header")
+
+    def error(self, line: Line, problem: str) -> FastfaError:
+        """An error that quotes a line and gives its number."""
+        text = self.separator.join(line.fields).strip()
+        if self.layout.header is None and line.number == self._first_line:
+            problem += ". If it is a title, or a header with unknown names, put '# ' before it"
+        return FastfaError(f"{self.path}, line {line.number}: {text[:200]!r} {problem}")
+
+    def lines(self) -> Iterator[Line]:
+        """Each row below any header, however many fields it has."""
+        for text in self._texts():
+            yield from self._lines_of(text)
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows below any header, each of which must suit the layout."""
+        width = self.layout.width
+        for text in self._texts():
+            if block := self._plain_block(text):
+                yield block
+            elif lines := [line for line in self._lines_of(text) if self._is_row(line)]:
+                rows = (line.fields + [""] * (width - len(line.fields)) for line in lines)
+                yield Block(self, list(zip(*rows, strict=True)), [x.number for x in lines])
+
+    def _texts(self) -> Iterator[str]:
+        text = self._head
+        while text:
+            yield text
+            text = read_block(self._file, self.path, self._next_line)
+
+    def _choose_layout(self) -> tuple[str, Layout, list[Line]]:
+        texts = [x + "\n" for x in self._head.split("\n")]
+        filled = [x for x in texts if x.strip(_SEPARATORS + "\n") and not COMMENT.match(x)]
+        filled = filled[:_SAMPLE_ROWS]
+        readings = []
+        for separator in _SEPARATORS:
+            if separator == " " or 2 * sum(separator in x for x in filled) >= max(len(filled), 1):
+                lines = _first_lines(texts, separator)
+                layout = find_layout([line.fields for line in lines], self._form)
+                readings.append((separator, layout, lines))
+        return max(readings, key=lambda reading: reading[1].evidence)
+
+    def _plain_block(self, text: str) -> Block | None:
+        """Split a regular block in one go, which is three times as fast as row by row."""
+        mark, width = self.separator, self.layout.width
+        marks = text.encode().translate(None, _ordinary_bytes(mark))
+        count = len(marks) // width
+        if text is self._head or marks != f"{mark * (width - 1)}\n".encode() * count:
+            return None
+        fields = text[:-1].replace("\n", mark).split(mark)
+        if not all(fields):
+            return None
+        lines = range(self._next_line, self._next_line + count)
+        self._next_line += count
+        return Block(self, [fields[k::width] for k in range(width)], lines)
+
+    def _lines_of(self, text: str) -> list[Line]:
+        texts, first = [x + "\n" for x in text[:-1].split("\n")], self._next_line
+        # A quoted field may run on into the lines after this block.
+        rows = _csv_rows(chain(texts, self._file), self.separator, strict=True)
+        found = []
         try:
-            with np.errstate(over="ignore"):
-                return fields.astype(float)
-        except ValueError:
-            return np.array([_number(field) for field in fields.tolist()])
+            while rows.line_num < len(texts):
+                number = first + rows.line_num
+                found.append(Line(number, _tidy(next(rows), self.separator)))
+        except csv.Error as error:
+            line = Line(number, [texts[number - first]])
+            raise self.error(line, f"has a stray or unclosed quote ({error})") from None
+        self._next_line += rows.line_num
+        return [line for line in found if line.fields and line.number > self._header_line]
 
-    def _block_edges(self) -> list[int]:
-        edges = [0]
-        while edges[-1] < len(self._data):
-            start = min(edges[-1] + _BLOCK, len(self._data) - 1)
-            end = self._data.find(b"\n", start, start + MAX_LINE)
-            if end < 0:
-                raise FastfaError(f"{self.path} has a line of over {MAX_LINE} bytes: not a list")
-            edges.append(end + 1)
-        return edges
-
-    def _split(self, edges: tuple[int, int]) -> _Block:
-        start, end = edges
-        text = np.frombuffer(self._data, np.uint8, end - start, start)
-        most = np.count_nonzero(text <= ord("\r")) + 1
-        spans, widths = np.empty((most, self._capacity, 2), np.int32), np.empty(most, np.int32)
-        rows = kernels.split_fields(text, ord(self._separator), spans, widths)
-        return _Block(start, text, spans[:rows], widths[:rows])
-
-    def _take_header(self, roles: Mapping[str, str]) -> dict[str, int]:
-        block = self._blocks[0]
-        for row, width in enumerate(block.widths[:_HEADER_WITHIN]):
-            cells = [block.field(row, k) for k in range(min(width, self._capacity))]
-            found: dict[str, int] = {}
-            for column, cell in enumerate(cells):
-                name = re.sub(r"[\W_]", "", cell.lower())
-                for role in roles:
-                    if role not in found and re.fullmatch(roles[role], name):
-                        found[role] = column
-                        break
-            needed = [found.get(role) for role in list(roles)[:2]]
-            names = {cells[column] for column in needed if column is not None}
-            files = any(without_suffix(cell) != cell for cell in cells)
-            if len(names) == 2 and not files and not self._used_below(row, names):
-                if (block.widths[:row] == width).any():
-                    log.warning(f"{self.path}: took the {row} line(s) above its header for a title")
-                block.spans, block.widths = block.spans[row + 1 :], block.widths[row + 1 :]
-                self._named = width
-                return found
-        return {}
-
-    def _used_below(self, row: int, names: set[str]) -> bool:
-        """Recordings may be called "enrol" or "test": then the row is data, not a header."""
-        return any(names.intersection(self.sample(k)[row + 1 :]) for k in range(self._capacity))
+    def _is_row(self, line: Line) -> bool:
+        """False for a comment with no blank after its "#". A row of the wrong width is refused."""
+        layout, count = self.layout, len(line.fields)
+        if line.fields[0].startswith("#") and not layout.fit(line.fields, self._form):
+            log.warning(f"{self.path}: took line {line.number} for a comment")
+            return False
+        may_be_short = layout.header is not None and self.separator != " "
+        if count > layout.width or (count < layout.width and not may_be_short):
+            wanted = f"at most {layout.width}" if layout.header else self._form.description
+            raise self.error(line, f"has {count} field(s), and should have {wanted}")
+        return True
 
 
-def _separator(lines: list[str], usual: int) -> str:
-    def in_most(mark: str) -> bool:
-        return 2 * sum(mark in line for line in lines) >= max(len(lines), 1)
-
-    if in_most("\t"):
-        widths = {len(line.split()) for line in lines}
-        mixed = any(len(line.split()) != len(line.split("\t")) for line in lines)
-        return " " if mixed and len(widths) == 1 and max(widths) <= usual else "\t"
-    return next((mark for mark in ";,|" if in_most(mark)), " ")
+@cache
+def _ordinary_bytes(separator: str) -> bytes:
+    """All but the bytes that shape a table: separators, newlines, quotes and comment marks."""
+    special = f'{separator}\n\t"#'.encode()
+    return bytes(byte for byte in range(256) if byte not in special)
 
 
-def _number(field: bytes) -> float:
-    try:
-        return float(field)
-    except ValueError:
-        return np.nan
+def _csv_rows(texts: Iterable[str], separator: str, *, strict: bool) -> Any:
+    """A ``csv.reader`` of some lines, for which a comment is an empty row."""
+    texts = ("\n" if COMMENT.match(text) else text for text in texts)
+    if separator == " ":
+        texts = (text.replace("\t", " ") for text in texts)
+    # Tab-separated files, such as Common Voice's, leave the quotes in their sentences open.
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    return csv.reader(
+        texts, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict
+    )
+
+
+def _first_lines(texts: Iterable[str], separator: str) -> list[Line]:
+    """The first rows, as far as they can be read with this separator."""
+    rows, lines = _csv_rows(texts, separator, strict=False), []
+    with suppress(csv.Error):
+        for row in rows:
+            if fields := _tidy(row, separator):
+                lines.append(Line(rows.line_num, fields))
+            if len(lines) == _SAMPLE_ROWS:
+                break
+    return lines
+
+
+def _tidy(row: Row, separator: str) -> Row:
+    fields = [field.strip() for field in row]
+    while fields and not fields[-1]:
+        fields.pop()
+    if separator == "\t":
+        return [x[1:-1].replace('""', '"') if _QUOTED.fullmatch(x) else x for x in fields]
+    return fields

@@ -1,24 +1,33 @@
 """Embeddings with their ids, in .npz, .ark and .scp files."""
 
+import logging
 import math
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array
+from fastfa.base import Array, all_zero
 from fastfa.errors import FastfaError, some
-from fastfa.io.disk_arrays import DiskArray, Spool, stack_rows
-from fastfa.io.files import PathLike, check_writable, write_whole
-from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
-from fastfa.io.labels import Labels, read_pairs
+from fastfa.io.disk_arrays import DiskArray, Spool, row_slices
+from fastfa.io.fields import parse_numbers
+from fastfa.io.files import PathLike, check_writable, protecting_inputs, write_whole
+from fastfa.io.kaldi_archives import (
+    check_key,
+    is_index_of,
+    read_ark,
+    read_scp,
+    read_script,
+    write_ark,
+)
+from fastfa.io.labels import Labels
+from fastfa.io.names import Wanted
 from fastfa.io.npz import read_npz, write_npz
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (".npz", ".ark", ".scp")
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
@@ -30,7 +39,8 @@ class Vectors:
     """Embeddings ``vectors`` (R, D), or (R, J, C) for the LVM, with their ids and labels.
 
     ``extras`` holds whatever else a model scores with, one row for each recording: ``seconds``
-    of speech, the LVM's ``counts``, and the ``lvm`` vectors of a fused system.
+    of speech, the LVM's ``counts``, and the ``lvm`` vectors of a fused system. Vectors with
+    NaN, infinity or nothing but zeros are refused or, with ``skip_unusable``, listed and left out.
     """
 
     def __init__(
@@ -43,14 +53,15 @@ class Vectors:
         sexes: ArrayLike | None = None,
         extras: Mapping[str, ArrayLike] | None = None,
         source: str = "the vectors",
+        skip_unusable: bool = False,
     ) -> None:
         self.arrays: dict[str, Any] = {
             name: _numbers(values, name, source)
             for name, values in {"vectors": vectors, **(extras or {})}.items()
         }
-        shape = self.vectors.shape
+        shape = self.arrays["vectors"].shape
         if len(shape) == 3 and shape[1] == 1 and "counts" not in self.arrays:  # rows of a matrix
-            self.arrays["vectors"] = self.vectors[:][:, 0]
+            self.arrays["vectors"] = self.arrays["vectors"][:, 0]
         if len(shape) not in (2, 3) or 0 in shape[1:]:
             raise FastfaError(f"{source} must have shape (recordings, dimensions), not {shape}")
         names = [str(name) for name in (range(shape[0]) if ids is None else ids)]
@@ -58,11 +69,15 @@ class Vectors:
             if array.shape[:1] != (len(names),):
                 raise FastfaError(f"{source} has {len(names)} ids, but {name} of {array.shape}")
         self.labels = Labels.of(names, source, speakers=speakers, sessions=sessions, sexes=sexes)
-        self._check_finite()
+        usable = self._usable(skip_unusable)
+        if not usable.all():
+            vars(self).update(vars(self.subset(np.flatnonzero(usable))))
 
     @property
     def vectors(self) -> Any:
-        """The embeddings. Those of a large file may stay on disk until they are indexed."""
+        """The embeddings. Many LVM vectors may stay on disk until they are indexed."""
+        if len(self.arrays["vectors"].shape) == 2:
+            self.arrays["vectors"] = np.asarray(self.arrays["vectors"])
         return self.arrays["vectors"]
 
     @property
@@ -73,17 +88,29 @@ class Vectors:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def _check_finite(self) -> None:
+    def _usable(self, skip_unusable: bool) -> Array:
+        """Mark the recordings whose values can be scored."""
+        faults = {}
         for name, array in self.arrays.items():
-            step = max(1, 2**22 // max(1, int(np.prod(array.shape[1:]))))
-            parts = (array[start : start + step] for start in range(0, len(self), step))
-            good = np.concatenate([np.isfinite(x).reshape(len(x), -1).all(1) for x in parts])
-            if not good.all():
-                bad = [self.ids[row] for row in np.flatnonzero(~good).tolist()]
+            finite, zero = np.empty(len(self), bool), np.zeros(len(self), bool)
+            for rows in row_slices(array):
+                values = array[rows].reshape(len(finite[rows]), -1)
+                finite[rows] = np.isfinite(values).all(axis=1)
+                if name.removeprefix(MALE) in ("vectors", "lvm"):
+                    zero[rows] = all_zero(values)
+            faults[f"NaN or infinity in the {name}"] = ~finite
+            faults[f"nothing but zeros in the {name}"] = zero
+        usable = ~np.any(list(faults.values()), axis=0)
+        for fault, marked in faults.items():
+            names = [self.ids[row] for row in np.flatnonzero(marked).tolist()]
+            if names and not (skip_unusable and usable.any()):
                 raise FastfaError(
-                    f"{self.labels.source}: NaN or infinity in the {name} of {len(bad)} "
-                    f"recording(s): {some(bad)}. Extract them again, or remove them"
+                    f"{self.labels.source}: {fault} of {len(names)} recording(s): {some(names)}. "
+                    "Extract them again, remove them, or skip them with --skip-unusable"
                 )
+            for name in names:
+                log.warning(f"skipped {name}: {fault}")
+        return usable
 
     def subset(self, rows: ArrayLike) -> Self:
         """The recordings at some indices."""
@@ -93,15 +120,32 @@ class Vectors:
         return part
 
     @classmethod
-    def read(cls, path: PathLike, utt2spk: PathLike | None = None) -> Self:
-        """Read an .npz with ``ids`` and ``vectors``, or a Kaldi .ark or .scp."""
-        path = Path(path)
-        arrays = _read_npz(path) if _suffix(path) == ".npz" else _read_kaldi(path)
+    def read(
+        cls,
+        path: PathLike,
+        utt2spk: PathLike | None = None,
+        *,
+        only: Iterable[str] | None = None,
+        skip_unusable: bool = False,
+    ) -> Self:
+        """Read an .npz with ``ids`` and ``vectors``, or a Kaldi .ark or .scp.
+
+        Given ``only`` some names, as a trial list has them, the other recordings are left out.
+        """
+        path, wanted = Path(path), None if only is None else Wanted(only)
+        read = _read_npz if _suffix(path) == ".npz" else _read_kaldi
+        # If no name matches, any recording serves to show what the ids look like.
+        arrays = read(path, wanted) or read(path, _First())
+        if not arrays:
+            raise FastfaError(f"{path} is empty")
         ids, values = arrays.pop("ids"), arrays.pop("vectors")
         labels = {name: arrays.pop(name, None) for name in _LABELS}
-        vectors = cls(values, ids, **labels, extras=arrays, source=str(path))
+        vectors = cls(
+            values, ids, **labels, extras=arrays, source=str(path), skip_unusable=skip_unusable
+        )
         if utt2spk is not None:
-            vectors.labels = vectors.labels.with_speakers(utt2spk)
+            partial = only is not None or len(vectors) < len(ids)
+            vectors.labels = vectors.labels.with_speakers(utt2spk, partial=partial)
         if not any(vectors.labels.sexes):
             beside = Path(f"{path}.spk2gender"), path.with_suffix(".spk2gender")
             vectors.labels = vectors.labels.with_sexes(*beside)
@@ -109,17 +153,30 @@ class Vectors:
 
     def write(self, path: PathLike) -> None:
         """Write an .npz, an .ark, or an .scp with its .ark."""
+        numbered = self.arrays | {"rows": np.arange(len(self))}
         batches = (
-            {name: array[start : start + 256] for name, array in self.arrays.items()}
-            for start in range(0, len(self), 256)
+            {name: array[rows] for name, array in numbered.items()}
+            for rows in row_slices(max(self.arrays.values(), key=lambda x: math.prod(x.shape)))
         )
         write_vectors(path, self.labels, batches)
 
 
+class _First:
+    """Contains the first id that it is asked about, and no other."""
+
+    _id: object = None
+
+    def __contains__(self, name: object) -> bool:
+        self._id = name if self._id is None else self._id
+        return name == self._id
+
+
 def _take(array: Any, rows: Array) -> Any:
-    """Some rows. The LVM's do not come into memory if they were on disk and are still many."""
-    if isinstance(array, DiskArray) and len(array.shape) == 3 and len(rows):
-        return stack_rows((array[row] for row in np.arange(len(array))[rows]), _LEAVE_ON_DISK)
+    """Some rows, which stay on disk if they were there and are still many."""
+    if isinstance(array, DiskArray):
+        selected = array.select(rows)
+        large = math.prod(selected.shape) * array.dtype.itemsize > _LEAVE_ON_DISK
+        return selected if large else np.asarray(selected)
     return array[rows]
 
 
@@ -139,7 +196,7 @@ def _suffix(path: PathLike) -> str:
     return suffix
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
+def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
     arrays = read_npz(path, "a file of vectors", _LEAVE_ON_DISK)
     if not {"ids", "vectors"} <= arrays.keys():
         found = "a model" if "header" in arrays else some(arrays) or "nothing"
@@ -152,77 +209,103 @@ def _read_npz(path: Path) -> dict[str, Any]:
         except (UnicodeDecodeError, SystemError):
             raise FastfaError(f"{path}: {name} must be UTF-8 text") from None
     ours = {"ids", "vectors", "seconds", "counts", "lvm", *_LABELS}
-    return {name: array for name, array in arrays.items() if name.removeprefix(MALE) in ours}
+    arrays = {name: array for name, array in arrays.items() if name.removeprefix(MALE) in ours}
+    count = len(arrays["ids"])
+    if only is None or any(np.shape(x)[:1] != (count,) for x in arrays.values()):
+        return arrays  # a wrong length is reported with the other faults of arrays
+    rows = np.flatnonzero([str(name) in only for name in arrays["ids"]])
+    return {
+        name: [array[row] for row in rows] if isinstance(array, list) else _take(array, rows)
+        for name, array in arrays.items()
+        if len(rows)
+    }
 
 
-def _read_kaldi(path: Path) -> dict[str, Any]:
-    entries = read_ark(path) if _suffix(path) == ".ark" else read_scp(path)
-    if (head := next(entries, None)) is None:
-        raise FastfaError(f"{path} is empty")
-    (first, model), ids = head, list[str]()
-
-    def rows() -> Iterator[Array]:
-        for key, array in chain([head], entries):
-            if array.shape != model.shape:
-                raise FastfaError(
-                    f"{path}: {first} has shape {model.shape} but {key} has {array.shape}. Vectors "
-                    "share one shape; for frame features, give the data folder with their feats.scp"
-                )
-            ids.append(key)
-            yield array
-
-    most = _LEAVE_ON_DISK if model.ndim == 2 else math.inf
-    arrays: dict[str, Any] = {"ids": ids, "vectors": stack_rows(rows(), most)}
+def _read_kaldi(path: Path, only: Container[str] | None) -> dict[str, Any]:
+    ids: list[str] = []
+    spool, shape = Spool(_LEAVE_ON_DISK), None
+    for key, array in read_ark(path, only) if _suffix(path) == ".ark" else read_scp(path, only):
+        shape = shape or array.shape
+        if array.shape != shape:
+            raise FastfaError(
+                f"{path}: {ids[0]} has shape {shape} but {key} has {array.shape}. Vectors "
+                "share one shape; for frame features, give the data folder with their feats.scp"
+            )
+        ids.append(key)
+        spool.append(array[None])
+    if not ids:
+        return {}
+    arrays = {"ids": ids, "vectors": spool.finish()}
     if (sidecar := path.with_suffix(".utt2speech")).exists():
-        seconds = read_pairs(sidecar, "recording", "seconds")
-        try:
-            arrays["seconds"] = np.array([seconds[key] for key in ids], np.float32)
-        except (KeyError, ValueError) as error:
-            raise FastfaError(f"{sidecar} does not match {path} at {error}: remove it") from None
+        seconds = {key: text for _, key, text in read_script(sidecar, only)}
+        values = parse_numbers([seconds.get(key, "") for key in ids]).astype(np.float32)
+        if np.isnan(values).any():
+            key = ids[int(np.isnan(values).argmax())]
+            raise FastfaError(f"{sidecar} has no seconds for {key} of {path}: remove that file")
+        arrays["seconds"] = values
     return arrays
 
 
-def check_vector_output(path: PathLike, inputs: Iterable[str]) -> None:
-    """Refuse now a file that cannot be written, or whose archive is one of the inputs."""
+def _kaldi_files(path: Path) -> tuple[Path, Path | None, Path]:
+    """The archive that writing to ``path`` makes, its index if any, and its file of seconds.
+
+    An old index of the archive is written anew, as its offsets would be those of other keys.
+    """
+    archive = path if _suffix(path) == ".ark" else path.with_suffix(".ark")
+    index = path if _suffix(path) == ".scp" else path.with_suffix(".scp")
+    with protecting_inputs(outside=False):
+        has_index = index == path or (index.is_file() and is_index_of(index, archive))
+    return archive, index if has_index else None, path.with_suffix(".utt2speech")
+
+
+def check_vector_output(path: PathLike) -> None:
+    """Refuse now an output of which any file cannot be written, or is an input."""
     check_writable(path)
-    archive = Path(path).with_suffix(".ark")
-    if _suffix(path) != ".npz" and archive.exists():
-        same = (x for x in inputs if x.endswith(".ark") and archive.samefile(x))
-        if any(same):
-            raise FastfaError(f"{archive} is an input, and would be lost: choose another output")
-
-
-def write_vectors(path: PathLike, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> None:
-    """Write batches of rows as they come, so that they need not fit in memory together."""
-    path = Path(path)
     if _suffix(path) != ".npz":
-        return _write_kaldi(path, labels, batches)
-    with ExitStack() as stack:
-        spools: dict[str, Spool] = {}
-        for batch in batches:
-            for name, rows in batch.items():
-                if name not in spools:
-                    file = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-                    spools[name] = Spool(file)
-                spools[name].append(rows)
-        known = {name: np.array(x) for name in _LABELS if any(x := getattr(labels, name))}
-        write_npz(path, {"ids": np.array(labels.ids), **spools, **known})
+        for file in filter(None, _kaldi_files(Path(path))):
+            check_writable(file)
 
 
-def _write_kaldi(path: Path, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> None:
+def write_vectors(path: PathLike, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> int:
+    """Write batches as they come, so that they need not fit in memory, and count the recordings.
+
+    A batch has the arrays of some recordings and, as ``rows``, their places in ``labels``.
+    """
+    if _suffix(path) != ".npz":
+        return _write_kaldi(Path(path), labels, batches)
+    spools: dict[str, Spool] = {}
+    for batch in batches:
+        for name, values in batch.items():
+            spool = spools.setdefault(name, Spool(_LEAVE_ON_DISK // 4, Path(path).parent))
+            spool.append(values if name == "rows" else np.asarray(values, "<f4"))
+    labels = labels.subset(spools.pop("rows").finish())
+    ids = np.array(labels.ids)
+    if changed := [repr(x) for x, stored in zip(labels.ids, ids, strict=True) if x != stored]:
+        raise FastfaError(f"{path} cannot hold the id(s) {some(changed)}: rename them")
+    known = {name: np.array(x) for name in _LABELS if any(x := getattr(labels, name))}
+    write_npz(path, {"ids": ids, **{name: x.finish() for name, x in spools.items()}, **known})
+    return len(labels)
+
+
+def _write_kaldi(path: Path, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> int:
     """An archive has no room for the seconds of speech, so they go in a file beside it."""
+    for key in labels.ids:
+        check_key(key)
+    ids: list[str] = []
     seconds: list[float] = []
 
-    def rows() -> Iterable[Array]:
+    def entries() -> Iterator[tuple[str, Array]]:
         for batch in batches:
+            keys = [labels.ids[row] for row in batch["rows"]]
+            ids.extend(keys)
             seconds.extend(batch.get("seconds", ()))
-            yield from batch["vectors"]
+            yield from zip(keys, batch["vectors"], strict=True)
 
-    archive, scp = (path, None) if _suffix(path) == ".ark" else (path.with_suffix(".ark"), path)
-    write_ark(archive, zip(labels.ids, rows(), strict=True), scp)
-    sidecar = path.with_suffix(".utt2speech")
-    if not seconds:
-        return sidecar.unlink(missing_ok=True)
-    with write_whole(sidecar) as file:
-        for name, value in zip(labels.ids, seconds, strict=True):
-            file.write(f"{name}\t{value:.7g}\n".encode())
+    archive, index, sidecar = _kaldi_files(path)
+    write_ark(archive, entries(), index)
+    sidecar.unlink(missing_ok=True)
+    if seconds:
+        with write_whole(sidecar) as file:
+            for name, value in zip(ids, seconds, strict=True):
+                file.write(f"{name}\t{value:.7g}\n".encode())
+    return len(ids)

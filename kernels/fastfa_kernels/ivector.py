@@ -6,7 +6,7 @@ A symmetric J × J matrix is packed as its lower triangle, row after row.
 import numpy as np
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, Ints, jobs, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, jobs, kernel
 from fastfa_kernels.tiles import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, subtract_tile
 
 
@@ -127,13 +127,16 @@ def solve_posteriors(
 
 
 @kernel
-def solve_loadings(queue: Ints, second: Floats, cross: Floats, loadings: Floats) -> None:
-    """Set ``loadings[c]`` to ``cross[c] @ inv(second[c])``, or leave it if that is singular."""
+def solve_loadings(
+    queue: Ints, second: Floats, cross: Floats, loadings: Floats, solved: Flags
+) -> None:
+    """Set ``loadings[c]`` to ``cross[c] @ inv(second[c])``, where that can be ``solved``."""
     dim, rank = cross.shape[1:]
     for c in jobs(queue):
         matrix, rows = np.empty((rank, rank), np.float32), cross[c].copy()
         _unpack(second[c], 0.0, matrix)
-        if matrix[0, 0] > 1e-20 and solve_rows(matrix, rows):
+        solved[c] = matrix[0, 0] > 1e-20 and solve_rows(matrix, rows)
+        if solved[c]:
             for i in range(dim):
                 for j in range(rank):
                     loadings[c, i, j] = rows[i, j]

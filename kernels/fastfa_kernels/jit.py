@@ -12,6 +12,7 @@ from fastfa_kernels.cache import KernelCache
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
 Kernel = Callable[..., Any]
 
 # Enough to vectorise sums, without fastmath's assumption that nothing is NaN or infinite.
