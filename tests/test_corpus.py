@@ -200,8 +200,9 @@ def test_speechbrains_and_nemos_manifests_cut_the_same_audio(tmp_path):
     files = {
         "a.csv": "ID,duration,wav,start,stop,spk_id\n" + "".join(rows),
         "a.json": "\n".join(map(json.dumps, nemo)),
+        "b.json": json.dumps(dict(zip("uv", nemo, strict=True)), indent=2),
     }
-    for name, speaker in zip(files, ("ann", "7"), strict=True):
+    for name, speaker in zip(files, ("ann", "7", "7"), strict=True):
         corpus = Corpus.read(make(tmp_path, files) / name)
         expected = [ramp[8000:12000].tolist(), ramp[16000:20000].tolist()]
         assert [read_audio(x)[0].tolist() for x in corpus.recordings] == expected

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePath
+from typing import Any
 
 from fastfa.errors import FastfaError
 from fastfa.io.audio import Audio
@@ -76,12 +77,27 @@ def _table_entries(path: Path) -> Iterator[tuple[str, Entry]]:
                 yield f"{path}, line {line}", {role: x for role, x in fields.items() if x}
 
 
+def _json_objects(path: Path) -> Iterator[tuple[str, Any]]:
+    """JSON lines or else one JSON value: a list of objects, or SpeechBrain's objects by id."""
+    lines = list(read_lines(path))
+    whole = _parse_json("\n".join(line for _, line in lines))
+    if isinstance(whole, list):
+        yield from ((f"{path}, item {k}", item) for k, item in enumerate(whole, 1))
+    elif isinstance(whole, dict) and all(isinstance(item, dict) for item in whole.values()):
+        yield from ((f"{path}, item {key}", {"id": key} | item) for key, item in whole.items())
+    else:
+        yield from ((where, _parse_json(line)) for where, line in lines)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def _json_entries(path: Path) -> Iterator[tuple[str, Entry]]:
-    for where, line in read_lines(path):
-        try:
-            fields = json.loads(line)
-        except (ValueError, RecursionError):
-            fields = None
+    for where, fields in _json_objects(path):
         if not isinstance(fields, dict):
             raise FastfaError(f"{where} is not a JSON object: write one on each line")
         keys = [key for key, value in fields.items() if isinstance(value, str | int | float)]
