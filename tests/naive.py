@@ -1,6 +1,7 @@
 """Slow float64 versions of the equations. Nothing here imports fastfa."""
 
 import numpy as np
+from scipy.linalg import sqrtm
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm, rankdata
 
@@ -158,3 +159,25 @@ def min_dcf(scores, labels, miss_weight, false_alarm_weight):
         for t in [*scores, np.inf]
     ]
     return min(costs) / min(miss_weight, false_alarm_weight)
+
+
+def tied_projection(x, n, priors, mean, whiteners, streams, gaussians, scale, between):
+    """LVM vectors (J, C), with n frames in each Gaussian, in the tied PLDA's space."""
+    lvm_prior, scoring_prior = priors
+    columns = [
+        whiteners[c] @ (x[:, c] * (n[c] + lvm_prior) / (n[c] + scoring_prior) - mean[c])
+        for c in range(len(n))
+    ]
+    white = np.column_stack(columns)
+    y = scale * (streams @ (white / np.sqrt(np.mean(white**2))) @ gaussians.T)
+    return (y / np.sqrt(np.mean(y**2 / (1 + between)))).ravel()
+
+
+def tied_whitening(x, n, priors, pooling):
+    """The mean (C, J) and the whiteners (C, J, J) of each Gaussian's weighted vectors."""
+    weighted = x * ((n + priors[0]) / (n + priors[1]))[:, None]
+    columns = [weighted[:, :, c] for c in range(n.shape[1])]
+    seconds = [v.T @ v / len(v) for v in columns]
+    shapes = np.array([m / np.mean(np.diag(m)) for m in seconds])
+    pooled = (1 - pooling) * shapes + pooling * shapes.mean(0)
+    return np.mean(columns, 1), np.array([np.linalg.inv(sqrtm(m)) for m in pooled])

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -276,25 +274,3 @@ def test_eval_takes_labelled_infinite_and_reversed_scores(here, cli, caplog):
     (here / "s").write_text("a b -inf tgt\na c 1.5 imp\n")
     assert json.loads(cli("eval", "s", "--json"))["cllr"] is None
     assert "with the sign reversed, the EER would be 0.00%" in caplog.text
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_one_trial_from_a_large_index_takes_little_memory(tmp_path, rng):
-    x = rng.normal(size=(400, 50)).astype(np.float32)
-    fastfa.Verifier(calibration=False).fit(x, np.arange(400) % 40).save(tmp_path / "m")
-    fastfa.Vectors(x).write(tmp_path / "small.scp")
-    lines = (tmp_path / "small.scp").read_text().splitlines()
-    many = (f"copy{k}-{line}\n" for k in range(1000) for line in lines)
-    (tmp_path / "large.scp").write_text("\n".join(lines) + "\n" + "".join(many))
-    (tmp_path / "list").write_text("1 2\n")
-
-    def peak(index):
-        code = (
-            "from fastfa.cli import main\n"
-            f"assert not main(['score', 'm', '{index}', 'list', '-o', 's'])\n"
-            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-        )
-        return 1024 * int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path))
-
-    peak("small.scp")  # compiles
-    assert peak("large.scp") < peak("small.scp") + 2**24

@@ -180,3 +180,17 @@ def test_a_gaussian_that_training_never_met_has_no_say(local):
     x[..., 3] = counts[:, 3] = 0
     backend, silent = TiedPLDA().fit(x, labels, counts), y * (np.arange(16) != 3)
     assert_allclose(backend.transform(y, n), backend.transform(silent, n), atol=1e-4)
+
+
+def test_the_tied_back_end_matches_naive_with_unequal_occupancy(rng, local):
+    (x, labels, _), (y, *_) = local
+    x, y = x[:, :5], y[:, :5]
+    n, m = (rng.exponential(6, (len(v), 16)) * (rng.random((len(v), 16)) > 0.2) for v in (x, y))
+    backend = TiedPLDA().fit(x, labels, n)
+    priors, plda = (14, 2), backend.plda
+    mean, whiteners = naive.tied_whitening(x, n, priors, pooling=0.05)
+    maps = mean, whiteners, plda.streams_, plda.gaussians_, plda.scale_, plda.between_
+    z = np.array([naive.tied_projection(*pair, priors, *maps) for pair in zip(y, m, strict=True)])
+    model = np.zeros(80), np.diag(plda.between_.ravel()), np.eye(80)
+    expected = [naive.plda_ratio(z[[k]], z[k + 3], *model) for k in range(8)]
+    assert_allclose(backend.score(y[:8], y[3:11], (m[:8], m[3:11])), expected, atol=5e-3)

@@ -7,13 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numba import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 
 @cache
 def _sources_digest() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+    digest.update(repr(config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    return digest.hexdigest()
 
 
 class KernelCache(FunctionCache):
