@@ -1,54 +1,19 @@
-"""What every stage shares: options, learned values and checks of arrays.
+"""Checks of arrays and options, which every room shares.
 
 Shapes use these letters: T frames, F features, C Gaussians, J latent size, R recordings,
-S speakers, D the size of a vector, and Q or K its size after a projection.
+S speakers, D the size of a vector, Q or K its size after a projection, and N trials.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastfa.errors import FastfaError, NotFittedError
+from fastfa.errors import FastfaError
 
 Array = NDArray[Any]
-
-
-def learned(shape: str | None = None) -> Any:
-    """Declare a value that ``fit`` sets. Loading a model checks arrays against ``shape``."""
-    return field(init=False, repr=False, metadata={"shape": shape})
-
-
-@dataclass(eq=False)
-class Estimator:
-    """A stage: a dataclass whose fields are its options and its ``learned`` values.
-
-    The fields are the whole state, and are what a model file holds. Anything else on the
-    instance is a ``cached_property``, which is dropped whenever a field is set.
-    """
-
-    kinds: ClassVar[dict[str, type["Estimator"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        Estimator.kinds.setdefault(cls.__name__, cls)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        for cached in self.__dict__.keys() - self.__dataclass_fields__.keys():
-            del self.__dict__[cached]
-        self.__dict__[name] = value
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {f.name: self.__dict__[f.name] for f in fields(self) if f.name in self.__dict__}
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in self.__dataclass_fields__:
-                raise NotFittedError(f"this {type(self).__name__} is not trained: call fit first")
-            return object.__getattribute__(self, name)
 
 
 def as_array(
@@ -63,7 +28,8 @@ def as_array(
     except (TypeError, ValueError) as error:
         raise FastfaError(f"{name} must be an array of real numbers: {error}") from None
     sizes = zip(shape, array.shape, strict=False)
-    if array.ndim != len(shape) or any(want != got for want, got in sizes if type(want) is not str):
+    mismatch = any(wanted != size for wanted, size in sizes if not isinstance(wanted, str))
+    if array.ndim != len(shape) or mismatch:
         wanted = ", ".join(map(str, shape))
         raise FastfaError(f"{name} must have shape ({wanted}), not {array.shape}")
     if array.size and not np.isfinite([array.min(), array.max()]).all():
@@ -79,6 +45,15 @@ def all_zero(vectors: Array) -> Array:
     return ~vectors.any(axis=1) & (vectors.shape[1] > 1)
 
 
+def as_rows(rows: ArrayLike, count: int) -> list[int]:
+    """The indices, among ``count`` rows, that some indices or a mask choose."""
+    chosen = np.asarray(rows)
+    try:
+        return np.arange(count)[chosen if chosen.size else []].ravel().tolist()
+    except IndexError as error:
+        raise FastfaError(f"cannot choose those of {count} rows: {error}") from None
+
+
 def as_codes(labels: ArrayLike, count: int, name: str = "speakers") -> Array:
     """Number the distinct labels from 0, in sorted order. There must be ``count`` labels."""
     array = np.asarray(labels)
@@ -90,13 +65,13 @@ def as_codes(labels: ArrayLike, count: int, name: str = "speakers") -> Array:
 def check_count(name: str, value: object, least: int = 1) -> None:
     """Refuse an option that is neither None nor a whole number of at least ``least``."""
     if value is not None and (not isinstance(value, Integral) or int(value) < least):
-        raise FastfaError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        raise FastfaError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse an option that is not one of ``choices``."""
     if value not in choices:
-        raise FastfaError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+        raise FastfaError(f"`{name}` must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 def as_flags(is_target: ArrayLike, count: int) -> Array:

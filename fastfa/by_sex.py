@@ -1,37 +1,50 @@
 """Gender-dependent systems: one Verifier for women and one for men."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastfa.base import Array, Estimator, learned
-from fastfa.chain.data import Data, as_corpus, as_data, check_output_of, join_batches
-from fastfa.chain.run import RunOptions, running
-from fastfa.chain.sides import Sides, names_in
-from fastfa.chain.training import Batch
+from fastfa.base import Array
+from fastfa.compute.run import RunOptions
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
+from fastfa.estimator import clone, learned
+from fastfa.facade import System
+from fastfa.files import PathLike
 from fastfa.io.corpus import Corpus
-from fastfa.io.files import PathLike
-from fastfa.io.labels import Labels, as_sex
-from fastfa.io.model_file import save_model
-from fastfa.io.trials import Trials
-from fastfa.io.vectors import MALE, Vectors, write_vectors
+from fastfa.io.labels import as_sex
+from fastfa.io.vectors import MALE, Vectors
+from fastfa.model_file import load_model
+from fastfa.system.extractor import require_extractor
+from fastfa.system.inputs import Data, as_data
+from fastfa.system.matching import MatchedTrials
+from fastfa.system.scoring import Request
 from fastfa.verifier import Verifier
 
 _SEXES = ("f", "m")
 
 
 @dataclass(eq=False, kw_only=True)
-class SexDependentVerifier(Estimator):
-    """Trains a copy of ``template`` on each sex, which a spk2gender file gives.
+class SexDependentVerifier(System):
+    """A system for each sex, with the methods of ``Verifier``.
 
-    A trial is scored by the system of its speakers' sex, and one across the sexes by the mean of
-    both. ``verifier["f"]`` is the female system.
+    A spk2gender file gives the speakers' sexes. A trial is scored by the system of its speakers'
+    sex, and one across the sexes by the mean of both. ``model["f"]`` is the female system.
+
+    Parameters
+    ----------
+    template
+        The untrained system, of which each sex gets a copy.
+
+    Attributes
+    ----------
+    systems_
+        The female and the male system.
     """
 
     template: Verifier = field(default_factory=Verifier)
@@ -41,109 +54,194 @@ class SexDependentVerifier(Estimator):
     def __getitem__(self, sex: str) -> Verifier:
         return self.systems_[_SEXES.index(as_sex(sex, "a sex-dependent model"))]
 
-    @property
-    def calibrated(self) -> bool:
-        """Whether both systems are calibrated."""
-        return all(system.calibrated for system in self.systems_)
-
-    def fit(self, data: Data, *, dev: Data | None = None, **options: Any) -> Self:
-        """Train both systems, with the options of ``Verifier.fit``."""
-        parts = [_split(as_data(data)), [None, None] if dev is None else _split(as_data(dev))]
-        self.systems_ = [
-            replace(self.template).fit(part, dev=held, **options)
-            for part, held in zip(*parts, strict=True)
-        ]
-        return self
-
-    def score(
+    def fit(
         self,
         data: Data,
-        trials: Trials | PathLike,
+        speakers: ArrayLike | None = None,
         *,
-        enrolment: Mapping[str, Sequence[str]] | None = None,
-        enrol_from: Data | None = None,
-        cohort: Data | None = None,
+        dev: Data | None = None,
+        ubm: Any = None,
+        extractor: Any = None,
         skip_unusable: bool = False,
-        **options: Any,
-    ) -> Array:
-        """One score for each trial, with the options of ``Verifier.score``."""
-        trials = trials if isinstance(trials, Trials) else Trials.read(trials)
-        read = partial(as_data, only=[*names_in(trials, enrolment)], skip_unusable=skip_unusable)
-        data, enrol_from = read(data), None if enrol_from is None else read(enrol_from)
-        sides = Sides.of(trials, data, enrolment, enrol_from, skip_unusable)
-        models, tests = (np.append(_sexes(x.labels), "") for x in (sides.enrol, sides.test))
-        if sides.groups is not None:
-            models = models[[group[-1] for group in sides.groups]]
-        cohorts = [None, None] if cohort is None else _split(as_data(cohort))
-        if not self.calibrated:  # the two halves of one list must be on one scale
-            options["raw"] = True
-        total, votes = np.zeros(len(trials)), np.zeros(len(trials))
-        for sex, system, others in zip(_SEXES, self.systems_, cohorts, strict=True):
-            mine = (models[sides.left] == sex) | (tests[sides.right] == sex)
-            total[mine] += system.score(
-                _view(data, system, sex),
-                trials.subset(mine),
-                enrolment=enrolment,
-                enrol_from=enrol_from and _view(enrol_from, system, sex),
-                cohort=others and _view(others, system, sex),
-                skip_unusable=skip_unusable,
-                **options,
+        **run: Unpack[RunOptions],
+    ) -> Self:
+        """Train both systems.
+
+        Parameters
+        ----------
+        data, speakers, dev, skip_unusable, **run
+            As in ``Verifier.fit``.
+        ubm, extractor
+            Likewise. From a system by sex, each sex takes its own.
+
+        Returns
+        -------
+        SexDependentVerifier
+            This system, trained.
+        """
+        parts = _split(as_data(data, speakers, skip_unusable=skip_unusable))
+        held = {} if dev is None else _split(as_data(dev, skip_unusable=skip_unusable))
+        ubms, extractors, systems = _for_each_sex(ubm), _for_each_sex(extractor), []
+        for sex in _SEXES:
+            part, own_dev = parts[sex], held.get(sex)
+            if extractors["f"] is not extractors["m"]:  # vectors then have a set for each sex
+                part, own_dev = _made_by(sex, part), own_dev and _made_by(sex, own_dev)
+            given = {"dev": own_dev, "ubm": ubms[sex], "extractor": extractors[sex]}
+            systems.append(
+                clone(self.template).fit(part, **given, skip_unusable=skip_unusable, **run)
             )
-            votes[mine] += 1
-        return total / np.where(votes > 0, votes, np.nan)
+        self.systems_ = systems
+        return self
 
-    def embed(
-        self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
-    ) -> Vectors:
-        """Every recording's vectors from both systems; the male one's start with ``m_``."""
-        corpus = as_corpus(data)
-        with running(**run) as space:
-            return join_batches(self._batches(corpus, space, skip_unusable), corpus.labels)
+    @property
+    def skipped_(self) -> list[str]:
+        """The ids of the training recordings that were skipped."""
+        return sorted(name for system in self.systems_ for name in system.skipped_)
 
-    def embed_to(
-        self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
-    ) -> int:
-        """Write what ``embed`` gives to an .npz, and count the recordings."""
-        if not str(path).lower().endswith(".npz"):
-            raise FastfaError(f"{path}: a sex-dependent model has two sets of vectors. Write .npz")
-        corpus = as_corpus(data)
-        check_output_of(corpus, path)
-        with running(**run) as space:
-            return write_vectors(path, corpus.labels, self._batches(corpus, space, skip_unusable))
+    @property
+    def calibrated(self) -> bool:
+        return all(system.calibrated for system in self.systems_)
 
-    def _batches(self, corpus: Corpus, space: Workspace, skip_unusable: bool) -> Iterator[Batch]:
-        (female, male), rows = self.systems_, []
-        for batch in female.batches(corpus, space, 0, skip_unusable):
+    @property
+    def takes_audio(self) -> bool:
+        return self["f"].takes_audio
+
+    @property
+    def branch_names(self) -> list[str]:
+        return self["f"].branch_names
+
+    def describe(self) -> str:
+        return f"female: {self['f'].describe()}; male: {self['m'].describe()}"
+
+    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
+        parts = _split(as_data(dev))
+        self.systems_ = [copy(self[x]).calibrate(self._view(x, parts[x]), **run) for x in _SEXES]
+        return self
+
+    def adapted(
+        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+    ) -> Self:
+        parts, model = _split(as_data(data)), copy(self)
+        model.systems_ = [
+            self[sex].adapted(self._view(sex, parts[sex]), within, between, **run) for sex in _SEXES
+        ]
+        return model
+
+    def _arrays(
+        self, corpus: Corpus, space: Workspace, skip_unusable: bool
+    ) -> Iterator[Mapping[str, Array]]:
+        """Every recording gets both systems' vectors. The male one's names start with ``m_``."""
+        rows = []
+        for batch in self["f"]._arrays(corpus, space, skip_unusable):
             rows.append(batch["rows"])
             yield batch
-        for batch in male.batches(corpus.subset(np.concatenate(rows)), space, 0, False):
+        for batch in self["m"]._arrays(corpus.subset(np.concatenate(rows)), space, False):
             yield {MALE + name: array for name, array in batch.items() if name != "rows"}
 
-    def save(self, path: PathLike) -> None:
-        """Write both systems to one file, which ``fastfa.load`` reads."""
-        _ = self.systems_  # refuses an untrained one
-        save_model(path, self)
+    def _check_archive(self, path: PathLike) -> None:
+        raise FastfaError(f"{path}: a sex-dependent model has two sets of vectors. Write .npz")
+
+    def _score_trials(self, matched: MatchedTrials, request: Request, space: Workspace) -> Array:
+        left = _sexes_of_models(matched.enrol, matched.groups)[matched.left]
+        right = _sexes_of_models(matched.test, None)[matched.right]
+        columns = len(self.branch_names) if request.by_branch else 1
+        total, votes = np.zeros((len(left), columns)), np.zeros((len(left), 1))
+        for sex in _SEXES:
+            own = ((left == sex) | (right == sex)) & (left != "") & (right != "")
+            if own.any():
+                part = matched.subset(own)
+                enrol, test = self._views(sex, part.enrol, part.test)
+                part = replace(part, enrol=enrol, test=test)
+                total[own] += self[sex]._score_trials(part, self._request_for(sex, request), space)
+                votes[own] += 1
+        return total / np.where(votes > 0, votes, np.nan)
+
+    def _score_matrix(
+        self,
+        enrol: Corpus | Vectors,
+        groups: Sequence[Array] | None,
+        test: Corpus | Vectors,
+        request: Request,
+        space: Workspace,
+    ) -> Array:
+        rows, columns = _sexes_of_models(enrol, groups)[:-1, None], _sexes(test)
+        total = np.zeros((len(rows), len(columns)))
+        for sex in _SEXES:
+            share = np.add(rows == sex, columns == sex, dtype=np.float32) / 2
+            if share.any():
+                models, tests = self._views(sex, enrol, test)
+                wanted = self._request_for(sex, request)
+                total += share * self[sex]._score_matrix(models, groups, tests, wanted, space)
+        return total
+
+    def _request_for(self, sex: str, request: Request) -> Request:
+        """A cohort is of the system's sex, and both systems' scores must be on one scale."""
+        cohort = request.cohort and self._view(sex, _split(request.cohort)[sex])
+        return replace(request, cohort=cohort, raw=request.raw or not self.calibrated)
+
+    def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
+        if sex is None and audio is None:
+            side.labels.require(side.labels.sexes, "sex", "This model needs their `sex`")
+            return side
+        if sex is None:
+            assert audio is not None
+            sex = max(_SEXES, key=lambda candidate: _fit_to_ubm(self[candidate], audio))
+        side = copy(side)
+        side.labels = replace(side.labels, sexes=[as_sex(sex, "`sex`")] * len(side))
+        return side
+
+    def _view(self, sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
+        """The data as one system takes it. Back ends that were trained on vectors share them."""
+        return _made_by(sex, data) if self.takes_audio else data
+
+    def _views(
+        self, sex: str, enrol: Corpus | Vectors, test: Corpus | Vectors
+    ) -> tuple[Corpus | Vectors, Corpus | Vectors]:
+        """Both sides' ``_view``. They stay one object, which is then embedded once."""
+        tests = self._view(sex, test)
+        return tests if enrol is test else self._view(sex, enrol), tests
 
 
-def _sexes(labels: Labels) -> Array:
+def _sexes(data: Corpus | Vectors) -> Array:
     remedy = "A sex-dependent model needs every speaker in CORPUS/spk2gender or CORPUS.spk2gender"
-    labels.require(labels.sexes, "sex", remedy)
-    return np.array(labels.sexes)
+    data.labels.require(data.labels.sexes, "sex", remedy)
+    return np.array(data.labels.sexes)
 
 
-def _split(data: Corpus | Vectors) -> list[Any]:
-    sexes = _sexes(data.labels)
+def _sexes_of_models(data: Corpus | Vectors, groups: Sequence[Array] | None) -> Array:
+    """The sex of each recording, or of each group of them, and last "" for one that is missing."""
+    sexes = np.append(_sexes(data), "")
+    return sexes if groups is None else sexes[[*(group[-1] for group in groups), -1]]
+
+
+def _split(data: Corpus | Vectors) -> dict[str, Corpus | Vectors]:
+    sexes = _sexes(data)
     if len(set(sexes)) < 2:
-        raise FastfaError(f"{data.labels.source} has only one sex: train one system on it")
-    return [data.subset(np.flatnonzero(sexes == sex)) for sex in _SEXES]
+        raise FastfaError(f"{data.labels.source} has only one sex, and this model needs both")
+    return {sex: data.subset(sexes == sex) for sex in _SEXES}
 
 
-def _view(data: Corpus | Vectors, system: Verifier, sex: str) -> Corpus | Vectors:
-    """The vectors that one system made. Back ends that were trained on vectors share them."""
-    if isinstance(data, Corpus) or sex == "f" or system.extractor_ is None:
+def _for_each_sex(given: Any) -> dict[str, Any]:
+    """A trained part that ``fit`` was given, as each sex is to get it."""
+    if isinstance(given, str | os.PathLike):
+        given = load_model(given, [Verifier, SexDependentVerifier])
+    return {x: given[x] if isinstance(given, SexDependentVerifier) else given for x in _SEXES}
+
+
+def _made_by(sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
+    """Audio as it is, or those vectors that the extractor of one sex made."""
+    if isinstance(data, Corpus) or sex == "f":
         return data
     if MALE + "vectors" not in data.arrays:
-        raise FastfaError(f"{data.labels.source} was not made by this model: use 'fastfa embed'")
+        raise FastfaError(
+            f"{data.labels.source} was not made by this model: embed the audio with it"
+        )
     view = copy(data)
     view.arrays = {k.removeprefix(MALE): x for k, x in data.arrays.items() if k.startswith(MALE)}
     return view
+
+
+def _fit_to_ubm(system: Verifier, audio: Corpus) -> float:
+    """The log-likelihood of a frame under a system's UBM."""
+    extractor = require_extractor(system.extractor_)
+    return extractor.ubm.score(np.concatenate(list(extractor.frames(audio))))

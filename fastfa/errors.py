@@ -1,4 +1,8 @@
-"""The errors that fastfa raises on purpose."""
+"""The errors that fastfa raises on purpose.
+
+A message names an option by its Python keyword, in backquotes: `max_memory`, or `upsample=True`.
+The shell commands rewrite those as their own options.
+"""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -13,7 +17,15 @@ class NotFittedError(FastfaError, AttributeError):
 
 
 class UnusableRecordingsError(FastfaError):
-    """Recordings that give no features. ``problems`` maps the id of each to the reason."""
+    """Recordings that give no features, reported together.
+
+    Parameters
+    ----------
+    problems
+        The reason for each, by its id. It is kept as an attribute.
+    remedy
+        What to do about them.
+    """
 
     def __init__(self, problems: Mapping[str, str], remedy: str) -> None:
         super().__init__(dict(problems), remedy)

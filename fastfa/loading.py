@@ -1,17 +1,28 @@
 """Open a saved system."""
 
 from fastfa.by_sex import SexDependentVerifier
-from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike
-from fastfa.io.model_file import load_model
+from fastfa.files import PathLike
+from fastfa.model_file import load_model
 from fastfa.verifier import Verifier
 
 
 def load(path: PathLike) -> Verifier | SexDependentVerifier:
-    """Read a system that ``save`` or ``fastfa train`` wrote."""
-    model = load_model(path)
-    if not isinstance(model, Verifier | SexDependentVerifier):
-        raise FastfaError(f"{path} holds only a {type(model).__name__}, not a whole fastfa model")
-    if not hasattr(model, "scorer_" if isinstance(model, Verifier) else "systems_"):
-        raise FastfaError(f"{path} is a damaged fastfa model: it is untrained. Copy it again")
+    """Read a model file. Nothing in it is run or unpickled.
+
+    Parameters
+    ----------
+    path
+        What ``save`` or ``fastfa train`` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    Verifier or SexDependentVerifier
+
+    Examples
+    --------
+    >>> model.save("copy.npz")
+    >>> fastfa.load("copy.npz").calibrated
+    True
+    """
+    model: Verifier | SexDependentVerifier = load_model(path, [Verifier, SexDependentVerifier])
     return model

@@ -9,7 +9,7 @@ import soundfile
 from scipy import fft
 
 from fastfa.base import Array
-from fastfa.io.files import PathLike
+from fastfa.files import PathLike
 
 # The first four formants of five vowels, in Hz, for a typical man.
 _VOWELS = np.array(

@@ -1,105 +1,115 @@
-"""The whole chain as one object."""
+"""A speaker verification system as one object."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Self, Unpack
+from dataclasses import dataclass, replace
+from typing import Any, Self, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.backend.cohort import TOP
-from fastfa.backend.pipeline import KaldiBackend
-from fastfa.base import Array, learned
-from fastfa.chain import projected
-from fastfa.chain.budget import EACH_ID, PROGRAM
-from fastfa.chain.data import Data, as_corpus, as_data, check_output_of, join_batches
-from fastfa.chain.extractor import Extractor
-from fastfa.chain.fitting import fit_system
-from fastfa.chain.folds import development_fold
-from fastfa.chain.run import RunOptions, running
-from fastfa.chain.scorer import Scorer
-from fastfa.chain.settings import Settings
-from fastfa.chain.sides import Sides, names_in
-from fastfa.chain.speech import Speech
-from fastfa.chain.training import Batch, chunks_of
+from fastfa.backend.kaldi import KaldiBackend
+from fastfa.base import Array
+from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
-from fastfa.evaluation.metrics import Cost
-from fastfa.features.front_end import FrontEnd
-from fastfa.io.audio import read_audio
+from fastfa.estimator import learned
+from fastfa.facade import System
+from fastfa.features.front_end import FrameSteps
+from fastfa.files import PathLike
+from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
-from fastfa.io.files import PathLike
-from fastfa.io.model_file import save_model
-from fastfa.io.samples import Channel
-from fastfa.io.trials import Trials
-from fastfa.io.vectors import Vectors, write_vectors
+from fastfa.io.vectors import Vectors
+from fastfa.model_file import load_model
+from fastfa.system.batches import as_arrays
+from fastfa.system.branch import Branch
+from fastfa.system.extractor import Extractor, extract, require_extractor
+from fastfa.system.inputs import Data, as_data
+from fastfa.system.matching import MatchedTrials
+from fastfa.system.recipe import Recipe
+from fastfa.system.scorer import Scorer, check_vectors
+from fastfa.system.scoring import Request, Scoring
+from fastfa.system.training import Training, embedded, recalibrate
 
 log = logging.getLogger(__name__)
 
-Sound = PathLike | tuple[ArrayLike, int]  # an audio file, or samples and their rate
-EVEN = Cost()
-
-
-class Verdict(NamedTuple):
-    """The outcome of one trial. Without calibration, no threshold holds and ``same`` is None."""
-
-    score: float
-    calibrated: bool
-    threshold: float | None
-    same: bool | None
-
-    @classmethod
-    def of(cls, score: float, calibrated: bool, cost: Cost) -> Self:
-        """Decide at the Bayes threshold."""
-        if not calibrated:
-            return cls(score, False, None, None)
-        return cls(score, True, cost.threshold, score >= cost.threshold)
-
 
 @dataclass(eq=False, kw_only=True)
-class Verifier(Settings):
-    """A speaker verification system, from audio or vectors to calibrated scores.
+class Verifier(System, Recipe):
+    """A speaker verification system, from audio or vectors to calibrated likelihood ratios.
 
-    Its options are those of ``fastfa train``, and docs/training.md describes them. Wherever a
-    method takes ``data``, that is a ``Corpus``, ``Vectors``, the path of either, or an array of
-    vectors. ``run`` stands for ``threads``, ``max_memory``, ``work_dir`` and ``scheduler``.
+    A size that is left at None gets its usual value, lowered to suit a small corpus. ``fit``
+    refuses an option that would have no effect.
+
+    Parameters
+    ----------
+    embedding
+        "ivector", "lvm", or several joined by "+", whose scores are fused.
+    branches
+        Your own list of embeddings and back ends, in place of the options that describe those.
+    extractor_only
+        Train no back end, so that no speaker labels are needed. The system embeds, and does not
+        score.
+    front_end
+        ``FrontEnd`` or, for a feats.scp, ``GivenFeatures``.
+    components
+        The Gaussians in the UBM; usually 256.
+    covariance
+        The UBM's covariances: "diag", "full" or, usually, "whitened". See ``UBM``.
+    prune
+        Posteriors below this share of a frame's best are dropped. 0 keeps them all.
+    rank
+        The size of an i-vector, usually 200; or, with the LVM alone, its streams.
+    iterations
+        Of the embedding's EM; usually 3.
+    lvm_rank
+        The LVM's streams; usually one for each feature.
+    lvm_solver
+        "exact", or the paper's "rows".
+    lvm_backend
+        "tied", or the paper's "bank" and "supervector". It is "tied" unless an option below asks
+        for a bank.
+    reduction
+        "none", "lda", "wccn", "hlda", "shlda" or "uhlda".
+    dim
+        The dimensions that the reduction keeps; usually 150.
+    useful, alpha
+        As in ``HLDA``.
+    scoring
+        "plda" or "cosine".
+    speaker_rank
+        The dimensions of the PLDA's speaker space; by default, all.
+    channel_rank, residual
+        A channel space, or a "diag" residual, chooses ``SubspacePLDA``.
+    shrinkage
+        As in ``PLDA``.
+    calibration
+        Learn to turn scores into likelihood ratios.
+    random_state
+        The seed of every random choice.
 
     Attributes
     ----------
     extractor_
-        The front end, UBM and embeddings; None if it was trained on vectors.
+        The front end, UBM and embeddings. It is None after training on vectors.
     scorer_
-        The back ends, their fusion and the calibration.
+        The back ends, their fusion and the calibration. It is None with ``extractor_only``.
     skipped_
         The ids of the training recordings that were skipped.
+
+    Examples
+    --------
+    >>> model = fastfa.Verifier(components=16, rank=20).fit("train")
+    >>> model.describe()
+    '57 features at 16000 Hz, 16 Gaussians (whitened), i-vectors of rank 20, PLDA, calibrated'
+    >>> fastfa.Verifier(reduction="lda", dim=10).fit(vectors, speakers).describe()
+    'LDA to 10, PLDA, calibrated'
     """
 
     extractor_: Extractor | None = learned()
-    scorer_: Scorer = learned()
+    scorer_: Scorer | None = learned()
     skipped_: list[str] = learned()
-
-    @property
-    def calibrated(self) -> bool:
-        """Whether scores are calibrated log-likelihood ratios."""
-        return self.scorer_.calibration_ is not None
-
-    def describe(self) -> str:
-        """One line on what was trained."""
-        parts = []
-        if (extractor := self.extractor_) is not None:
-            sizes, rate = extractor.sizes(), getattr(extractor.front_end, "sample_rate", None)
-            parts += [
-                f"{sizes.dim} features at {rate} Hz" if rate else f"{sizes.dim} stored features"
-            ]
-            parts += [f"{sizes.components} Gaussians ({extractor.ubm.covariance})"]
-            parts += [f"i-vectors of rank {sizes.rank}"] * bool(sizes.rank)
-            parts += [f"an LVM of {sizes.streams} streams"] * bool(sizes.streams)
-        parts += [" + ".join(backend.describe() for backend in self.scorer_.backends)]
-        return ", ".join([*parts, "calibrated" if self.calibrated else "uncalibrated"])
 
     def fit(
         self,
@@ -107,201 +117,54 @@ class Verifier(Settings):
         speakers: ArrayLike | None = None,
         *,
         dev: Data | None = None,
+        ubm: "UBM | Extractor | Verifier | PathLike | None" = None,
+        extractor: "Extractor | Verifier | PathLike | None" = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
-        """Train on labelled audio, or only the back end on vectors.
+        """Train on labelled audio, or only the back end on labelled vectors.
 
-        Calibration is learned on ``dev``, which has other speakers, or else on folds of the
-        training speakers. Unusable recordings are reported together before any training;
-        ``skip_unusable`` lists them and goes on.
+        Parameters
+        ----------
+        data
+            A ``Corpus``, ``Vectors``, or the path of either; a list of audio files or of pairs
+            (samples, rate); or an array of vectors (R, D).
+        speakers : (R,)
+            Each recording's speaker, for a list or an array.
+        dev
+            Other speakers to calibrate on. By default folds of the training speakers serve.
+        ubm
+            Keep this trained UBM. A model, or its file, gives its front end too.
+        extractor
+            Keep this trained extractor, or that of a model or its file, and train a new back end.
+        skip_unusable
+            List unusable recordings and go on. Otherwise they are refused, all together and
+            before any training.
+        **run
+            Where the work runs, which changes no result beyond rounding. ``threads`` is all the
+            cores by default. ``max_memory`` is bytes or a size like "3G", by default 70 % of what
+            is free. ``work_dir`` keeps work, so that a killed run resumes. ``scheduler`` is a Dask
+            scheduler's address, or a client.
+
+        Returns
+        -------
+        Verifier
+            This system, trained.
         """
+        self.__post_init__()  # options may have been assigned since
         data = as_data(data, speakers, skip_unusable=skip_unusable)
         dev = None if dev is None else as_data(dev, skip_unusable=skip_unusable)
+        whole = isinstance(data, Corpus) and extractor is None
+        if ubm is not None and not whole:
+            raise FastfaError("`ubm` would have no effect, as only the back end is trained")
         with running(**run) as space:
-            fitted = fit_system(self, data, dev, skip_unusable, space)
-        self.extractor_, self.scorer_, self.skipped_, dev = fitted
-        return self if dev is None else self.calibrate(dev, **run)
-
-    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
-        """Learn the calibration anew, on labelled speakers that the model was not trained on."""
-        dev = as_data(dev)
-        fold = development_fold(dev.labels, self.random_state)
-        dev = dev.subset(fold.rows)
-        vectors = dev if isinstance(dev, Vectors) else self.embed(dev, **run)
-        self.scorer_ = copy(self.scorer_).calibrate(vectors, fold)
+            training = Training(self, dev, skip_unusable, space)
+            if isinstance(data, Corpus) and whole:
+                trained = training.on_audio(data, *_ubm_and_front_end(ubm))
+            else:
+                trained = training.on_vectors(data, _extractor_of(extractor, "extractor"))
+        self.extractor_, self.scorer_, self.skipped_ = trained
         return self
-
-    def adapted(
-        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
-    ) -> Self:
-        """A copy whose PLDA is adapted to unlabelled data from a new domain.
-
-        See ``PLDA.adapted``. The copy is uncalibrated, as the old calibration no longer holds.
-        """
-        backend, *others = self.scorer_.backends
-        if others or not backend.adaptable:
-            raise FastfaError(
-                "only a single PLDA on i-vectors or other plain vectors can be adapted"
-            )
-        data = as_data(data)
-        vectors = data if isinstance(data, Vectors) else self.embed(data, **run)
-        self.scorer_.check(vectors.arrays, data.labels.source)
-        verifier = copy(self)
-        verifier.scorer_ = Scorer(
-            backends=[backend.adapted(vectors.vectors, within, between)]
-        ).uncalibrate()
-        return verifier
-
-    def embed(
-        self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
-    ) -> Vectors:
-        """The vectors of every recording, in memory. ``skip_unusable`` is as in ``fit``."""
-        corpus = as_corpus(data)
-        with running(**run) as space:
-            return join_batches(self.batches(corpus, space, 0, skip_unusable), corpus.labels)
-
-    def embed_to(
-        self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
-    ) -> int:
-        """Write vectors to an .npz, .ark or .scp as they are made, and count them."""
-        corpus = as_corpus(data)
-        check_output_of(corpus, path)
-        if self._extractor().lvm is not None and not str(path).lower().endswith(".npz"):
-            log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
-        with running(**run) as space:
-            return write_vectors(path, corpus.labels, self.batches(corpus, space, 0, skip_unusable))
-
-    def _extractor(self) -> Extractor:
-        if self.extractor_ is None:
-            raise FastfaError("this model is only a back end, so it takes vectors and not audio")
-        return self.extractor_
-
-    def batches(
-        self, corpus: Corpus, space: Workspace, other_memory: float, skip_unusable: bool
-    ) -> Iterator[Batch]:
-        """The vectors of a corpus, a chunk at a time."""
-        return self._extractor().batches(Speech(corpus, space), other_memory, skip_unusable)
-
-    def score(
-        self,
-        data: Data,
-        trials: Trials | PathLike,
-        *,
-        enrolment: Mapping[str, Sequence[str]] | None = None,
-        enrol_from: Data | None = None,
-        raw: bool = False,
-        cohort: Data | None = None,
-        top: int = TOP,
-        skip_unusable: bool = False,
-        **run: Unpack[RunOptions],
-    ) -> Array:
-        """One score for each trial, in the list's order.
-
-        ``enrolment`` maps a model's name, as the list's left side gives it, to its recordings.
-        The left side's recordings are in ``enrol_from``, or else in ``data`` too. ``raw`` leaves
-        out calibration. With a ``cohort``, raw scores are normalised by each side's ``top``
-        scores against it, and are then no likelihood ratios. With ``skip_unusable``, a trial
-        that has no usable recording on one side gets NaN.
-        """
-        trials = trials if isinstance(trials, Trials) else Trials.read(trials)
-        if not len(trials):
-            return np.empty(0)
-        read = partial(as_data, only=[*names_in(trials, enrolment)], skip_unusable=skip_unusable)
-        enrol_from = None if enrol_from is None else read(enrol_from)
-        sides = Sides.of(trials, read(data), enrolment, enrol_from, skip_unusable)
-        with running(**run) as space:
-            project = partial(self._project, space=space, skip_unusable=skip_unusable)
-            calibrated = not raw and cohort is None
-            enrol, enrol_rows = test, test_rows = project(sides.test, calibrated=calibrated)
-            if sides.enrol is not sides.test:
-                enrol, enrol_rows = project(sides.enrol, calibrated=calibrated)
-            usable: Array | slice = slice(None)
-            if skip_unusable:
-                usable, sides = sides.among(enrol_rows, test_rows)
-                _report_unscored(trials, usable)
-            if sides.groups is not None:
-                enrol = enrol.pooled(sides.groups, space)
-            others = None
-            if cohort is not None:
-                others, _ = project(as_data(cohort, skip_unusable=skip_unusable), calibrated=False)
-            scores, pairs = np.full(len(trials), np.nan), (sides.left, sides.right)
-            scores[usable] = self.scorer_.score(enrol, test, pairs, raw=raw, cohort=others, top=top)
-            return scores
-
-    def _project(
-        self,
-        data: Corpus | Vectors,
-        space: Workspace,
-        calibrated: bool,
-        skip_unusable: bool = False,
-    ) -> tuple[projected.Projected, Array]:
-        """The projected vectors of the usable recordings, and their rows."""
-        memory = projected.scoring_memory(len(data) * self.scorer_.size)
-        if isinstance(data, Corpus):
-            batches = self.batches(data, space, memory, skip_unusable)
-        else:
-            self.scorer_.check(data.arrays, data.labels.source, calibrated=calibrated)
-            space.reserve(PROGRAM + EACH_ID * len(data) + memory, "scoring")
-            batches = chunks_of(data).each()
-        rows: list[Array] = []
-
-        def noting_rows() -> Iterator[Batch]:
-            for batch in batches:
-                rows.append(batch["rows"])
-                yield batch
-
-        return self.scorer_.project(noting_rows(), len(data), space), np.concatenate(rows)
-
-    def enrol(
-        self, sounds: Sound | Sequence[Sound], *, channel: Channel = None, upsample: bool = False
-    ) -> Vectors:
-        """The vectors of one speaker's recordings, for ``verify``.
-
-        A recording is an audio file, or a pair of samples and their rate.
-        """
-        extractor = self._extractor()
-        if not isinstance(front_end := extractor.front_end, FrontEnd):
-            raise FastfaError("this model needs stored features, not audio: use score")
-        frames = []
-        for k, sound in enumerate(_as_sounds(sounds)):
-            named = not isinstance(sound, tuple)
-            samples, rate = sound if isinstance(sound, tuple) else read_audio(sound, channel)
-            try:
-                frames.append(
-                    front_end.transform(samples, rate, channel=channel, upsample=upsample)
-                )
-            except FastfaError as error:
-                raise FastfaError(f"{sound if named else f'recording {k}'}: {error}") from None
-        arrays = extractor.transform(extractor.ubm.stats(frames))
-        return Vectors(arrays.pop("vectors"), extras=arrays)
-
-    def verify(
-        self,
-        enrol: Sound | Sequence[Sound] | Vectors,
-        test: Sound | Vectors,
-        *,
-        cost: Cost = EVEN,
-        raw: bool = False,
-        channel: Channel = None,
-        upsample: bool = False,
-    ) -> Verdict:
-        """Compare a speaker, enrolled from one or more recordings, with one test recording."""
-        space, sides = Workspace(), []
-        for side in (enrol, test):
-            if not isinstance(side, Vectors):
-                side = self.enrol(side, channel=channel, upsample=upsample)
-            sides.append(self._project(side, space, not raw)[0])
-        if len(sides[1]) != 1:
-            raise FastfaError(f"the test side must be one recording, not {len(sides[1])}")
-        model = sides[0].pooled([np.arange(len(sides[0]))], space)
-        (score,) = self.scorer_.score(model, sides[1], [np.zeros(1, np.int32)] * 2, raw=raw)
-        return Verdict.of(float(score), self.calibrated and not raw, cost)
-
-    def save(self, path: PathLike) -> None:
-        """Write the system to one file, which ``fastfa.load`` reads."""
-        _ = self.scorer_  # refuses an untrained one
-        save_model(path, self)
 
     @classmethod
     def from_kaldi(
@@ -312,30 +175,111 @@ class Verifier(Settings):
         *,
         length_norm: bool = True,
     ) -> Self:
-        """A back end that gives the scores of Kaldi's ivector-plda-scoring, uncalibrated."""
+        """Import a back end that gives the scores of Kaldi's ivector-plda-scoring.
+
+        Parameters
+        ----------
+        plda
+            Kaldi's plda file.
+        mean, transform
+            Its mean.vec, which is subtracted first, and its transform.mat, which is applied next.
+        length_norm
+            Whether the recipe then runs ivector-normalize-length.
+
+        Returns
+        -------
+        Verifier
+            An uncalibrated back end.
+        """
+        branch = Branch("vectors", None, KaldiBackend.read(plda, mean, transform, length_norm))
         verifier = cls(calibration=False)
         verifier.extractor_, verifier.skipped_ = None, []
-        backend = KaldiBackend.read(plda, mean, transform, length_norm)
-        verifier.scorer_ = Scorer(backends=[backend]).uncalibrate()
+        verifier.scorer_ = Scorer.uncalibrated([branch])
         return verifier
 
+    @property
+    def calibrated(self) -> bool:
+        return self.scorer_ is not None and self.scorer_.calibration is not None
 
-def _report_unscored(trials: Trials, usable: Array) -> None:
-    if not usable.any():
-        raise FastfaError(f"no trial in {trials.source} has usable recordings on both sides")
-    if len(lost := np.flatnonzero(~usable)):
-        log.warning(f"{len(lost)} of {len(trials)} trials get no score: {trials.describe(lost)}")
+    @property
+    def takes_audio(self) -> bool:
+        return self.extractor_ is not None
+
+    @property
+    def branch_names(self) -> list[str]:
+        return [branch.name for branch in self._scorer().branches]
+
+    def describe(self) -> str:
+        scorer = "no back end" if self.scorer_ is None else self.scorer_.describe()
+        return scorer if self.extractor_ is None else f"{self.extractor_.describe()}, {scorer}"
+
+    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
+        scorer, data = self._scorer(), as_data(dev)
+        with running(**run) as space:
+            self.scorer_ = recalibrate(self.extractor_, scorer, data, self.random_state, space)
+        return self
+
+    def adapted(
+        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+    ) -> Self:
+        branch, *others = self._scorer().branches
+        if others:
+            raise FastfaError("only a single PLDA can be adapted, and this model fuses several")
+        with running(**run) as space:
+            vectors = embedded(as_data(data), self.extractor_, space)
+            check_vectors(self._scorer(), vectors)
+            backend = branch.backend.adapted(vectors.arrays[branch.array], within, between)
+        verifier = copy(self)
+        verifier.scorer_ = Scorer.uncalibrated([replace(branch, backend=backend)])
+        return verifier
+
+    def _scorer(self) -> Scorer:
+        if self.scorer_ is None:
+            raise FastfaError(
+                "this model is only an extractor, so it cannot score: train a back end on "
+                "labelled speakers, with this model as the `extractor`"
+            )
+        return self.scorer_
+
+    def _arrays(
+        self, corpus: Corpus, space: Workspace, skip_unusable: bool
+    ) -> Iterator[Mapping[str, Array]]:
+        extractor = require_extractor(self.extractor_)
+        return map(as_arrays, extract(extractor, corpus, space, skip_unusable))
+
+    def _check_archive(self, path: PathLike) -> None:
+        extractor = require_extractor(self.extractor_)
+        if len(extractor.embeddings) > 1 or extractor.keeps_occupancy:
+            log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
+
+    def _score_trials(self, matched: MatchedTrials, request: Request, space: Workspace) -> Array:
+        return Scoring(self.extractor_, self._scorer(), request, space).trials(matched)
+
+    def _score_matrix(
+        self,
+        enrol: Corpus | Vectors,
+        groups: Sequence[Array] | None,
+        test: Corpus | Vectors,
+        request: Request,
+        space: Workspace,
+    ) -> Array:
+        return Scoring(self.extractor_, self._scorer(), request, space).matrix(enrol, groups, test)
 
 
-def _as_sounds(sounds: Any) -> list[Any]:
-    def is_one(x: Any) -> bool:
-        pair = isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], int | float | np.number)
-        return pair or isinstance(x, str | os.PathLike)
+def _ubm_and_front_end(given: Any) -> tuple[UBM | None, FrameSteps | None]:
+    if isinstance(given, UBM):
+        return given, None
+    extractor = _extractor_of(given, "ubm")
+    return (None, None) if extractor is None else (extractor.ubm, extractor.front_end)
 
-    many = (
-        isinstance(sounds, Iterable) and not isinstance(sounds, np.ndarray) and not is_one(sounds)
-    )
-    sounds = list(sounds) if many else [sounds]
-    if not sounds or not all(map(is_one, sounds)):
-        raise FastfaError("give audio files, pairs of (samples, rate), or fastfa.Vectors(vectors)")
-    return sounds
+
+def _extractor_of(given: Any, option: str) -> Extractor | None:
+    """The extractor that an option of ``fit`` holds, or names the file of."""
+    if given is None or isinstance(given, Extractor):
+        return given
+    model = load_model(given, [Verifier]) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(model, Verifier):
+        raise FastfaError(f"`{option}` takes one trained system, not a {type(model).__name__}")
+    if model.extractor_ is None:
+        raise FastfaError(f"the model given as `{option}` is only a back end: give one of audio")
+    return model.extractor_

@@ -21,11 +21,11 @@ from sklearn.mixture import GaussianMixture
 
 import fastfa
 from asv_benchmarks.common import ivector_operations, posterior_operations
-from fastfa.chain.speech import Frames, Speech
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
 from fastfa.gmm.stats import BATCH, as_chunks
 from fastfa.io.names import without_suffix
+from fastfa.system.speech import Frames, Speech
 from scripts.kaldi_recipe import Recipe
 from scripts.timing import Timing, command, in_turn
 

@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastfa import UBM, FastfaError, Vectors
+from fastfa.compute.disk_arrays import DiskArray
 from fastfa.io import vectors as vector_files
-from fastfa.io.disk_arrays import DiskArray
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.kaldi_objects import read_kaldi_plda
 
@@ -95,7 +95,7 @@ def test_vectors_read_back(rng, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
 def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(vector_files, "_LEAVE_ON_DISK", 100)
+    monkeypatch.setattr(vector_files, "LEAVE_ON_DISK", 100)
     x = rng.normal(size=(20, 3, 4)).astype(np.float32)
     Vectors(x).write(tmp_path / name)
     got = Vectors.read(tmp_path / name)
@@ -201,8 +201,8 @@ def test_an_scp_that_is_no_index_of_the_archive_is_kept(tmp_path):
 
 
 def test_vectors_on_disk_never_give_other_rows(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(vector_files, "_LEAVE_ON_DISK", 100)
-    monkeypatch.setattr("fastfa.io.disk_arrays._WINDOW", 200)
+    monkeypatch.setattr(vector_files, "LEAVE_ON_DISK", 100)
+    monkeypatch.setattr("fastfa.compute.disk_arrays._WINDOW", 200)
     monkeypatch.chdir(tmp_path)
     x = rng.normal(size=(20, 3, 4)).astype(np.float32)
     Vectors(x).write("v.npz")

@@ -43,7 +43,7 @@ def test_formats_decode(tmp_path, name, options, error):
 def test_channels_that_differ_need_a_choice(tmp_path):
     path = tmp_path / "call.wav"
     soundfile.write(path, np.column_stack([TONE, TONE[::-1]]), 8000, "FLOAT")
-    with pytest.raises(FastfaError, match=r"call.wav has 2 channels that differ.*--channel"):
+    with pytest.raises(FastfaError, match=r"call.wav has 2 channels that differ.*`channel=1`"):
         read_audio(path)
     with pytest.raises(FastfaError, match="no channel 3"):
         read_audio(path, 3)

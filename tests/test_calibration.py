@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 import fastfa
 from fastfa import Calibration
 from fastfa.backend.calibration import DurationCalibration
-from fastfa.chain.folds import make_folds
 from fastfa.io.labels import Labels
+from fastfa.system.calibrating import draw_folds
 
 
 def ratios(rng, labels, strength):
@@ -68,18 +68,18 @@ def labels_of(speakers, sessions):
     return Labels.of(ids, "test", speakers=owners, sexes=np.where(owners % 3, "f", "m"))
 
 
-def test_calibration_trials_are_the_hard_ones(rng):
+def test_calibration_trials_are_the_hard_ones():
     labels = labels_of(40, 2)
-    folds, codes = make_folds(labels, rng), labels.speaker_codes()
-    assert sorted(np.concatenate([fold.speakers for fold in folds])) == list(range(40))
+    folds, codes = draw_folds(labels, 0), labels.speaker_codes()
+    assert (np.sum([fold.held_out for fold in folds], axis=0) == 1).all()
     for fold in folds:
         a, b = fold.rows[fold.left], fold.rows[fold.right]
-        assert set(codes[fold.rows]) == set(fold.speakers)
+        assert set(codes[fold.rows]) == set(codes[fold.held_out])
         assert (fold.is_target == (codes[a] == codes[b])).all()
         assert all(labels.sexes[i] == labels.sexes[j] for i, j in zip(a, b, strict=True))
         assert all(labels.sessions[i] != labels.sessions[j] for i, j in zip(a, b, strict=True))
 
 
-def test_folds_need_a_dozen_speakers_but_no_sessions(rng):
-    assert not make_folds(labels_of(11, 2), rng)
-    assert all(fold.is_target.sum() == 4 * 15 for fold in make_folds(labels_of(12, 1), rng))
+def test_folds_need_a_dozen_speakers_but_no_sessions():
+    assert not draw_folds(labels_of(11, 2), 0)
+    assert [fold.is_target.sum() for fold in draw_folds(labels_of(12, 1), 0)] == [4 * 15] * 3

@@ -82,7 +82,7 @@ def test_a_model_is_adapted_and_then_calibrated_again(here, cli):
         ("train nowhere -o m", "cannot find the corpus nowhere"),
         ("train train -o no/m", "make the folder no"),
         ("train train -o m --components 0", "components must be"),
-        ("train train -o m --dim 5", "--dim needs a --reduction"),
+        ("train train -o m --dim 5", "--dim would have no effect: it needs a --reduction"),
         ("train train -o m --threads 0", "threads must be"),
         ("train train -o m --max-memory much", "like 3G"),
         ("score model.npz train trials -o s", "unknown recording"),

@@ -10,13 +10,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastfa import Corpus, FastfaError, Verifier
-from fastfa.chain import budget
-from fastfa.chain.speech import Speech
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.cluster import Cluster, _Remote
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
 from fastfa.io.audio import Audio
+from fastfa.system import budget
+from fastfa.system.speech import Speech
 
 distributed = pytest.importorskip("distributed")
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
@@ -71,7 +71,8 @@ def test_overlapping_sums_share_one_copy_of_their_model(client, monkeypatch):
     def scaled(model):
         return lambda chunk, total: model * chunk + (0 if total is None else total)
 
-    waiting = [chunks.sum_later(scaled(np.full(3, x))) for x in (1.0, 1.0, 10.0)]
+    shared = cluster.share(scaled(np.ones(3)))
+    waiting = [chunks.sum_later(step) for step in (shared, shared, scaled(np.full(3, 10.0)))]
     assert [wait().tolist() for wait in waiting] == [[7] * 3, [7] * 3, [70] * 3]
     assert sum(f.__name__ == "unpack" for f in sent) == 2
 

@@ -8,6 +8,7 @@ import naive
 import sampling
 from fastfa import FastfaError, LocalVariability, Stats, TotalVariability
 from fastfa.compute.arrays import matmul
+from fastfa.gmm.stats import in_batches
 from sampling import relative_error
 
 sizes = st.tuples(st.integers(1, 9), st.integers(2, 6), st.integers(2, 6), st.booleans())
@@ -188,7 +189,7 @@ def test_a_falling_likelihood_and_a_failed_solve_are_reported(rng, caplog):
 def test_float32_sums_hold_at_a_million_recordings(rng):
     ubm, t, stats = total_case(rng, 10**6, 2, 3, 4, full=False, frames_each=300)
     model, total, second, cross = TotalVariability(rank=4).set_parameters(t, ubm), None, 0, 0
-    for batch in stats.batches(2, 3):
+    for batch in in_batches(stats):
         total, part = model.accumulate(batch, total), model.accumulate(batch)
         second, cross = second + part.second.astype(float), cross + part.cross.astype(float)
     assert relative_error(total.second, second) < 1e-5

@@ -2,6 +2,7 @@ import json
 import resource
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from numpy.testing import assert_allclose
 
 import fastfa
 from fastfa import FastfaError
+from fastfa.io.scores import read_score_file
+from fastfa.model_file.table import TABLE
+from fastfa.model_file.upgrades import VERSION
 
 KEPT = Path(__file__).parent / "models"
 
@@ -23,14 +27,53 @@ def test_every_released_model_gives_its_scores(path):
     """These files are never made again: a change that breaks one needs a migration."""
     model, (trials, expected) = (
         fastfa.load(path),
-        fastfa.io.scores.read_score_file(path.with_suffix(".scores")),
+        read_score_file(path.with_suffix(".scores")),
     )
     data = KEPT / ("vectors.ark" if path.stem.startswith("backend") else "audio")
     assert_allclose(model.score(data, trials), expected, rtol=5e-3, atol=5e-3)
 
 
 def test_a_model_of_the_present_version_is_kept():
-    assert list((KEPT / f"v{fastfa.io.model_file.VERSION}").glob("*.npz"))
+    assert list((KEPT / f"v{VERSION}").glob("*.npz"))
+
+
+@pytest.mark.parametrize("path", sorted(KEPT.glob("v1/*.npz")), ids=lambda path: path.stem)
+def test_an_upgraded_model_is_saved_whole(path, tmp_path):
+    model, (trials, _) = fastfa.load(path), read_score_file(path.with_suffix(".scores"))
+    model.save(tmp_path / "again")
+    data = KEPT / ("vectors.ark" if path.stem.startswith("backend") else "audio")
+    assert (fastfa.load(tmp_path / "again").score(data, trials) == model.score(data, trials)).all()
+
+
+@pytest.mark.parametrize("tag", TABLE)
+def test_the_table_lists_every_field_of_its_classes(tag):
+    """A new field needs its value for older files, under ``added``."""
+    kind = TABLE[tag].kind or getattr(fastfa, tag)
+    assert sorted(TABLE[tag].all_keys) == sorted(field.name for field in fields(kind))
+
+
+def test_constants_are_stored_and_older_files_get_those_of_their_time(voices, trials, tmp_path):
+    front_end = fastfa.FrontEnd(preemphasis=0.5, hop_seconds=0.02, vad_decibels=(5, 20))
+    model = fastfa.Verifier(components=4, front_end=front_end).fit(voices / "train")
+    model.save(tmp_path / "model")
+    scores = model.score(voices / "test", trials)
+    assert (fastfa.load(tmp_path / "model").score(voices / "test", trials) == scores).all()
+
+    def as_before_that_option(header, _):
+        del header["model"]["extractor_"]["front_end"]["preemphasis"]
+
+    older = fastfa.load(rewritten(tmp_path / "model", tmp_path / "m.npz", as_before_that_option))
+    assert older.extractor_.front_end.preemphasis == 0.97
+
+
+def test_a_subclass_is_not_saved_as_one_of_ours(rng, tmp_path):
+    class PLDA(fastfa.PLDA):
+        pass
+
+    branches = [fastfa.Branch("a", None, fastfa.VectorBackend(plda=PLDA()))]
+    model = fastfa.Verifier(branches=branches).fit(rng.normal(size=(60, 4)), np.arange(60) % 6)
+    with pytest.raises(FastfaError, match=r"only fastfa's own stages.*<locals>\.PLDA"):
+        model.save(tmp_path / "model")
 
 
 def rewritten(source, target, change):
@@ -49,7 +92,10 @@ MEANS = "model/extractor_/ubm/means_"
     [
         (lambda header, _: header.update(version=99), "newer fastfa.*99"),
         (lambda header, _: header.update(format="other"), "not a fastfa model"),
-        (lambda header, _: header["model"].update({"class": "os.system"}), "damaged.*os.system"),
+        (lambda header, _: header["model"].update({"class": "os.system"}), "os.system.*not know"),
+        (lambda header, _: header["model"].update(colour=1), "Verifier with 'colour'.*upgrade"),
+        (lambda header, _: header["model"].pop("rank"), "damaged.*lacks 'rank'"),
+        (lambda header, _: header.update(model=header["model"]["scorer_"]), "holds a Scorer"),
         (lambda _, arrays: arrays.pop(MEANS), "damaged.*lacks.*means_"),
         (lambda _, arrays: arrays.update({MEANS: arrays[MEANS][1:]}), "damaged.*means_ has shape"),
         (lambda _, arrays: arrays.update({MEANS: arrays[MEANS] * np.nan}), "damaged.*finite"),

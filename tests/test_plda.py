@@ -8,7 +8,7 @@ import fastfa
 import naive
 import sampling
 from fastfa import PLDA, FastfaError, PLDABank, SubspacePLDA, SupervectorPLDA, TiedPLDA
-from fastfa.backend.scoring import Comparison
+from fastfa.backend.comparison import Comparison
 from fastfa.backend.separable import SeparablePLDA
 from fastfa.compute.chunks import Chunks
 from sampling import relative_error
@@ -32,8 +32,8 @@ def test_scores_are_the_ratio_of_the_two_densities(dim, counts):
 def test_a_matrix_of_scores_equals_the_pairs(rng, between):
     a, b, counts = rng.normal(size=(4, 3)), rng.normal(size=(5, 3)), np.array([1, 3, 1, 2])
     comparison, (left, right) = Comparison(between, 0.5), np.indices((4, 5)).reshape(2, -1)
-    matrix = comparison.matrix(a, b, counts)
-    assert_allclose(matrix.ravel(), comparison.pairs(a, b, left, right, counts))
+    matrix = comparison.matrix(a, counts, b)
+    assert_allclose(matrix.ravel(), comparison.pairs(a, counts, b, left, right))
     if between is None:
         assert matrix[1, 2] == pytest.approx(
             a[1] @ b[2] / np.linalg.norm(a[1]) / np.linalg.norm(b[2])
@@ -166,12 +166,10 @@ def test_tying_beats_the_papers_back_ends_when_streams_share_structure(local):
     train, (x, labels, counts) = local
     left, right, same = sampling.all_pairs(labels)
     backends = TiedPLDA().fit(*train), PLDABank().fit(*train[:2]), SupervectorPLDA().fit(*train[:2])
-    tied, *others = (
-        fastfa.eer(backend.score(x[left], x[right], (counts[left], counts[right])), same)
-        for backend in backends
-    )
+    tied = fastfa.eer(backends[0].score(x[left], x[right], (counts[left], counts[right])), same)
+    others = [fastfa.eer(backend.score(x[left], x[right]), same) for backend in backends[1:]]
     assert tied < min(others) < 0.3
-    with pytest.raises(FastfaError, match="needs counts"):
+    with pytest.raises(FastfaError, match="needs `occupancy`"):
         backends[0].transform(x)
 
 
@@ -186,11 +184,26 @@ def test_the_tied_back_end_matches_naive_with_unequal_occupancy(rng, local):
     (x, labels, _), (y, *_) = local
     x, y = x[:, :5], y[:, :5]
     n, m = (rng.exponential(6, (len(v), 16)) * (rng.random((len(v), 16)) > 0.2) for v in (x, y))
-    backend = TiedPLDA().fit(x, labels, n)
-    priors, plda = (14, 2), backend.plda
+    backend = TiedPLDA(lvm_prior=14).fit(x, labels, n)
+    priors, plda = (14, 2), backend.plda_
     mean, whiteners = naive.tied_whitening(x, n, priors, pooling=0.05)
     maps = mean, whiteners, plda.streams_, plda.gaussians_, plda.scale_, plda.between_
     z = np.array([naive.tied_projection(*pair, priors, *maps) for pair in zip(y, m, strict=True)])
     model = np.zeros(80), np.diag(plda.between_.ravel()), np.eye(80)
     expected = [naive.plda_ratio(z[[k]], z[k + 3], *model) for k in range(8)]
     assert_allclose(backend.score(y[:8], y[3:11], (m[:8], m[3:11])), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("prior", [4, 14, 60])
+def test_the_lvms_prior_is_recovered_from_its_vectors(rng, prior):
+    n = rng.exponential(10, (600, 16))
+    x = rng.normal(size=(600, 5, 16)) * np.sqrt(n / (n + prior))[:, None]
+    assert TiedPLDA().fit(x, np.arange(600) % 50, n).lvm_prior_ == pytest.approx(prior, rel=0.06)
+
+
+def test_counts_are_the_recordings_of_an_enrolment_in_every_back_end(rng):
+    x, labels = sampling.speakers(rng, [4] * 40, np.eye(6), np.eye(6))
+    backend, counts = fastfa.VectorBackend().fit(x, labels), [1, 2, 7]
+    expected = backend.plda_.score(backend.reduce(x[:3]), backend.reduce(x[3:6]), counts)
+    assert_allclose(backend.score(x[:3], x[3:6], counts=counts), expected)
+    assert not np.allclose(backend.score(x[:3], x[3:6]), expected)

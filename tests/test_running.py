@@ -19,10 +19,11 @@ from threadpoolctl import threadpool_info
 
 import fastfa
 from fastfa import FastfaError, Verifier
-from fastfa.chain import budget, speech
-from fastfa.chain.features import Features
-from fastfa.compute import machine, workspace
+from fastfa.compute import checkpoint, chunk_files, machine
 from fastfa.compute.workspace import Workspace
+from fastfa.io import recordings
+from fastfa.system import budget, speech
+from fastfa.system.training_frames import TrainingFrames
 
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
 
@@ -35,10 +36,12 @@ def expected(voices, trials):
 @pytest.fixture
 def no_room(monkeypatch, tmp_path):
     """Small chunks, and no memory to keep any. Returns the files that get written."""
-    written, write = [], workspace.write_whole
+    written, write = [], chunk_files.write_whole
     monkeypatch.setattr(budget, "BATCH", 32)
-    monkeypatch.setattr(Workspace, "reserve", lambda self, *_: setattr(self, "room", 0))
-    monkeypatch.setattr(workspace, "write_whole", lambda p, **k: written.append(p) or write(p, **k))
+    monkeypatch.setattr(Workspace, "reserve", lambda self, *_: setattr(self, "free_memory", 0))
+    monkeypatch.setattr(
+        chunk_files, "write_whole", lambda p, **k: written.append(p) or write(p, **k)
+    )
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return written
 
@@ -111,7 +114,7 @@ class Killed(BaseException):
 
 def test_training_resumes_from_any_moment(voices, trials, expected, tmp_path, monkeypatch):
     """Each attempt is killed in its third write, so every stage is interrupted in turn."""
-    write, attempts, decoded = fastfa.io.files.write_whole, 0, []
+    write, attempts, decoded = fastfa.files.write_whole, 0, []
 
     @contextmanager
     def dying(path, **options):
@@ -121,9 +124,11 @@ def test_training_resumes_from_any_moment(voices, trials, expected, tmp_path, mo
                 raise Killed
             yield file
 
-    for module in (workspace, fastfa.io.npz):
+    for module in (chunk_files, checkpoint):
         monkeypatch.setattr(module, "write_whole", dying)
-    monkeypatch.setattr(speech, "read_audio", lambda *x: decoded.append(x) or fastfa.read_audio(*x))
+    monkeypatch.setattr(
+        recordings, "read_audio", lambda *x: decoded.append(x) or fastfa.read_audio(*x)
+    )
     verifier = None
     while verifier is None:
         writes, attempts = [], attempts + 1
@@ -164,19 +169,19 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
         data = bytearray(chunk.read_bytes())
         data[len(data) // 3 : len(data) // 2] = bytes(len(data) // 2 - len(data) // 3)
         chunk.write_bytes(data)
-    for checkpoint in work.glob("Total*.npz"):
-        checkpoint.unlink()
+    for progress in work.glob("Total*.npz"):
+        progress.unlink()
     check()
 
 
 def test_stored_statistics_belong_to_their_ubms_parameters(voices, tmp_path):
     with Workspace(tmp_path) as space:
         corpus = speech.Speech(fastfa.Corpus.read(voices / "test"), space)
-        features = Features(corpus, corpus.front_end(None), 512)
-        sample, _ = features.sample(10**5)
+        features = TrainingFrames(corpus, corpus.front_end(None), 512)
+        sample, _ = features.sample(10**5, False)
         for frames in (sample[:3000], sample[3000:]):
             ubm = fastfa.UBM(components=4).fit(frames)
-            (stored,), (chunk,) = features.stats(ubm).each(), features.frames.each()
+            (stored,), (chunk,) = features.statistics(ubm).each(), features.chunks.each()
             assert_array_equal(stored.f, ubm.stats_of_joined(chunk.values, chunk.edges).f)
 
 
@@ -252,7 +257,7 @@ def test_a_passing_read_fault_is_not_remembered(voices, trials, expected, tmp_pa
         return fastfa.read_audio(audio, channel)
 
     with monkeypatch.context() as patch:
-        patch.setattr(speech, "read_audio", flaky)
+        patch.setattr(recordings, "read_audio", flaky)
         assert (
             Verifier(**SMALL).fit(voices / "train", work_dir=tmp_path, skip_unusable=True).skipped_
         )

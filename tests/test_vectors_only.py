@@ -11,8 +11,8 @@ import fastfa
 import naive
 import sampling
 from fastfa import FastfaError, Trials, Vectors, Verifier
-from fastfa.chain import projected
 from fastfa.io.kaldi_objects import read_kaldi_plda
+from fastfa.system import blocks
 
 
 def sample(rng, counts, dim=20):
@@ -116,16 +116,16 @@ def test_a_score_ignores_its_batch_and_the_order_of_its_sides(system, monkeypatc
     assert_allclose(verifier.score(x, trials.subset([77])), scores[1][77])
     assert_allclose(verifier.score(x, Trials(trials.names, trials.test, trials.enrol)), scores[1])
     # Now in many blocks, read back from disk.
-    monkeypatch.setattr(projected, "_BLOCK_VALUES", 300)
-    limit = fastfa.chain.budget.PROGRAM + projected.scoring_memory(x.size) + 1000 * len(x)
+    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 300)
+    limit = fastfa.system.budget.PROGRAM + blocks.scoring_memory(x.size) + 1000 * len(x)
     assert_allclose(verifier.score(x, trials, max_memory=limit), scores[1])
     assert_allclose(verifier.score(x, trials, cohort=x[:50], top=10, max_memory=limit), scores[0])
 
 
 def test_a_dense_list_and_a_sparse_one_give_the_exact_ratio(system):
     verifier, x, _ = system
-    backend = verifier.scorer_.backends[0]
-    y, model = backend.reduce(x), (backend.plda.mean_, *backend.plda.covariances())
+    backend = verifier.scorer_.branches[0].backend
+    y, model = backend.reduce(x), (backend.plda_.mean_, *backend.plda_.covariances())
     for pairs in ([(a, b) for a in range(6) for b in range(6)], [(k, k + 6) for k in range(6)]):
         expected = [naive.plda_ratio(y[[a]], y[b], *model) for a, b in pairs]
         assert_allclose(verifier.score(x, Trials.from_pairs(pairs), raw=True), expected)
@@ -133,8 +133,8 @@ def test_a_dense_list_and_a_sparse_one_give_the_exact_ratio(system):
 
 def test_enrolment_from_several_recordings_is_exact(system):
     verifier, x, _ = system
-    backend = verifier.scorer_.backends[0]
-    y, model = backend.reduce(x), (backend.plda.mean_, *backend.plda.covariances())
+    backend = verifier.scorer_.branches[0].backend
+    y, model = backend.reduce(x), (backend.plda_.mean_, *backend.plda_.covariances())
     trials = Trials.from_pairs([("ann", "3"), ("bob", "3"), ("9", "3")])
     got = verifier.score(
         x, trials, enrolment={"ann": ["0", "1", "2", "0"], "bob": ["4", "5"]}, raw=True
@@ -142,12 +142,24 @@ def test_enrolment_from_several_recordings_is_exact(system):
     assert_allclose(
         got, [naive.plda_ratio(y[rows], y[3], *model) for rows in ([0, 1, 2], [4, 5], [9])]
     )
-    assert verifier.verify(Vectors(x[:3]), Vectors(x[3:4]), raw=True).score == pytest.approx(got[0])
+    assert verifier.verify(x[:3], x[3], raw=True).score == pytest.approx(got[0])
+
+
+@pytest.mark.parametrize("kind", ["calibrated", "raw", "normalised"])
+def test_a_matrix_holds_the_scores_of_every_pair(system, monkeypatch, kind):
+    verifier, x, _ = system
+    options = {"raw": {"raw": True}, "normalised": {"cohort": x[50:], "top": 9}}.get(kind, {})
+    models = {"bob": ["4", "5"], "ann": ["0", "1", "2"]}
+    pairs = [(name, str(k)) for name in (*map(str, range(30)), *models) for k in range(len(x))]
+    expected = verifier.score(x, pairs, enrolment=models, **options).reshape(32, -1)
+    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 300)
+    assert_allclose(verifier.score_matrix(x[:30], x, **options), expected[:30])
+    assert_allclose(verifier.score_matrix(x, enrolment=models, **options), expected[30:])
 
 
 def test_cohort_scores_follow_the_formula(system):
     verifier, x, _ = system
-    backend, cohort = verifier.scorer_.backends[0], x[20:]
+    backend, cohort = verifier.scorer_.branches[0].backend, x[20:]
     tops = [np.sort(backend.score(np.tile(v, (100, 1)), cohort))[-15:] for v in x[:2]]
     expected = np.mean([(backend.score(x[:1], x[1:2]) - top.mean()) / top.std() for top in tops])
     got = verifier.score(x, Trials.from_pairs([("0", "1")]), cohort=cohort, top=15)

@@ -1,6 +1,7 @@
 """The whole chain, on synthetic speech."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfa
 import naive
 from fastfa import Corpus, Cost, FastfaError, Trials, UnusableRecordingsError, Vectors, Verifier
-from fastfa.chain.features import CorpusStats
-from fastfa.chain.held_out import fit_holding_out
-from fastfa.chain.training import Training
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
 from fastfa.io.kaldi_archives import write_ark
 from fastfa.io.samples import resample
+from fastfa.system.calibrating import draw_folds, train_embedding
 
 SYSTEMS = [
     {},
@@ -54,12 +53,15 @@ def test_threads_do_not_change_the_scores(voices, trials, trained):
 
 def test_a_fused_score_is_the_weighted_sum_of_its_parts(voices, trials):
     fused = Verifier(embedding="ivector+lvm", components=8).fit(voices / "train")
-    arrays, (ivector, tied) = fused.embed(voices / "test").arrays, fused.scorer_.backends
+    arrays = fused.embed(voices / "test").arrays
+    ivector, tied = (branch.backend for branch in fused.scorer_.branches)
     pair = [trials.enrol, trials.test]
     rows = Corpus.read(voices / "test").labels.index.rows(trials.names, "")
     sides = {name: [array[rows[side]] for side in pair] for name, array in arrays.items()}
     parts = ivector.score(*sides["vectors"]), tied.score(*sides["lvm"], sides["counts"])
-    expected = fused.scorer_.weights_ @ parts
+    expected = fused.scorer_.weights @ parts
+    branches = fused.score_branches(voices / "test", trials)
+    assert_allclose([branches["ivector"], branches["lvm"]], parts, atol=1e-3)
     assert_allclose(fused.score(voices / "test", trials, raw=True), expected, atol=1e-3)
     with pytest.raises(FastfaError, match="lacks 'lvm'"):
         fused.score(Vectors(arrays["vectors"], Corpus.read(voices / "test").ids), trials)
@@ -69,15 +71,17 @@ def test_held_out_ivectors_come_from_the_other_speakers_sums(voices, trained):
     corpus, extractor = Corpus.read(voices / "train"), trained.extractor_
     frames = [extractor.front_end.transform(*fastfa.read_audio(x)) for x in corpus.recordings]
     ubm = fastfa.UBM(components=4).fit(np.concatenate(frames))
-    stats, data = ubm.stats(frames), Training.of(corpus.labels, fold_seed=0)
-    chunks = Chunks.of([CorpusStats(stats.n, stats.f, data.rows)])
+    stats, folds = ubm.stats(frames), draw_folds(corpus.labels, 0)
+    chunks = Chunks.of([replace(stats, rows=np.arange(len(stats)))])
     model = fastfa.TotalVariability(rank=3, iterations=2)
-    held = fit_holding_out(model, chunks, ubm, data, Workspace(), "name")[0]
+    untrained = replace(extractor, ubm=ubm, embeddings={"vectors": model})
+    vectors = train_embedding(untrained, "vectors", chunks, None, folds, Workspace(), "name")
+    held = vectors.unseen[0].values
     whole = fastfa.TotalVariability(rank=3, iterations=2).fit(stats, ubm)
     assert_allclose(model.loadings_, whole.loadings_, atol=2e-3)
 
     before = fastfa.TotalVariability(rank=3, iterations=1).fit(stats, ubm).loadings_
-    rest, fold = ~np.isin(data.speakers, data.folds[0].speakers), data.folds[0].rows
+    rest, fold = ~folds[0].held_out, folds[0].rows
     moments = [
         naive.latent_posterior(*x, before, ubm.precisions)
         for x in zip(stats.n, stats.f, strict=True)
@@ -129,7 +133,7 @@ def spoiled(voices, tmp_path):
 
 def test_unusable_recordings_are_reported_together_or_skipped(spoiled, caplog, voices, trials):
     reasons = ["silent", "empty", "unreadable", "too short", "8000 Hz"]
-    with pytest.raises(UnusableRecordingsError, match="--skip-unusable") as caught:
+    with pytest.raises(UnusableRecordingsError, match="skip_unusable=True") as caught:
         Verifier().fit(spoiled)
     problems = caught.value.problems
     assert all(word in text for word, text in zip(reasons, problems.values(), strict=True))
@@ -159,7 +163,7 @@ def test_unusable_recordings_are_reported_together_or_skipped(spoiled, caplog, v
 def test_impossible_sizes_are_refused_before_any_audio_is_decoded(
     voices, monkeypatch, options, message
 ):
-    monkeypatch.setattr("fastfa.chain.speech.read_audio", None)
+    monkeypatch.setattr("fastfa.io.recordings.read_audio", None)
     with pytest.raises(FastfaError, match=message):
         Verifier(**options).fit(voices / "train")
 
@@ -186,23 +190,6 @@ def test_stored_features_train_the_same_system(voices, trials, trained, tmp_path
         verifier.score(voices / "test", trials)
     with pytest.raises(FastfaError, match="needs audio"):
         trained.score(tmp_path / "test", trials)
-
-
-def test_each_sex_is_scored_by_its_own_system(voices, tmp_path):
-    fastfa.SexDependentVerifier(template=Verifier(components=8)).fit(voices / "train").save(
-        tmp_path / "m"
-    )
-    model, train = fastfa.load(tmp_path / "m"), Corpus.read(voices / "train")
-    women = Verifier(components=8).fit(
-        train.subset(np.flatnonzero(np.array(train.labels.sexes) == "f"))
-    )
-    her, she, him = "v1x000-0-0", "v1x002-1-0", "v1x001-0-0"
-    trials = Trials.from_pairs([(her, she), (him, "v1x001-1-0"), (her, him)])
-    female, male = (system.score(voices / "test", trials) for system in (women, model["m"]))
-    expected = [female[0], male[1], (female[2] + male[2]) / 2]
-    assert_allclose(model.score(voices / "test", trials), expected, atol=1e-3)
-    model.embed_to(tmp_path / "v.npz", voices / "test")
-    assert_allclose(model.score(tmp_path / "v.npz", trials), expected, atol=1e-3)
 
 
 def test_a_development_set_is_checked_before_training(voices, tmp_path, monkeypatch):

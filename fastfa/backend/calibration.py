@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from fastfa.base import Array, Estimator, as_array, as_targets, learned
+from fastfa.base import Array, as_array, as_targets
 from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, learned
 
 _LEAST_RANGE = np.log(2)
 
@@ -17,7 +18,16 @@ _LEAST_RANGE = np.log(2)
 class Calibration(Estimator):
     """Linear calibration and fusion by logistic regression: ``scores @ weights_ + offset_``.
 
-    ``prior`` is the weight of the target trials in training, and does not enter the result.
+    Parameters
+    ----------
+    prior
+        The weight of the target trials in training. It does not enter the result.
+
+    Examples
+    --------
+    >>> calibration = fastfa.Calibration().fit([0.1, 0.2, 0.7, 0.9], [False, False, True, True])
+    >>> calibration.transform([0.0, 1.0]).round(1)
+    array([-1.5,  1.7])
     """
 
     prior: float = 0.5
@@ -27,17 +37,40 @@ class Calibration(Estimator):
 
     def __post_init__(self) -> None:
         if not 0 < self.prior < 1:
-            raise FastfaError(f"the prior must lie between 0 and 1, not {self.prior}")
+            raise FastfaError(f"`prior` must lie between 0 and 1, not {self.prior}")
 
     def fit(self, scores: ArrayLike, is_target: ArrayLike) -> Self:
-        """Learn from the scores (N,) of one system, or (N, M) of several."""
+        """Learn the weights and the offset.
+
+        Parameters
+        ----------
+        scores : (N,) or (N, M)
+            Those of one system, or of several.
+        is_target : (N,)
+            Whether each trial has one speaker on both sides.
+
+        Returns
+        -------
+        Self
+        """
         x = _columns(scores, "M")
         weights = logistic_regression(x, as_targets(is_target, len(x)), self.prior)
         self.weights_, self.offset_ = weights[:-1], float(weights[-1])
         return self
 
     def transform(self, scores: ArrayLike) -> Array:
-        """Natural-log likelihood ratios (N,)."""
+        """Calibrate scores.
+
+        Parameters
+        ----------
+        scores : (N,) or (N, M)
+            From the systems of training.
+
+        Returns
+        -------
+        array (N,)
+            Natural-log likelihood ratios.
+        """
         return _columns(scores, len(self.weights_)) @ self.weights_ + self.offset_
 
 
@@ -105,9 +138,9 @@ def logistic_regression(x: Array, labels: Array, prior: float = 0.5) -> Array:
     Each class keeps the doubt of one trial in the other (Platt's targets), so scores that
     separate the classes perfectly still give ratios no larger than the trials can support.
     """
-    counts = np.where(labels, labels.sum(), (~labels).sum())
-    share = np.where(labels, prior, 1 - prior) / counts
-    wanted = np.where(labels, counts + 1, 1) / (counts + 2)
+    class_sizes = np.where(labels, labels.sum(), (~labels).sum())
+    share = np.where(labels, prior, 1 - prior) / class_sizes
+    wanted = np.where(labels, class_sizes + 1, 1) / (class_sizes + 2)
     centre = share @ x
     scale = np.sqrt(share @ (x - centre) ** 2)
     scale[scale <= 1e-12 * np.abs(centre)] = np.inf  # a constant column gets no weight

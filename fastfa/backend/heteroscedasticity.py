@@ -63,6 +63,19 @@ def heteroscedasticity(
     """The mean over speakers of (Σj - Sw)(Σj - Sw)', and the same for shuffled speakers.
 
     A speaker with one recording has no covariance, and is left out.
+
+    Parameters
+    ----------
+    vectors : (R, D)
+    speakers : (R,)
+        Each vector's speaker, by any labels.
+    random_state
+        The seed of the shuffles.
+
+    Returns
+    -------
+    Heteroscedasticity
+        With the ``matrix``, its ``eigenvalues``, the ``shuffled`` ones, and ``useful_dim()``.
     """
     x = as_array(vectors, "vectors", "R", "D")
     scatter = Scatter.of(x, speakers)
@@ -106,7 +119,7 @@ def speaker_residuals(vectors: Array, scatter: Scatter) -> list[Array]:
     """For each speaker with several vectors, those less the speaker's mean."""
     residuals = vectors - scatter.mean - scatter.offsets[scatter.codes]
     ordered = residuals[np.argsort(scatter.codes, kind="stable")]
-    return [x for x in np.split(ordered, np.cumsum(scatter.counts)[:-1]) if len(x) > 1]
+    return [x for x in np.split(ordered, np.cumsum(scatter.sizes)[:-1]) if len(x) > 1]
 
 
 def mean_square(groups: list[Array], centre: Array, weights: Array) -> Array:

@@ -11,12 +11,13 @@ from scipy import linalg
 from fastfa.backend.heteroscedasticity import heteroscedasticity, mean_square, speaker_residuals
 from fastfa.backend.linear import Reduction, check_dim, discriminants
 from fastfa.backend.scatter import Scatter, sum_by
-from fastfa.base import Array, check_count, learned
+from fastfa.base import Array, check_count
 from fastfa.compute.arrays import matmul, stackwise
 from fastfa.compute.blas import blas_threads
 from fastfa.compute.progress import track
 from fastfa.convergence import cholesky, extended
 from fastfa.errors import FastfaError
+from fastfa.estimator import learned
 
 _BLOCK_VALUES = 2**25  # in a stack of D × D matrices
 _NEGLIGIBLE = 1e-9  # of the largest ratio of between- to within-speaker variance
@@ -49,7 +50,7 @@ class _Problem:
         self.residuals, self.sizes = np.concatenate(self.groups), sizes
         self.codes = np.repeat(np.arange(len(sizes)), sizes)
         self.shares = sizes / len(vectors)
-        self.single = 1 - self.shares.sum()  # speakers with one recording are given Sw
+        self.single_share = 1 - self.shares.sum()  # speakers with one recording are given Sw
 
     def variances(self, useful: Array) -> tuple[Array, Array]:
         """Along each useful row, each speaker's variance (S, p) and their average (p,)."""
@@ -60,7 +61,7 @@ class _Problem:
     def loglik(self, a: Array, p: int) -> float:
         """For each vector, above that of one Gaussian for all."""
         own, average = self.variances(a[:p])
-        logs = (self.shares @ np.log(own)).sum() + self.single * np.log(average).sum()
+        logs = (self.shares @ np.log(own)).sum() + self.single_share * np.log(average).sum()
         return float(np.linalg.slogdet(a)[1] - (logs + np.log((a[p:] ** 2).sum(1)).sum()) / 2)
 
     def start(self, p: int) -> Array:
@@ -74,7 +75,7 @@ class _Problem:
         """For each row, the Cholesky factor of Gales' G = Σj (Nj / N) Σj / (its variance)."""
         own, average = self.variances(useful)
         weights = self.shares[:, None] / own
-        pooled = (1 - self.own) * weights.sum(axis=0) + self.single / average
+        pooled = (1 - self.own) * weights.sum(axis=0) + self.single_share / average
         weights = (self.own * weights / self.sizes[:, None]).astype(np.float32)
         dim = len(self.within)
         step, diagonal = max(1, _BLOCK_VALUES // dim**2), np.arange(dim)
@@ -82,8 +83,8 @@ class _Problem:
             rows = slice(first, first + step)
             sums = np.zeros((len(pooled[rows]), dim * dim), np.float32)
             for start in range(0, len(self.groups), step):
-                single = (x.astype(np.float32) for x in self.groups[start : start + step])
-                scatters = np.stack([(x.T @ x).ravel() for x in single])
+                in_float32 = (x.astype(np.float32) for x in self.groups[start : start + step])
+                scatters = np.stack([(x.T @ x).ravel() for x in in_float32])
                 matmul(weights[start : start + step, rows].T, scatters, add_to=sums)
             stack = sums.reshape(-1, dim, dim)
             stack[:, diagonal, diagonal] += pooled[rows, None] * self.within
@@ -138,6 +139,11 @@ class HLDA(Reduction):
         The p that was used.
     history_
         The log-likelihood of a vector at the start and after each sweep.
+
+    Examples
+    --------
+    >>> fastfa.HLDA(dim=10).fit(vectors, speakers).projection_.shape
+    (10, 32)
     """
 
     useful: int | Literal["auto"] | None = None
@@ -154,13 +160,14 @@ class HLDA(Reduction):
         check_count("useful", None if self.useful == "auto" else self.useful)
         check_count("iterations", self.iterations)
         if not (0 <= self.alpha <= 1 and 0 < self.floor <= 1):
-            raise FastfaError("alpha must be from 0 to 1, and floor above 0 and at most 1")
+            raise FastfaError("`alpha` must be from 0 to 1, and `floor` above 0 and at most 1")
 
     def check_sizes(self, size: int, speakers: int) -> None:
         super().check_sizes(size, speakers)
         check_dim("the useful dimension p", self.useful, size, "the input dimension")
 
-    def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
+    def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
+        scatter = Scatter.of(vectors, speakers)
         if self.useful == "auto":
             p = heteroscedasticity(vectors, scatter.codes).useful_dim() or dim
         else:
@@ -177,28 +184,40 @@ class HLDA(Reduction):
         self.useful_, self.history_ = p, history
         return self._choose(problem.ranked(a, p), scatter, dim)
 
+    def describe(self) -> str:
+        chosen = f" with p = {self.useful_}" if self.useful == "auto" else ""
+        return super().describe() + chosen
+
     def _choose(self, rows: Array, scatter: Scatter, dim: int) -> Array:
         return rows[:dim]
 
 
 @dataclass(eq=False, kw_only=True)
 class SHLDA(HLDA):
-    """Smoothed HLDA, with the paper's α of 0.75."""
+    """Smoothed HLDA, with the paper's α of 0.75.
+
+    Parameters
+    ----------
+    dim, useful, alpha, floor, iterations, tolerance
+        As in ``HLDA``.
+    """
 
     alpha: float = 0.75
 
 
 @dataclass(eq=False, kw_only=True)
 class UHLDA(HLDA):
-    """Unified HLDA, equation 7: the first q/2 rows of HLDA, then the first q/2 of LDA."""
+    """Unified HLDA, equation 7: the first q/2 rows of HLDA, then the first q/2 of LDA.
 
-    def most(self, size: int, speakers: int) -> int:
+    Parameters
+    ----------
+    dim, useful, alpha, floor, iterations, tolerance
+        As in ``HLDA``.
+    """
+
+    def _largest_dim(self, size: int, speakers: int) -> int:
         return min(size, 2 * speakers - 1)
 
     def _choose(self, rows: Array, scatter: Scatter, dim: int) -> Array:
-        return unify(rows, discriminants(*scatter.covariances())[0], dim)
-
-
-def unify(hlda: Array, lda: Array, dim: int) -> Array:
-    """Equation 7, from the ranked rows of the two maps. An odd row goes to HLDA."""
-    return np.vstack([hlda[: dim - dim // 2], lda[: dim // 2]])
+        lda_rows, _ = discriminants(*scatter.covariances())
+        return np.vstack([rows[: dim - dim // 2], lda_rows[: dim // 2]])  # an odd row is HLDA's

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from fastfa.backend.scatter import Scatter, scarcity
-from fastfa.base import Array, Estimator, as_array, check_count, learned
+from fastfa.backend.scatter import Scatter, check_speakers, scarcity
+from fastfa.base import Array, as_array, as_codes, check_count
 from fastfa.compute.blas import blas_threads
 from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, clone, learned
 
 MAX_DIM = 8192
 _USUAL_DIM = 150
@@ -24,13 +25,45 @@ class Projection(Estimator):
     projection_: Array = learned("Q D")
 
     def transform(self, vectors: ArrayLike) -> Array:
-        """Map vectors (R, D) to (R, Q)."""
+        """Apply the map.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+
+        Returns
+        -------
+        array (R, Q)
+        """
         x = as_array(vectors, "vectors", "R", len(self.mean_))
         return (x - self.mean_) @ self.projection_.T
 
+    def fit_transform(self, vectors: ArrayLike, speakers: ArrayLike | None = None) -> Array:
+        """Learn the map, and apply it to the same vectors.
+
+        Parameters
+        ----------
+        vectors, speakers
+            As in ``fit``.
+
+        Returns
+        -------
+        array (R, Q)
+        """
+        return self.fit(vectors, speakers).transform(vectors)  # type: ignore[attr-defined]
+
 
 def length_normalise(vectors: ArrayLike) -> Array:
-    """Scale each vector (R, D) to length 1. A zero vector stays zero."""
+    """Scale each vector to length 1. A zero vector stays zero.
+
+    Parameters
+    ----------
+    vectors : (R, D)
+
+    Returns
+    -------
+    array (R, D)
+    """
     x = as_array(vectors, "vectors", "R", "D")
     lengths = np.sqrt(np.einsum("rd,rd->r", x, x))[:, None]
     return x / np.where(lengths > 0, lengths, 1)
@@ -41,14 +74,30 @@ class Whitener(Projection):
     """Centre vectors and make their covariance the identity.
 
     Directions in which the vectors cannot vary, such as constant or repeated columns, are
-    dropped. ``shrink=True`` draws the correlations towards zero by Ledoit and Wolf's amount, so
-    that few vectors still give a map that holds for new ones.
+    dropped.
+
+    Parameters
+    ----------
+    shrink
+        Draw the correlations towards zero by Ledoit and Wolf's amount, so that few vectors still
+        give a map that holds for new ones.
     """
 
     shrink: bool = False
 
-    def fit(self, vectors: ArrayLike) -> Self:
-        """Learn from vectors (R, D)."""
+    def fit(self, vectors: ArrayLike, speakers: ArrayLike | None = None) -> Self:
+        """Learn the map.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+        speakers
+            Ignored, as ``y`` is in scikit-learn.
+
+        Returns
+        -------
+        Self
+        """
         x = as_array(vectors, "vectors", "R", "D")
         count, dim = x.shape
         if count < 2 or not 0 < dim <= MAX_DIM:
@@ -65,15 +114,15 @@ class Whitener(Projection):
         x = x[:, varies] / scales[varies]
         values, axes = np.linalg.eigh(x.T @ x / count)
         noise = (rounding[varies] / scales[varies]) ** 2 @ axes**2
-        real = values > np.minimum(noise, 1e-2) + 1e-11 * values[-1]
+        spanned = values > np.minimum(noise, 1e-2) + 1e-11 * values[-1]
         if self.shrink:
             distinct = count if count > 4 * dim else len(np.unique(x, axis=0))
             # With few vectors, a direction may be empty only because none has gone there yet.
-            real |= real.sum() >= distinct - 1
-            amount = max(ledoit_wolf(x, values[real]), scarcity(int(real.sum()), distinct))
-            values = (1 - amount) * values + amount * values[real].mean()
-        rows = (axes[:, real] / np.sqrt(values[real])).T
-        if real.all():  # the symmetric root moves the vectors least, and keeps their axes' order
+            spanned |= spanned.sum() >= distinct - 1
+            amount = max(ledoit_wolf(x, values[spanned]), scarcity(int(spanned.sum()), distinct))
+            values = (1 - amount) * values + amount * values[spanned].mean()
+        rows = (axes[:, spanned] / np.sqrt(values[spanned])).T
+        if spanned.all():  # the symmetric root moves the vectors least, and keeps their axes' order
             rows = axes @ rows
         self.projection_ = np.zeros((len(rows), dim))
         self.projection_[:, varies] = rows / scales[varies]
@@ -115,58 +164,150 @@ def check_dim(name: str, value: object, most: int, reason: str) -> None:
 
 @dataclass(eq=False, kw_only=True)
 class Reduction(Projection):
-    """A projection that is learned from speakers, to ``dim`` dimensions; by default, up to 150."""
+    """A projection learned from speakers. To add one, subclass this and write ``find_rows``.
+
+    Parameters
+    ----------
+    dim
+        The output dimension; by default, up to 150.
+    """
 
     dim: int | None = None
 
     def __post_init__(self) -> None:
         check_count("dim", self.dim)
 
-    def most(self, size: int, speakers: int) -> int:
-        """The largest ``dim`` for vectors of this size from this many speakers."""
-        return size
+    def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
+        """Find the rows of the projection.
 
-    def output_dim(self, size: int, speakers: int) -> int:
-        """``dim``, or its default for such data."""
-        return self.dim or min(_USUAL_DIM, self.most(size, speakers))
+        Parameters
+        ----------
+        vectors : (R, D)
+        speakers : (R,)
+            Each vector's speaker, from 0.
+        dim
+            How many rows are wanted.
 
-    def check_sizes(self, size: int, speakers: int) -> None:
-        """Refuse sizes that such data cannot carry, naming the largest that would work."""
-        reason = f"with {size} input dimensions and {speakers} speakers"
-        check_dim(f"{type(self).__name__}'s dimension", self.dim, self.most(size, speakers), reason)
+        Returns
+        -------
+        array (dim, D)
+        """
+        raise NotImplementedError
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
-        """Learn from vectors (R, D) and the speaker of each."""
+        """Learn the map.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+        speakers : (R,)
+            Each vector's speaker, by any labels.
+
+        Returns
+        -------
+        Self
+        """
         x = as_array(vectors, "vectors", "R", "D")
-        scatter = Scatter.of(x, speakers)
-        sizes = x.shape[1], len(scatter.counts)
+        codes = as_codes(speakers, len(x))
+        check_speakers(np.bincount(codes))
+        sizes = x.shape[1], int(codes.max()) + 1
         self.check_sizes(*sizes)
-        rows = self._rows(x, scatter, self.output_dim(*sizes))
-        self.mean_, self.projection_ = scatter.mean, np.ascontiguousarray(rows)
+        rows = self.find_rows(x, codes, self.output_dim(*sizes))
+        self.mean_, self.projection_ = x.mean(axis=0), np.ascontiguousarray(rows)
         return self
 
-    def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
-        raise NotImplementedError
+    def output_dim(self, size: int, speakers: int) -> int:
+        """Give ``dim``, or its default for some data.
+
+        Parameters
+        ----------
+        size, speakers
+            The dimension of its vectors, and its number of speakers.
+
+        Returns
+        -------
+        int
+        """
+        return self.dim or min(_USUAL_DIM, self._largest_dim(size, speakers))
+
+    def check_sizes(self, size: int, speakers: int) -> None:
+        """Refuse sizes that some data cannot carry, naming the largest that would work.
+
+        Parameters
+        ----------
+        size, speakers
+            As in ``output_dim``.
+        """
+        name, largest = f"{type(self).__name__}'s dimension", self._largest_dim(size, speakers)
+        check_dim(name, self.dim, largest, f"with {size} input dimensions and {speakers} speakers")
+
+    def limited_to(self, size: int, speakers: int) -> Self:
+        """Lower ``dim`` to what some data can carry.
+
+        Parameters
+        ----------
+        size, speakers
+            As in ``output_dim``.
+
+        Returns
+        -------
+        Self
+            An untrained copy.
+        """
+        if self.dim is None:
+            return clone(self)
+        return clone(self, dim=min(self.dim, self._largest_dim(size, speakers)))
+
+    def describe(self) -> str:
+        """Name the trained map and its size.
+
+        Returns
+        -------
+        str
+        """
+        return f"{type(self).__name__} to {len(self.projection_)}"
+
+    def _largest_dim(self, size: int, speakers: int) -> int:
+        return size
 
 
 @dataclass(eq=False, kw_only=True)
 class LDA(Reduction):
-    """Linear discriminant analysis, with speakers weighted by their recordings."""
+    """Linear discriminant analysis, with speakers weighted by their recordings.
 
-    def most(self, size: int, speakers: int) -> int:
+    Parameters
+    ----------
+    dim
+        The output dimension; by default, up to 150. It must be below the number of speakers.
+
+    Examples
+    --------
+    >>> fastfa.LDA(dim=10).fit(vectors, speakers).transform(vectors[:3]).shape
+    (3, 10)
+    """
+
+    def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
+        rows, _ = discriminants(*Scatter.of(vectors, speakers).covariances())
+        return rows[:dim]
+
+    def _largest_dim(self, size: int, speakers: int) -> int:
         return min(size, speakers - 1)
-
-    def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
-        return discriminants(*scatter.covariances())[0][:dim]
 
 
 @dataclass(eq=False, kw_only=True)
 class WCCN(Reduction):
-    """Within-class covariance normalisation: make the within-speaker covariance the identity."""
+    """Within-class covariance normalisation: make the within-speaker covariance the identity.
+
+    Parameters
+    ----------
+    dim
+        Keep only the first dimensions; by default, all.
+    """
 
     def output_dim(self, size: int, speakers: int) -> int:
         return self.dim or size
 
-    def _rows(self, vectors: Array, scatter: Scatter, dim: int) -> Array:
-        root = np.linalg.cholesky(scatter.covariances()[1])
+    def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
+        _, within = Scatter.of(vectors, speakers).covariances()
+        root = np.linalg.cholesky(within)
         return linalg.solve_triangular(root, np.eye(len(root)), lower=True)[:dim]

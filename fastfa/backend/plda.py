@@ -1,20 +1,21 @@
 """PLDA in its simplified form: a speaker subspace and a full residual covariance."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfa.backend.comparison import LinearPLDA
 from fastfa.backend.linear import check_dim, discriminants, ledoit_wolf
 from fastfa.backend.scatter import Scatter
-from fastfa.backend.scoring import LinearPLDA
-from fastfa.base import Array, as_array, check_count, learned
+from fastfa.base import Array, as_array, check_count
 from fastfa.convergence import check_rise, cholesky
 from fastfa.errors import FastfaError
+from fastfa.estimator import clone, learned
 
-_NEGLIGIBLE = 1e-10  # of the largest between-speaker variance
+_NEGLIGIBLE = 1e-10  # as a share
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,6 +30,8 @@ class PLDA(LinearPLDA):
         How far to draw the between-speaker eigenvalues towards their mean, from 0 to 1. Few
         speakers make them look more unequal than they are; "auto" estimates by how much.
         0 gives plain maximum likelihood, with no prior on W either.
+    iterations
+        EM iterations.
 
     Attributes
     ----------
@@ -36,6 +39,13 @@ class PLDA(LinearPLDA):
         The amount that was used.
     history_
         The log-likelihood of a vector before each iteration.
+
+    Examples
+    --------
+    >>> plda = fastfa.PLDA().fit(vectors, speakers)
+    >>> same, different = plda.score(vectors[[0, 0]], vectors[[1, 100]])
+    >>> bool(same > 0 > different)
+    True
     """
 
     rank: int | None = None
@@ -49,61 +59,77 @@ class PLDA(LinearPLDA):
         check_count("rank", self.rank)
         check_count("iterations", self.iterations)
         if self.shrinkage != "auto" and not 0 <= self.shrinkage <= 1:
-            raise FastfaError(f"shrinkage must be auto, or from 0 to 1, not {self.shrinkage}")
+            raise FastfaError(f"`shrinkage` must be auto, or from 0 to 1, not {self.shrinkage}")
 
     def check_sizes(self, size: int, speakers: int, recordings: int) -> None:
-        """Refuse a rank that such data cannot carry."""
         check_dim("a PLDA rank", self.rank, size, "the dimension of its vectors")
 
-    def lowered(self, size: int | None, speakers: int, recordings: int) -> Self:
-        """An untrained copy, with a rank that such data can carry."""
-        return replace(self, rank=self.rank and min(self.rank, size or self.rank))
+    def limited_to(self, size: int, speakers: int, recordings: int) -> Self:
+        return clone(self, rank=None if self.rank is None else min(self.rank, size))
+
+    @property
+    def shrinks(self) -> bool:
+        return self.shrinkage != 0
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
-        """Train by EM on vectors (R, D) and the speaker of each."""
         scatter = Scatter.of(vectors, speakers)
-        (speaker_count, dim), count = scatter.offsets.shape, len(scatter.codes)
-        self.check_sizes(dim, speaker_count, count)
-        prior, weight = scatter.within_prior()
-        weight = weight if self.shrinkage else 1e-10
-        total = scatter.within + scatter.between
-
-        within = (1 - weight) * scatter.within / (count - speaker_count) + weight * prior
-        rows, ratios = discriminants(scatter.offsets.T @ scatter.offsets / speaker_count, within)
-        spanned = max(1, int(np.sum(ratios > _NEGLIGIBLE * ratios[0])))  # by the speakers
-        rank = min(self.rank or dim, speaker_count - 1, spanned)
-        loadings = within @ rows[:rank].T * np.sqrt(ratios[:rank] + 1e-6)
-        shift, self.history_, best = np.zeros(dim), [], -np.inf
-        for _ in range(self.iterations):
-            # What EM raises is the likelihood together with W's prior.
-            belief = np.linalg.slogdet(within)[1] + np.trace(np.linalg.solve(within, prior))
-            shift, loadings, within = self._step(scatter, total, shift, loadings, within)
-            within = (1 - weight) * within + weight * prior
-            objective = (1 - weight) * self.history_[-1] - weight * belief / 2
-            check_rise("PLDA", best, objective)
-            best = objective
+        speaker_count, dim = scatter.offsets.shape
+        self.check_sizes(dim, speaker_count, len(scatter.codes))
+        shift, loadings, within = self._maximise_likelihood(scatter)
 
         # Columns of F beyond the speakers' span could lie anywhere in the rest of the space, so
         # all of that is kept, and shares the variance that shrinkage gives them.
-        columns = self.rank or dim
-        kept = dim if columns > rank else rank
-        rows, ratios = (x[:kept] for x in discriminants(loadings @ loadings.T, within))
+        columns, spanned = self.rank or dim, loadings.shape[1]
+        kept = dim if columns > spanned else spanned
+        rows, ratios = discriminants(loadings @ loadings.T, within)
+        rows, ratios = rows[:kept], ratios[:kept]
+        prior_ratios = np.full(kept, ratios.sum() / columns)
+        if kept > spanned:
+            prior_ratios[spanned:] *= (columns - spanned) / (kept - spanned)
+
         self.mean_, self.projection_ = scatter.mean + shift, np.ascontiguousarray(rows)
         if self.shrinkage == "auto":
-            self.shrinkage_ = _amount((scatter.offsets - shift) @ rows.T)
+            self.shrinkage_ = _shrinkage_for((scatter.offsets - shift) @ rows.T)
         else:
             self.shrinkage_ = self.shrinkage
-        prior_ratios = np.full(kept, ratios.sum() / columns)
-        if kept > rank:
-            prior_ratios[rank:] *= (columns - rank) / (kept - rank)
         self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * prior_ratios
         return self
+
+    def _maximise_likelihood(self, scatter: Scatter) -> tuple[Array, Array, Array]:
+        """Run EM. Returns μ less the vectors' mean, F and W."""
+        speaker_count, dim = scatter.offsets.shape
+        freedom = len(scatter.codes) - speaker_count
+        prior, weight = scatter.within_prior()
+        if not self.shrinks:
+            if freedom < dim:
+                raise FastfaError(
+                    f"{len(scatter.codes)} vectors of {speaker_count} speakers cannot give a "
+                    f"covariance in {dim} dimensions with `shrinkage=0`: leave that out"
+                )
+            weight = _NEGLIGIBLE
+        within = (1 - weight) * scatter.within / freedom + weight * prior
+        rows, ratios = discriminants(scatter.offsets.T @ scatter.offsets / speaker_count, within)
+        spanned = max(1, int(np.sum(ratios > _NEGLIGIBLE * ratios[0])))
+        rank = min(self.rank or dim, speaker_count - 1, spanned)
+        loadings = within @ rows[:rank].T * np.sqrt(ratios[:rank] + 1e-6)
+
+        total, shift = scatter.within + scatter.between, np.zeros(dim)
+        self.history_, previous = [], -np.inf
+        for _ in range(self.iterations):
+            # What EM raises is the likelihood together with W's prior.
+            penalty = np.linalg.slogdet(within)[1] + np.trace(np.linalg.solve(within, prior))
+            shift, loadings, within = self._step(scatter, total, shift, loadings, within)
+            within = (1 - weight) * within + weight * prior
+            objective = (1 - weight) * self.history_[-1] - weight * penalty / 2
+            check_rise("PLDA", previous, objective)
+            previous = objective
+        return shift, loadings, within
 
     def _step(
         self, scatter: Scatter, total: Array, shift: Array, loadings: Array, within: Array
     ) -> tuple[Array, Array, Array]:
         """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
-        n, (count,), dim = scatter.counts[:, None], scatter.codes.shape, len(shift)
+        n, count, dim = scatter.sizes[:, None], len(scatter.codes), len(shift)
         root, precision = cholesky(within, "PLDA"), np.linalg.inv(within)
         weighted = precision @ loadings
         values, axes = np.linalg.eigh(loadings.T @ weighted)
@@ -117,10 +143,10 @@ class PLDA(LinearPLDA):
         self.history_ = [*self.history_, float(gain - distance - logdet) / 2]
 
         # Regress the vectors on y, both centred over recordings.
-        centre = scatter.counts @ y / count
+        centre = scatter.sizes @ y / count
         y -= centre
         cross = scatter.offsets.T @ (n * y)
-        second = y.T @ (n * y) + np.diag(scatter.counts @ variances)
+        second = y.T @ (n * y) + np.diag(scatter.sizes @ variances)
         loadings = np.linalg.solve(second, cross.T).T
         within = (total - loadings @ cross.T) / count
         # Minimum divergence: absorb the mean and covariance of y over speakers.
@@ -130,7 +156,18 @@ class PLDA(LinearPLDA):
 
     @classmethod
     def from_covariances(cls, mean: ArrayLike, between: ArrayLike, within: ArrayLike) -> Self:
-        """Make a model from its mean (D,) and its two covariances (D, D)."""
+        """Make a model from its parameters.
+
+        Parameters
+        ----------
+        mean : (D,)
+        between, within : (D, D)
+            The covariances between speakers and within them.
+
+        Returns
+        -------
+        PLDA
+        """
         centre = as_array(mean, "mean", "D")
         matrices = (
             as_array(x, "a covariance", len(centre), len(centre)) for x in (between, within)
@@ -143,7 +180,20 @@ class PLDA(LinearPLDA):
 
     @classmethod
     def from_diagonal(cls, mean: ArrayLike, projection: ArrayLike, between: ArrayLike) -> Self:
-        """Make a model from its diagonal form, as Kaldi stores it."""
+        """Make a model from its diagonal form, as Kaldi stores it.
+
+        Parameters
+        ----------
+        mean : (D,)
+        projection : (Q, D)
+            Takes the within-speaker covariance to the identity.
+        between : (Q,)
+            The between-speaker variances after it.
+
+        Returns
+        -------
+        PLDA
+        """
         plda = cls(shrinkage=0.0)
         plda.mean_ = as_array(mean, "the mean", "D")
         plda.projection_ = as_array(projection, "the transform", "Q", len(plda.mean_))
@@ -154,18 +204,18 @@ class PLDA(LinearPLDA):
         return plda
 
     def covariances(self) -> tuple[Array, Array]:
-        """The between- and within-speaker covariances (D, D) of a model of full rank."""
+        """Give the two covariances of a model of full rank.
+
+        Returns
+        -------
+        between, within : (D, D)
+        """
         if self.projection_.shape[0] != self.projection_.shape[1]:
             raise FastfaError("a PLDA of lower rank keeps only what its scores need")
         inverse = np.linalg.inv(self.projection_)
         return (inverse * self.between_) @ inverse.T, inverse @ inverse.T
 
     def adapted(self, vectors: ArrayLike, within: float = 0.3, between: float = 0.7) -> Self:
-        """A copy that is adapted to unlabelled vectors (R, D), as by Kaldi's ivector-adapt-plda.
-
-        It takes their mean. Where they vary more than the model expects, about its old mean,
-        these two shares of the excess are added to the two covariances.
-        """
         x = as_array(vectors, "vectors", "R", len(self.mean_))
         if len(x) < 2 or within < 0 or between < 0:
             raise FastfaError("adaptation needs 2 or more vectors, and shares of at least 0")
@@ -182,7 +232,7 @@ class PLDA(LinearPLDA):
         return plda
 
 
-def _amount(means: Array) -> float:
+def _shrinkage_for(means: Array) -> float:
     """Ledoit and Wolf's shrinkage for speakers' means, which a handful of them would understate."""
     amount = ledoit_wolf(means, np.linalg.eigvalsh(means.T @ means / len(means)))
     return max(amount, 2 / len(means))

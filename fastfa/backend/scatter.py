@@ -22,13 +22,14 @@ def scarcity(dim: int, samples: float) -> float:
     return dim**2 / (dim**2 + samples**2)
 
 
-def check_speakers(counts: Array) -> None:
-    """Refuse speakers, given by their numbers of recordings, that no back end can learn from."""
-    if len(counts) < 2:
-        raise FastfaError(f"training needs at least 2 speakers, and there is {len(counts)}")
-    if counts.max() < 2:
+def check_speakers(recordings_per_speaker: Array) -> None:
+    """Refuse speakers that no back end can learn from."""
+    speakers = len(recordings_per_speaker)
+    if speakers < 2:
+        raise FastfaError(f"training needs at least 2 speakers, and there is {speakers}")
+    if recordings_per_speaker.max() < 2:
         raise FastfaError(
-            f"each of the {len(counts)} speakers has one recording, so nothing shows how a voice "
+            f"each of the {speakers} speakers has one recording, so nothing shows how a voice "
             "varies between recordings: add speakers with two or more, or check the labels"
         )
 
@@ -38,7 +39,7 @@ class Scatter:
     """Vectors summarised by speaker, in float64."""
 
     codes: Array  # (R,) the speaker of each vector, from 0
-    counts: Array  # (S,) recordings of each speaker
+    sizes: Array  # (S,) recordings of each speaker
     mean: Array  # (D,) of all vectors
     offsets: Array  # (S, D) each speaker's mean, less the overall mean
     within: Array  # (D, D) summed outer products about the speakers' own means
@@ -47,24 +48,24 @@ class Scatter:
     def of(cls, vectors: ArrayLike, speakers: ArrayLike) -> Self:
         x = as_array(vectors, "vectors", "R", "D")
         codes = as_codes(speakers, len(x))
-        counts = np.bincount(codes)
-        check_speakers(counts)
+        sizes = np.bincount(codes)
+        check_speakers(sizes)
         mean = x.mean(axis=0)
         x = x - mean
-        offsets = sum_by(codes, x, len(counts)) / counts[:, None]
+        offsets = sum_by(codes, x, len(sizes)) / sizes[:, None]
         x -= offsets[codes]
-        return cls(codes, counts, mean, offsets, x.T @ x)
+        return cls(codes, sizes, mean, offsets, x.T @ x)
 
     @property
     def between(self) -> Array:
         """(D, D) summed outer products of the offsets, each weighted by its recordings."""
-        return (self.offsets.T * self.counts) @ self.offsets
+        return (self.offsets.T * self.sizes) @ self.offsets
 
     def within_prior(self) -> tuple[Array, float]:
         """A diagonal guess at the within-speaker covariance, and the weight that it deserves."""
-        freedom, dim = len(self.codes) - len(self.counts), len(self.mean)
+        freedom, dim = len(self.codes) - len(self.sizes), len(self.mean)
         within = np.diag(self.within) / freedom
-        total = (np.diag(self.within) + self.counts @ self.offsets**2) / len(self.codes)
+        total = (np.diag(self.within) + self.sizes @ self.offsets**2) / len(self.codes)
         varies = total > 1e-20 * total.max()
         if not varies.any() or (share := np.mean(within[varies] / total[varies])) < 1e-12:
             raise FastfaError(
@@ -77,6 +78,6 @@ class Scatter:
     def covariances(self) -> tuple[Array, Array]:
         """The between-speaker covariance, and a within-speaker one that is never singular."""
         prior, weight = self.within_prior()
-        count, freedom = len(self.codes), len(self.codes) - len(self.counts)
+        count, freedom = len(self.codes), len(self.codes) - len(self.sizes)
         within = (1 - weight) * self.within + weight * freedom * prior
         return self.between / count, within / count

@@ -1,18 +1,19 @@
 """PLDA with speaker and channel subspaces (Chen et al., equation 14), at any dimension."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfa.backend.comparison import LinearPLDA
 from fastfa.backend.linear import MAX_DIM, check_dim
 from fastfa.backend.scatter import check_speakers, sum_by
-from fastfa.backend.scoring import LinearPLDA
-from fastfa.base import Array, as_array, as_codes, check_choice, check_count, learned
+from fastfa.base import Array, as_array, as_codes, check_choice, check_count
 from fastfa.compute.progress import track
 from fastfa.convergence import cholesky, extended
 from fastfa.errors import FastfaError
+from fastfa.estimator import clone, learned
 
 _FLOOR = 1e-4  # of the mean variance
 
@@ -39,6 +40,8 @@ class SubspacePLDA(LinearPLDA):
         The columns of F and of G. None gives F as many as the data can carry.
     residual
         The covariance of ε: "diag" or "full".
+    iterations, random_state
+        EM iterations, and the seed of the randomised SVD that they start from.
 
     Attributes
     ----------
@@ -66,7 +69,6 @@ class SubspacePLDA(LinearPLDA):
         check_choice("residual", self.residual, ("diag", "full"))
 
     def check_sizes(self, size: int, speakers: int, recordings: int) -> None:
-        """Refuse ranks that such data cannot carry, naming the largest that would work."""
         reason = f"with {size} dimensions, {speakers} speakers and {recordings} recordings"
         check_dim("a speaker rank", self.speaker_rank, min(size, speakers - 1), reason)
         check_dim("a channel rank", self.channel_rank, min(size, recordings - speakers), reason)
@@ -74,33 +76,31 @@ class SubspacePLDA(LinearPLDA):
             most = min(MAX_DIM, recordings - speakers)
             check_dim("a full residual's size", size, most, f"{reason}. Use a diagonal one")
 
-    def lowered(self, size: int | None, speakers: int, recordings: int) -> Self:
-        """An untrained copy, with ranks and a residual that such data can carry."""
-        most = size or recordings
-        return replace(
+    def limited_to(self, size: int, speakers: int, recordings: int) -> Self:
+        freedom, speaker_rank = recordings - speakers, self.speaker_rank
+        return clone(
             self,
-            speaker_rank=self.speaker_rank and min(self.speaker_rank, most, speakers - 1),
-            residual=self.residual if (size or 0) <= recordings - speakers else "diag",
-            channel_rank=min(self.channel_rank, most, recordings - speakers),
+            speaker_rank=None if speaker_rank is None else min(speaker_rank, size, speakers - 1),
+            channel_rank=min(self.channel_rank, size, freedom),
+            residual=self.residual if size <= freedom else "diag",
         )
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
-        """Train by EM on vectors (R, D) and the speaker of each."""
-        single = np.asarray(vectors).dtype == np.float32
+        single = np.asarray(vectors).dtype == np.float32  # supervectors are not copied twice
         x = as_array(vectors, "vectors", "R", "D", dtype=np.float32 if single else float)
         codes = as_codes(speakers, len(x))
-        counts = np.bincount(codes)
-        check_speakers(counts)
-        self.check_sizes(x.shape[1], len(counts), len(x))
+        sizes = np.bincount(codes)
+        check_speakers(sizes)
+        self.check_sizes(x.shape[1], len(sizes), len(x))
         self.mean_ = x.mean(axis=0, dtype=float)
         x = x - self.mean_
         scatter = x.T @ x if self.residual == "full" else np.einsum("rd,rd->d", x, x)
         variance = np.einsum("rd,rd->", x, x) / x.size
         if not variance:
             raise FastfaError("all the vectors are equal: check how they were extracted")
-        self._start(x, codes, counts, _FLOOR * variance)
+        self._start(x, codes, sizes, _FLOOR * variance)
         for _ in track(range(self.iterations), "PLDA"):
-            self._update(x, scatter, self._infer(x, scatter, codes, counts), _FLOOR * variance)
+            self._update(x, scatter, self._infer(x, scatter, codes, sizes), _FLOOR * variance)
         self._diagonalise()
         return self
 
@@ -124,27 +124,30 @@ class SubspacePLDA(LinearPLDA):
         coupling = channel @ gram[k:, :k]
         return weighted, channel, coupling, gram[:k, :k] - gram[:k, k:] @ coupling
 
-    def _infer(self, x: Array, scatter: Array, codes: Array, counts: Array) -> _Factors:
-        k, (weighted, channel, coupling, information) = self._rank, self._marginalise()
+    def _infer(self, x: Array, scatter: Array, codes: Array, sizes: Array) -> _Factors:
+        k = self._rank
+        weighted, channel, coupling, information = self._marginalise()
         linear = x @ weighted
         values, axes = np.linalg.eigh(information)
-        evidence = sum_by(codes, linear[:, :k] - linear[:, k:] @ coupling, len(counts)) @ axes
-        variances = 1 / (1 + counts[:, None] * values.clip(min=0))
+        evidence = sum_by(codes, linear[:, :k] - linear[:, k:] @ coupling, len(sizes)) @ axes
+        variances = 1 / (1 + sizes[:, None] * values.clip(min=0))
         y = (evidence * variances) @ axes.T
-        alone = linear[:, k:] @ channel
-        means = np.hstack([y[codes], alone - (y @ coupling.T)[codes]])
+        channel_if_no_speaker = linear[:, k:] @ channel
+        means = np.hstack([y[codes], channel_if_no_speaker - (y @ coupling.T)[codes]])
         spread = np.vstack([axes, -coupling @ axes])
-        second = means.T @ means + (spread * (counts @ variances)) @ spread.T
+        second = means.T @ means + (spread * (sizes @ variances)) @ spread.T
         second[k:, k:] += len(x) * channel
-        speaker_second = (y.T @ y + (axes * variances.sum(axis=0)) @ axes.T) / len(counts)
+        speaker_second = (y.T @ y + (axes * variances.sum(axis=0)) @ axes.T) / len(sizes)
 
         if scatter.ndim == 1:
             logdet, distance = np.log(self.residual_).sum(), (scatter / self.residual_).sum()
         else:
             logdet, distance = np.linalg.slogdet(self.residual_)[1], np.trace(self._solve(scatter))
-        gain = np.sum(evidence**2 * variances + np.log(variances)) + np.sum(alone * linear[:, k:])
-        each = x.shape[1] * np.log(2 * np.pi) + logdet - np.linalg.slogdet(channel)[1]
-        return _Factors(means, second, speaker_second, ((gain - distance) / len(x) - each) / 2)
+        gain = np.sum(evidence**2 * variances + np.log(variances)) + np.sum(
+            channel_if_no_speaker * linear[:, k:]
+        )
+        constant = x.shape[1] * np.log(2 * np.pi) + logdet - np.linalg.slogdet(channel)[1]
+        return _Factors(means, second, speaker_second, ((gain - distance) / len(x) - constant) / 2)
 
     def _update(self, x: Array, scatter: Array, factors: _Factors, floor: float) -> None:
         k, cross = self._rank, x.T @ factors.means
@@ -160,11 +163,11 @@ class SubspacePLDA(LinearPLDA):
         self.channel_loadings_ = loadings[:, k:] @ cholesky(factors.second[k:, k:] / len(x), "PLDA")
         self.history_ = extended(self.history_, factors.loglik, "PLDA")
 
-    def _start(self, x: Array, codes: Array, counts: Array, floor: float) -> None:
+    def _start(self, x: Array, codes: Array, sizes: Array, floor: float) -> None:
         """F from the speakers' means and G from the rest, each by a randomised SVD."""
         rng = np.random.default_rng(self.random_state)
-        means = sum_by(codes, x, len(counts)) / counts[:, None]
-        rank = self.speaker_rank or min(x.shape[1], len(counts) - 1)
+        means = sum_by(codes, x, len(sizes)) / sizes[:, None]
+        rank = self.speaker_rank or min(x.shape[1], len(sizes) - 1)
         self.speaker_loadings_ = _principal(means, rank, rng)
         rest = means[codes]
         np.subtract(x, rest, out=rest)
@@ -174,7 +177,8 @@ class SubspacePLDA(LinearPLDA):
         self.history_ = []
 
     def _diagonalise(self) -> None:
-        k, (weighted, _, coupling, information) = self._rank, self._marginalise()
+        k = self._rank
+        weighted, _, coupling, information = self._marginalise()
         values, axes = np.linalg.eigh(information)
         values, axes = values[::-1].clip(min=1e-12), axes[:, ::-1]
         rows = (weighted[:, :k] - weighted[:, k:] @ coupling).T  # F'(GG' + Σ)⁻¹

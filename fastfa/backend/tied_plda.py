@@ -1,28 +1,29 @@
 """The tied back end for local variability vectors, which Chen et al. leave as future work."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastfa.backend.pipeline import Backend
-from fastfa.backend.scatter import check_speakers
-from fastfa.backend.scoring import Comparison
+from fastfa.backend.comparison import Comparison
+from fastfa.backend.lvm_paper import LocalBackend
 from fastfa.backend.separable import Labelled, SeparablePLDA, by_slices, map_rows
-from fastfa.base import Array, as_array, as_codes, learned
+from fastfa.base import Array
 from fastfa.compute.blas import blas_threads
 from fastfa.compute.chunks import Chunks, Sums
+from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
+from fastfa.estimator import clone, learned
 
-Counted = tuple[Array, Array, Array]  # vectors (R, J, C), counts (R, C) and speakers (R,)
-
-# The LVM's prior weighs about as much as 14 frames, which leaves a Gaussian with few frames far
-# too little say. Its vector is rescaled as if the prior weighed 2.
-_LVM_PRIOR, _OUR_PRIOR = 14, 2
-_RARE = 0.01
+_RARE = 0.01  # of the recordings that use the commonest Gaussian
 _POOLING = 0.05  # of the average covariance, in each Gaussian's own
+_OCCUPANCY_EDGES = np.geomspace(1e-2, 1e6, 200)  # of the histogram that gives the LVM's prior
+_MOST_PRIOR = 1e4  # frames
+_FOLD_RECORDINGS = 1000  # the most that calibration projects at once
+
+Priors = tuple[float, float]  # the LVM's weight, and the one to score with
 
 
 @dataclass
@@ -32,49 +33,85 @@ class _GaussianSums(Sums):
     used: Array  # (C,) recordings with half a frame or more
 
 
+@dataclass
+class _PriorSums(Sums):
+    squares: float  # of the vectors, averaged over streams
+    histogram: Array  # of the occupancies
+
+
 @dataclass(eq=False, kw_only=True)
-class TiedPLDA(Backend):
-    """One separable PLDA for all streams and Gaussians, on vectors weighted by their counts.
+class TiedPLDA(LocalBackend):
+    """One separable PLDA for all of the LVM's streams and Gaussians.
 
     Each Gaussian's J values are weighted by its frames, centred and whitened. The whole matrix
-    is scaled to one length, taken into the diagonal space of ``plda``, and scaled to the length
-    that this expects. Training streams over chunks, and holds one sum for each speaker.
+    is scaled to one length, taken into the PLDA's diagonal space, and scaled to the length that
+    this expects. Training streams over chunks, and holds one sum for each speaker.
+
+    Parameters
+    ----------
+    lvm_prior, scoring_prior
+        The LVM's prior shrinks the vector of a Gaussian with n frames by n / (n + lvm_prior),
+        which leaves one with few frames far too little say. So the vector is rescaled as if the
+        prior weighed only ``scoring_prior`` frames. "auto" derives the first from the vectors,
+        whose variance under the LVM is that same n / (n + lvm_prior).
+    plda
+        The separable PLDA.
+
+    Attributes
+    ----------
+    lvm_prior_
+        The weight that was used.
+    mean_, whiteners_
+        (C, J) and (C, J, J), for each Gaussian's weighted values.
+    plda_
+        The trained PLDA.
     """
 
-    needs_counts = True
+    needs_occupancy = True
 
+    lvm_prior: float | Literal["auto"] = "auto"
+    scoring_prior: float = 2.0
     plda: SeparablePLDA = field(default_factory=SeparablePLDA)
 
+    lvm_prior_: float = learned()
     mean_: Array = learned("C J")
     whiteners_: Array = learned("C J J")
+    plda_: SeparablePLDA = learned()
 
-    def untrained(self, speakers: int, recordings: int) -> Self:
-        return replace(self, plda=replace(self.plda))
+    def __post_init__(self) -> None:
+        if self.scoring_prior <= 0 or (self.lvm_prior != "auto" and self.lvm_prior <= 0):
+            raise FastfaError("`lvm_prior` and `scoring_prior` are numbers of frames, above 0")
 
-    def fit(self, vectors: ArrayLike, speakers: ArrayLike, counts: ArrayLike) -> Self:
-        """Train on vectors (R, J, C), the speaker of each, and their frames (R, C)."""
-        x = as_array(vectors, "vectors", "R", "J", "C", dtype=np.float32)
-        codes = as_codes(speakers, len(x))
-        parts = (np.array_split(a, len(x) // 512 + 1) for a in (x, _counts(counts, x), codes))
-        return self.fit_chunks(Chunks.of(list(zip(*parts, strict=True))), np.bincount(codes))
+    def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
+        return math.prod(shape) * (3 * 4 * speakers + 4 * 8 * min(recordings, _FOLD_RECORDINGS))
+
+    def for_fold(self, speakers: int, recordings: int) -> Self:
+        return clone(self, lvm_prior=self.lvm_prior_)
 
     @blas_threads(1)  # slices of the data run side by side instead
-    def fit_chunks(self, chunks: Chunks[Counted], recordings: Array) -> Self:
-        """Train on chunks in which speaker s, counted from 0, has ``recordings[s]`` vectors."""
-        check_speakers(recordings)
-        sums = chunks.sum(_add_gaussians)
-        mean, second = sums.first / recordings.sum(), sums.second / recordings.sum()
+    def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
+        if self.lvm_prior == "auto":
+            self.lvm_prior_ = _fit_prior(data.sum(_add_for_prior), least=self.scoring_prior)
+        else:
+            self.lvm_prior_ = self.lvm_prior
+        priors = self.lvm_prior_, self.scoring_prior
+        self._fit_whiteners(data.sum(partial(_add_gaussians, priors)), len(speakers))
+        prepare = partial(_prepare_chunk, priors, self.mean_, self.whiteners_, speakers)
+        self.plda_ = clone(self.plda).fit(data.map(prepare), np.bincount(speakers))
+        return self
+
+    def _fit_whiteners(self, sums: _GaussianSums, recordings: int) -> None:
+        mean, second = sums.first / recordings, sums.second / recordings
+        streams = mean.shape[1]
         # Only the shape is whitened: a Gaussian that is seldom used keeps its small size.
-        sizes = np.trace(second, axis1=1, axis2=2)[:, None, None] / mean.shape[1]
+        sizes = np.trace(second, axis1=1, axis2=2)[:, None, None] / streams
         shapes = second / np.where(sizes > 0, sizes, 1)
-        pooling = max(_POOLING, mean.shape[1] / (mean.shape[1] + recordings.sum()))
+        pooling = max(_POOLING, streams / (streams + recordings))
         values, axes = np.linalg.eigh((1 - pooling) * shapes + pooling * shapes.mean(axis=0))
         roots = (axes / np.sqrt(values.clip(min=1e-3))[:, None]) @ axes.swapaxes(1, 2)
         # A Gaussian that training hardly met has no variance to measure a new recording by.
         roots[sums.used < _RARE * sums.used.max()] = 0
         self.mean_, self.whiteners_ = mean.astype(np.float32), roots.astype(np.float32)
-        self.plda.fit(chunks.map(partial(_prepare_chunk, self.mean_, self.whiteners_)), recordings)
-        return self
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -82,34 +119,45 @@ class TiedPLDA(Backend):
 
     @property
     def comparison(self) -> Comparison:
-        return Comparison(self.plda.between_.ravel())
+        return Comparison(self.plda_.between_.ravel())
 
-    def transform(self, vectors: ArrayLike, counts: ArrayLike | None = None) -> Array:
-        x = as_array(vectors, "vectors", "R", *self.shapes[0], dtype=np.float32)
-        precision = (1 / (1 + self.plda.between_)).astype(np.float32)
+    def project(self, data: Embedded) -> Array:
+        priors = self.lvm_prior_, self.scoring_prior
+        precision = (1 / (1 + self.plda_.between_)).astype(np.float32)
 
-        def project(x: Array, n: Array) -> Array:
-            y = self.plda.transform(_prepare(self.mean_, self.whiteners_, x, n))
+        def project_slice(x: Array, occupancy: Array) -> Array:
+            y = self.plda_.transform(_prepare(priors, self.mean_, self.whiteners_, x, occupancy))
             return _rescale(y, y * precision)
 
-        return (
-            map_rows(project, x, _counts(counts, x)).reshape(len(x), precision.size).astype(float)
-        )
+        projected = map_rows(project_slice, data.values, _occupancy(data))
+        return projected.reshape(len(data), precision.size).astype(float)
 
 
-def _counts(counts: ArrayLike | None, vectors: Array) -> Array:
-    if counts is None:
-        raise FastfaError("the tied back end needs counts (R, C), the frames in each Gaussian")
-    n = as_array(counts, "counts", len(vectors), vectors.shape[2], dtype=np.float32)
-    if (n < 0).any():
-        raise FastfaError("counts holds a negative number of frames")
-    return n
+def _occupancy(data: Embedded) -> Array:
+    n, wanted = data.occupancy, (len(data), data.values.shape[2])
+    if n is None or n.shape != wanted or (n < 0).any():
+        raise FastfaError(f"the tied back end needs the frames in each Gaussian, of shape {wanted}")
+    return n.astype(np.float32, copy=False)
 
 
-def _weighted(x: Array, n: Array) -> Array:
-    """The vectors times their Gaussians' weights, as (C, R, J)."""
-    weights = ((n + _LVM_PRIOR) / (n + _OUR_PRIOR)).T[..., None]
-    return np.multiply(x.transpose(2, 0, 1), weights, order="C", dtype=np.float32)
+def _add_for_prior(chunk: Embedded, total: _PriorSums | None) -> _PriorSums:
+    total = total or _PriorSums(0.0, np.zeros(len(_OCCUPANCY_EDGES) - 1))
+    squares = by_slices(lambda x: np.einsum("rjc,rjc->r", x, x).sum(dtype=float), chunk.values)
+    total.squares += sum(squares) / chunk.values.shape[1]
+    total.histogram += np.histogram(_occupancy(chunk), _OCCUPANCY_EDGES)[0]
+    return total
+
+
+def _fit_prior(sums: _PriorSums, least: float) -> float:
+    """The weight τ for which Σ n / (n + τ) is the vectors' sum of squares."""
+    occupancies = np.sqrt(_OCCUPANCY_EDGES[:-1] * _OCCUPANCY_EDGES[1:])[:, None]
+    priors = np.geomspace(_MOST_PRIOR, least, 200)
+    expected = sums.histogram @ (occupancies / (occupancies + priors))  # rises along ``priors``
+    return round(float(np.interp(sums.squares, expected, priors)), 2)
+
+
+def _weights(priors: Priors, occupancy: Array) -> Array:
+    return (occupancy + np.float32(priors[0])) / (occupancy + np.float32(priors[1]))
 
 
 def _rescale(x: Array, weighted: Array) -> Array:
@@ -119,31 +167,37 @@ def _rescale(x: Array, weighted: Array) -> Array:
     return x
 
 
-def _prepare(mean: Array, whiteners: Array, x: Array, n: Array) -> Array:
-    centred = _weighted(x, n)
-    centred -= mean[:, None]
-    white = np.ascontiguousarray((centred @ whiteners).transpose(1, 2, 0))
+def _prepare(priors: Priors, mean: Array, whiteners: Array, x: Array, occupancy: Array) -> Array:
+    """Weight, centre, whiten and rescale vectors (R, J, C)."""
+    weights = _weights(priors, occupancy).T[..., None]
+    by_gaussian = np.multiply(x.transpose(2, 0, 1), weights, order="C", dtype=np.float32)
+    by_gaussian -= mean[:, None]
+    white = np.ascontiguousarray((by_gaussian @ whiteners).transpose(1, 2, 0))
     return _rescale(white, white)
 
 
-def _prepare_chunk(mean: Array, whiteners: Array, chunk: Counted) -> Labelled:
-    return map_rows(partial(_prepare, mean, whiteners), *chunk[:2]), chunk[2]
+def _prepare_chunk(
+    priors: Priors, mean: Array, whiteners: Array, speakers: Array, chunk: Embedded
+) -> Labelled:
+    prepare = partial(_prepare, priors, mean, whiteners)
+    return map_rows(prepare, chunk.values, _occupancy(chunk)), speakers[chunk.rows]
 
 
-def _add_gaussians(chunk: Counted, total: _GaussianSums | None) -> _GaussianSums:
-    def sums(x: Array, n: Array) -> tuple[Array, Array]:
-        """Here the first axis is the Gaussian, so each sum is over the whole chunk."""
-        rows = _weighted(x.transpose(1, 2, 0), n.T)
+def _add_gaussians(priors: Priors, chunk: Embedded, total: _GaussianSums | None) -> _GaussianSums:
+    def sums(by_gaussian: Array, occupancy: Array) -> tuple[Array, Array]:
+        """For some Gaussians' values (C, R, J), the sums over all of the chunk's recordings."""
+        weights = _weights(priors, occupancy)[..., None]
+        rows = np.multiply(by_gaussian, weights, order="C", dtype=np.float32)
         return rows.sum(axis=1, dtype=float), rows.swapaxes(1, 2) @ rows
 
-    x, n, _ = chunk
-    streams, count = x.shape[1:]
+    occupancy, (streams, count) = _occupancy(chunk), chunk.values.shape[1:]
     total = total or _GaussianSums(
         np.zeros((count, streams)), np.zeros((count, streams, streams)), np.zeros(count)
     )
-    total.used += (n >= 0.5).sum(axis=0)
-    if len(x):
-        first, second = zip(*by_slices(sums, x.transpose(2, 0, 1), n.T), strict=True)
+    total.used += (occupancy >= 0.5).sum(axis=0)
+    if len(chunk):
+        parts = by_slices(sums, chunk.values.transpose(2, 0, 1), occupancy.T)
+        first, second = zip(*parts, strict=True)
         total.first += np.concatenate(first)
         total.second += np.concatenate(second)
     return total

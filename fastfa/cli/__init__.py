@@ -13,6 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from fastfa.cli.arguments import build_parser
+from fastfa.cli.messages import ShellFormatter
 from fastfa.errors import FastfaError
 
 
@@ -20,10 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     from fastfa.compute.progress import show_progress
-    from fastfa.io.files import protecting_inputs
+    from fastfa.files import protecting_inputs
 
     log, handler = logging.getLogger("fastfa"), logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("fastfa: %(message)s"))
+    handler.setFormatter(ShellFormatter())
     log.addHandler(handler)
     log.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _stop_on_signal(receiver: socket.socket) -> None:
     """Clean up and leave. On a thread of its own, this need not wait for a long call to return."""
     (number,) = receiver.recv(1)
-    from fastfa.io.files import remove_temporaries
+    from fastfa.files import remove_temporaries
 
     with suppress(OSError):
         os.write(2, b"\nfastfa: interrupted\n")

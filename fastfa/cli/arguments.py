@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from fastfa.chain.choices import CHOICES
+from fastfa.system.choices import CHOICES
 from fastfa.version import __version__
 
 Parser = argparse.ArgumentParser
@@ -114,7 +114,7 @@ def _train(parser: Parser) -> None:
         add("--" + name.replace("_", "-"), choices=CHOICES[name], help=text)
 
     add = parser.add_argument_group("model (sizes shrink to suit a small corpus)").add_argument
-    choice("embedding", "default: ivector")
+    add("--embedding", metavar="A[+B]", help="ivector or lvm, or both fused; default: ivector")
     add("--components", type=int, metavar="C", help="Gaussians in the UBM")
     choice("covariance", "of the UBM; default: whitened")
     add("--rank", type=int, metavar="J", help="the size of an i-vector, or the LVM's streams")
@@ -125,6 +125,11 @@ def _train(parser: Parser) -> None:
     add("--by-sex", action="store_true", help="one system for each sex, from spk2gender")
     add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
     _skip_unusable(parser)
+
+    add = parser.add_argument_group("parts").add_argument
+    add("--extractor-only", action="store_true", help="train no back end, and need no speakers")
+    add("--ubm", metavar="MODEL", help="keep this model's UBM and front end, or Kaldi's final.dubm")
+    add("--extractor", metavar="MODEL", help="keep this model's extractor, and train a back end")
 
     add = parser.add_argument_group("front end").add_argument
     add("--sample-rate", type=int, metavar="HZ", help="default: the corpus's usual, up to 16000")
@@ -189,7 +194,7 @@ def _verify(parser: Parser) -> None:
     add("test", metavar="TEST", help="the audio in question")
     add("--json", action="store_true", help="print JSON")
     add("--raw", action="store_true", help="leave out calibration")
-    add("--sex", choices=("f", "m"), help="the enrolled speaker's, for a model trained --by-sex")
+    add("--sex", choices=("f", "m"), help="for a model trained --by-sex; default: by voice")
     _threads(parser)
     _cost(parser)
     _audio(parser)

@@ -10,7 +10,7 @@ from fastfa.io.trials import Trials
 
 
 def run_experiment(options: Namespace) -> None:
-    task = Task(
+    task = Task.of(
         read_corpus(options, options.train, options.utt2spk),
         read_corpus(options, options.eval),
         Trials.read(options.trials),

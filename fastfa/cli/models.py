@@ -3,55 +3,66 @@
 import json
 import logging
 import math
+import zipfile
 from argparse import Namespace
 from dataclasses import fields
 
 import numpy as np
 
 from fastfa.by_sex import SexDependentVerifier
-from fastfa.chain.settings import Settings
-from fastfa.chain.sides import names_in
 from fastfa.cli.common import cost_of, given, read_corpus, run_options
 from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
-from fastfa.features.front_end import FrontEnd, GivenFeatures
+from fastfa.facade import System
+from fastfa.features.front_end import FrameSteps, FrontEnd, GivenFeatures
+from fastfa.files import check_writable, note_inputs
+from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
-from fastfa.io.files import check_writable
 from fastfa.io.label_files import read_enrolment
 from fastfa.io.scores import write_scores
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import Vectors
 from fastfa.loading import load
+from fastfa.system.matching import names_in
+from fastfa.system.recipe import Recipe
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
 
 
 def run_train(options: Namespace) -> None:
-    verifier = Verifier(**given(options, *(field.name for field in fields(Settings))))
+    verifier = Verifier(**given(options, *(field.name for field in fields(Recipe))))
     if options.dev_utt2spk and not options.dev:
         raise FastfaError("--dev-utt2spk needs a --dev")
     corpus = read_corpus(options, options.corpus, options.utt2spk)
     dev = options.dev and read_corpus(options, options.dev, options.dev_utt2spk)
-    if front_end := given(options, "sample_rate", "cepstra", "deltas", "normalisation"):
-        stored = isinstance(corpus, Corpus) and not corpus.has_audio
-        if stored and (options.sample_rate or options.cepstra):
-            raise FastfaError("--sample-rate and --cepstra apply to audio, not to a feats.scp")
-        if options.cepstra:
-            front_end["filters"] = max(FrontEnd.filters, options.cepstra)
-        verifier.front_end = (GivenFeatures if stored else FrontEnd)(**front_end)
+    verifier.front_end = _front_end(options, corpus)
+    ubm = options.ubm
+    if ubm and not zipfile.is_zipfile(ubm):  # as a model is
+        ubm = UBM.from_kaldi(ubm)
+    note_inputs(list(given(options, "ubm", "extractor").values()))
     check_writable(options.output)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
-    model.fit(corpus, dev=dev, skip_unusable=options.skip_unusable, **run_options(options))
-    _save(model, options.output)
+    settings = given(options, "extractor", "skip_unusable") | run_options(options)
+    _save(model.fit(corpus, dev=dev, ubm=ubm, **settings), options.output)
 
 
-def _save(model: Verifier | SexDependentVerifier, path: str) -> None:
+def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | None:
+    settings = given(options, "sample_rate", "cepstra", "deltas", "normalisation")
+    if not settings:
+        return None
+    if isinstance(corpus, Corpus) and not corpus.has_audio:
+        if options.sample_rate or options.cepstra:
+            raise FastfaError("--sample-rate and --cepstra apply to audio, not to a feats.scp")
+        return GivenFeatures(**settings)
+    return FrontEnd(filters=max(FrontEnd.filters, options.cepstra or 0), **settings)
+
+
+def _save(model: System, path: str) -> None:
     check_writable(path)
     model.save(path)
-    systems = [model] if isinstance(model, Verifier) else model.systems_
-    print(f"{path}: " + "; ".join(system.describe() for system in systems))
+    print(f"{path}: {model.describe()}")
 
 
 def run_embed(options: Namespace) -> None:
@@ -96,12 +107,8 @@ def run_score(options: Namespace) -> None:
 
 def run_verify(options: Namespace) -> None:
     cost, model = cost_of(options) or Cost(), load(options.model)
-    if isinstance(model, SexDependentVerifier):
-        if options.sex is None:
-            raise FastfaError(f"{options.model} has a system for each sex: add --sex f or --sex m")
-        model = model[options.sex]
     with use_threads(options.threads):
-        audio = given(options, "channel", "upsample")
+        audio = given(options, "channel", "upsample", "sex")
         verdict = model.verify(options.enrol, options.test, cost=cost, raw=options.raw, **audio)
     decision = {True: "same speaker", False: "different speakers", None: None}[verdict.same]
     if options.json:
@@ -120,13 +127,8 @@ def run_verify(options: Namespace) -> None:
         print("decision  none, as only a calibrated score has a threshold")
 
 
-def _system_and_corpus(options: Namespace) -> tuple[Verifier, Corpus | Vectors]:
-    if isinstance(model := load(options.model), SexDependentVerifier):
-        raise FastfaError(
-            f"{options.model} has a system for each sex: change each in Python, as model['f'], or "
-            "train again with --dev"
-        )
-    corpus = read_corpus(options, options.corpus, options.utt2spk)
+def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
+    model, corpus = load(options.model), read_corpus(options, options.corpus, options.utt2spk)
     check_writable(options.output)
     return model, corpus
 

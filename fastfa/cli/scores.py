@@ -11,16 +11,14 @@ import numpy as np
 
 from fastfa.backend.calibration import Calibration
 from fastfa.base import Array, as_targets
-from fastfa.chain.speech import Speech
 from fastfa.cli.common import cost_of, given
-from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.evaluation import plots
 from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.intervals import confidence_intervals
 from fastfa.evaluation.metrics import evaluate
+from fastfa.files import check_writable
 from fastfa.io.corpus import Corpus
-from fastfa.io.files import check_writable
 from fastfa.io.label_files import read_pairs
 from fastfa.io.names import NameIndex, split_side
 from fastfa.io.scores import read_score_file, read_scores, write_scores
@@ -45,7 +43,6 @@ _NOTES = {
     "eer": "  (of the ROC's convex hull)",
     "usual_eer": "  (where the two error rates cross, as papers quote it)",
 }
-_TIMED_RECORDINGS = 5000
 
 
 def format_results(results: dict[str, Any]) -> str:
@@ -73,18 +70,12 @@ def _labelled(path: str) -> Trials:
 def run_trials(options: Namespace) -> None:
     data = Corpus.read(options.corpus, options.utt2spk)
     check_writable(options.output)
-    log.info(summarise(data, _estimate_seconds(data) if isinstance(data, Corpus) else None))
-    trials = draw_trials(data.labels, **given(options, "targets", "nontargets", "random_state"))
+    log.info(summarise(data, data.duration() if isinstance(data, Corpus) else None))
+    trials = draw_trials(data, **given(options, "targets", "nontargets", "random_state"))
     trials.write(options.output)
     log.info(
         f"wrote {len(trials)} trials, {trials.is_target.sum()} of them targets, to {options.output}"
     )
-
-
-def _estimate_seconds(corpus: Corpus) -> float:
-    """The duration of a corpus, from the headers of an even sample of it."""
-    sample = corpus.subset(range(0, len(corpus), math.ceil(len(corpus) / _TIMED_RECORDINGS)))
-    return Speech(sample, Workspace()).seconds * len(corpus) / len(sample)
 
 
 def run_eval(options: Namespace) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from fastfa.compute.threads import launch, thread_count, thread_map
 from fastfa_kernels import products as kernels
 
 _OPERATIONS_PER_THREAD = 1e10  # in one launch: a fraction of a second, so that Ctrl-C answers
+_SMALLEST_SIDE, _LARGEST_SIDE = 64, 1024  # of a piece of a matrix product
+_MOST_PIECES, _PRODUCTS_PER_PIECE = 32, 2**24
 _VALUES_PER_JOB = 2**18  # fewer take less time to work on than to hand to another thread
 
 
@@ -35,10 +37,11 @@ def matmul(a: Array, b: Array, add_to: Array | None = None) -> Array:
     """``a @ b`` in float32, added in place to ``add_to`` if that is given."""
     (rows, depth), columns = a.shape, b.shape[1]
     pieces = _pieces(rows, columns, depth)
-    layers = int(pieces[-1, 0]) + 1
+    layers = int(pieces[-1, 0]) + 1  # partial products, if the inner dimension is cut
     in_place = add_to is not None and layers == 1
-    out = add_to[None] if add_to is not None and in_place else None
-    if out is None:
+    if add_to is not None and in_place:
+        out = add_to[None]
+    else:
         out = np.empty((layers, rows, columns), np.float32)
     operands = *_operand(a), *_operand(b)
     for run in short_runs(len(pieces), 2 * rows * columns * depth / len(pieces)):
@@ -55,13 +58,24 @@ def matmul(a: Array, b: Array, add_to: Array | None = None) -> Array:
 
 @lru_cache(maxsize=256)
 def _pieces(*sizes: int) -> Array:
-    """Cut a product of (rows, columns, depth) into enough pieces for many threads to share."""
-    parts = [math.ceil(sizes[0] / 1024) or 1, math.ceil(sizes[1] / 1024) or 1, 1]
-    wanted, longest = min(32, 1 + math.prod(sizes) // 2**24), int(np.argmax(sizes))
-    others = math.prod(parts) // parts[longest]
-    parts[longest] = max(parts[longest], min(math.ceil(wanted / others), sizes[longest] // 64))
-    rows, columns, depths = map(_cuts, sizes, parts)
-    return np.array([(n, *i, *j, *k) for (n, k), j, i in product(enumerate(depths), columns, rows)])
+    """Cut a product of (rows, columns, depth) into enough pieces for many threads to share.
+
+    Each piece is its layer, then the start and stop of its rows, its columns and its depth.
+    """
+    parts = [max(1, math.ceil(size / _LARGEST_SIDE)) for size in sizes[:2]] + [1]
+    wanted = min(_MOST_PIECES, 1 + math.prod(sizes) // _PRODUCTS_PER_PIECE)
+    longest = int(np.argmax(sizes))
+    needed = math.ceil(wanted * parts[longest] / math.prod(parts))
+    parts[longest] = max(parts[longest], min(needed, sizes[longest] // _SMALLEST_SIDE))
+    row_cuts, column_cuts, depth_cuts = map(_cuts, sizes, parts)
+    return np.array(
+        [
+            (layer, *rows, *columns, *depth)
+            for layer, depth in enumerate(depth_cuts)
+            for columns in column_cuts
+            for rows in row_cuts
+        ]
+    )
 
 
 def _operand(matrix: Array) -> tuple[Array, bool]:
@@ -72,22 +86,25 @@ def _operand(matrix: Array) -> tuple[Array, bool]:
 
 def stackwise(function: Callable[..., Array], *stacks: Array) -> Array:
     """Apply a NumPy function of stacked matrices, such as ``np.matmul``, on all threads."""
-    cuts = _cuts(len(stacks[0]), max(1, min(64, len(stacks[0]), stacks[0].size // 2**15)))
+    count = len(stacks[0])
     first = function(*(stack[:1] for stack in stacks))
-    out = np.empty((len(stacks[0]), *first.shape[1:]), first.dtype)
+    out = np.empty((count, *first.shape[1:]), first.dtype)
 
-    def fill(cut: tuple[int, int]) -> None:
-        out[slice(*cut)] = function(*(stack[slice(*cut)] for stack in stacks))
+    def fill(rows: slice) -> None:
+        out[rows] = function(*(stack[rows] for stack in stacks))
 
-    thread_map(fill, cuts)
+    thread_map(fill, _slices(count, min(64, stacks[0].size // 2**15)))
     return out
 
 
 def take_rows(array: Array, rows: Array) -> Array:
     """``array[rows]``, copied on all threads."""
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    cuts = [slice(*cut) for cut in _cuts(len(rows), 1 + out.size // 2**19)]
-    thread_map(lambda cut: np.take(array, rows[cut], 0, out[cut], "clip"), cuts)
+
+    def fill(part: slice) -> None:
+        np.take(array, rows[part], axis=0, out=out[part], mode="clip")  # "raise" would buffer
+
+    thread_map(fill, _slices(len(rows), job_count(out.size)))
     return out
 
 
@@ -95,8 +112,14 @@ def join_rows(parts: Sequence[Array]) -> Array:
     """``np.concatenate(parts)``, copied on all threads."""
     edges = np.cumsum([0, *map(len, parts)])
     out = np.empty((edges[-1], *parts[0].shape[1:]), parts[0].dtype)
-    cuts = _cuts(len(parts), min(len(parts), 1 + out.size // 2**19))
-    thread_map(
-        lambda k: np.concatenate(parts[k[0] : k[1]], out=out[edges[k[0]] : edges[k[1]]]), cuts
-    )
+
+    def fill(some: slice) -> None:
+        np.concatenate(parts[some], out=out[edges[some.start] : edges[some.stop]])
+
+    thread_map(fill, _slices(len(parts), job_count(out.size)))
     return out
+
+
+def _slices(size: int, parts: int) -> list[slice]:
+    """Cut a range into about ``parts`` equal slices, none of them empty unless the range is."""
+    return [slice(*cut) for cut in _cuts(size, max(1, min(parts, size)))]

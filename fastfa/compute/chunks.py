@@ -13,17 +13,17 @@ from fastfa.errors import FastfaError
 
 Chunk = TypeVar("Chunk")
 Mapped = TypeVar("Mapped")
-Total = TypeVar("Total", bound="Sums")
 
 
 class Sums:
     """Base of the dataclasses that hold a pass's statistics. They add field by field."""
 
     def __add__(self, other: Self) -> Self:
-        return deepcopy(self).add(other)
+        total = deepcopy(self)
+        total += other
+        return total
 
-    def add(self, other: Self) -> Self:
-        """Add in place."""
+    def __iadd__(self, other: Self) -> Self:
         for name, mine in vars(self).items():
             theirs = getattr(other, name)
             if np.shape(mine) != np.shape(theirs):
@@ -36,50 +36,128 @@ class Sums:
 
 
 class Chunks(Generic[Chunk]):
-    """A sequence of chunks that are made when they are needed.
+    """Data in pieces that are made when they are needed, in memory, on disk or on a cluster.
 
-    Subclasses keep them on disk or on a cluster; the maths sees only this interface.
+    A stage trains by ``sum``, and so works at any scale without knowing where its data is.
+
+    Parameters
+    ----------
+    count
+        The number of chunks.
+    make
+        Gives the chunk with an index.
     """
 
     def __init__(self, count: int, make: Callable[[int], Chunk]) -> None:
         self.count, self.make = count, make
 
+    def __repr__(self) -> str:
+        return f"<{self.count} chunk(s)>"
+
     @staticmethod
     def of(chunks: Sequence[Mapped]) -> "Chunks[Mapped]":
-        """Chunks that are already in memory."""
+        """Wrap chunks that are already in memory.
+
+        Parameters
+        ----------
+        chunks
+            The chunks, in order.
+
+        Returns
+        -------
+        Chunks
+        """
         return Chunks(len(chunks), chunks.__getitem__)
 
     def map(self, step: Callable[[Chunk], Mapped]) -> "Chunks[Mapped]":
-        """Apply a step to each chunk, anew whenever it is used."""
+        """Apply a step to each chunk, anew whenever it is used.
+
+        Parameters
+        ----------
+        step
+            A function of one chunk. On a cluster it must be picklable.
+
+        Returns
+        -------
+        Chunks
+            Its results.
+        """
         return Chunks(self.count, lambda index: step(self.make(index)))
 
     def only(self, indices: Sequence[int]) -> "Chunks[Chunk]":
-        """Some of the chunks."""
+        """Choose some of the chunks.
+
+        Parameters
+        ----------
+        indices
+            Their places.
+
+        Returns
+        -------
+        Chunks
+        """
         return Chunks(len(indices), lambda index: self.make(indices[index]))
 
     def each(self, label: str | None = None) -> Iterator[Chunk]:
-        """Bring the chunks here one at a time, in order."""
+        """Bring the chunks into this process one at a time.
+
+        Parameters
+        ----------
+        label
+            The title of a progress bar, if one is wanted.
+
+        Returns
+        -------
+        iterator
+            The chunks, in order.
+        """
         for index in track(range(self.count), label):
             yield self.make(index)
 
-    def compute(self, label: str | None = None) -> None:
-        """Make every chunk now, so that kept ones no longer need what they are made from."""
-        for _ in self.map(len).each(label):  # type: ignore[arg-type]
-            pass
+    def sum(self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None) -> Any:
+        """Add up statistics over all the chunks, wherever those are.
 
-    def sum(self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None) -> Total:
-        """Add up statistics. ``accumulate(chunk, total)`` adds to a total, or starts one."""
-        total: Any = None
+        Parameters
+        ----------
+        accumulate
+            ``accumulate(chunk, total)`` returns the total with that chunk added. The first total
+            is None. Totals must add with ``+``, as arrays and ``Sums`` do.
+        label
+            The title of a progress bar, if one is wanted.
+
+        Returns
+        -------
+        object
+            The total.
+        """
+        total = None
         with blas_threads(1):
             for index in track(range(self.count), label):
                 total = accumulate(self.make(index), total)
         return total
 
     def sum_later(
-        self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None
-    ) -> Callable[[], Total]:
-        """A function that gives the ``sum``. A cluster starts on it now."""
+        self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None
+    ) -> Callable[[], Any]:
+        """Start a ``sum``. A cluster works on it while the caller goes on.
+
+        Parameters
+        ----------
+        accumulate, label
+            As in ``sum``.
+
+        Returns
+        -------
+        callable
+            Waits for the total, and returns it.
+        """
         return partial(self.sum, accumulate, label)
 
     def release(self) -> None:
-        """Free whatever holds the chunks. They can still be made again."""
+        """Free whatever holds the chunks."""
+
+
+def make_all(chunks: Chunks[Any], label: str) -> None:
+    """Make every chunk now, so that kept ones no longer need what they are made from."""
+    for _ in chunks.map(id).each(label):
+        pass

@@ -7,20 +7,18 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastfa.compute.chunks import Chunk, Chunks, Mapped, Total
+from fastfa.compute.chunks import Chunk, Chunks, Mapped
 from fastfa.compute.progress import track
-from fastfa.compute.workspace import Workspace
+from fastfa.compute.workspace import Step, Workspace
 from fastfa.errors import FastfaError, some
-from fastfa.io.files import PathLike
+from fastfa.files import PathLike
 
 try:
     import distributed
-    from dask.base import tokenize
     from distributed.protocol.pickle import dumps
 
     from fastfa.compute import tasks
@@ -38,6 +36,12 @@ _POLL_SECONDS = 10
 warnings.filterwarnings("ignore", "Sending large graph", module="distributed")
 
 
+class _Shared(NamedTuple):
+    """Stands for a function that the cluster already has."""
+
+    future: Any
+
+
 class Cluster(Workspace):
     """A workspace whose chunks live on Dask's workers, which spill them to their own disks.
 
@@ -46,7 +50,6 @@ class Cluster(Workspace):
 
     def __init__(self, scheduler: Any, folder: PathLike | None, max_memory: float) -> None:
         super().__init__(folder, max_memory)
-        self._sent: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._owned = isinstance(scheduler, str)
         self.client = _connect(scheduler) if self._owned else scheduler
         try:
@@ -83,7 +86,7 @@ class Cluster(Workspace):
         except distributed.KilledWorker as error:
             raise FastfaError(
                 f"workers keep dying on one task, most likely for lack of memory: raise their "
-                f"--memory-limit, or lower --max-memory to get smaller chunks. {error}"
+                f"--memory-limit, or lower `max_memory` to get smaller chunks. {error}"
             ) from None
         except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
             raise FastfaError(
@@ -114,17 +117,23 @@ class Cluster(Workspace):
         """Send a value once. As a task, unlike scattered data, it outlives any worker.
 
         It goes pickled, so that the scheduler need not import its classes, nor Dask search it for
-        tasks. One for all workers is not sent again while the future of an equal one is held.
+        tasks.
         """
+        if isinstance(value, _Shared):
+            return value.future
         buffers: list[Any] = []
         pickled = dumps(value, buffer_callback=buffers.append)
         arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]  # not copied
-        if to is not None:
-            return self.submit(tasks.unpack, pickled, *arrays, on=to)
-        token = tokenize(pickled, arrays)
-        if (future := self._sent.get(token)) is None:
-            future = self._sent[token] = self.submit(tasks.unpack, pickled, *arrays)
-        return future
+        return self.submit(tasks.unpack, pickled, *arrays, on=to)
+
+    def share(self, step: Step) -> Step:
+        return cast(Step, _Shared(self.send(step)))
+
+    def preload(self, module: str) -> None:
+        try:
+            self.client.run(tasks.preload, module)
+        except (ImportError, RuntimeError) as error:
+            raise FastfaError(f"install fastfa on every worker: one failed with {error}") from None
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
         homes: Iterator[str | None] = cycle(self.addresses() or [None])
@@ -147,11 +156,7 @@ class Cluster(Workspace):
 
     def check_visible(self, paths: Sequence[str]) -> None:
         paths = [path for path in paths if os.path.exists(path)]
-        try:
-            answers = self.client.run(tasks.missing, paths)
-        except (ImportError, RuntimeError) as error:
-            raise FastfaError(f"install fastfa on every worker: one failed with {error}") from None
-        for worker, missing in answers.items():
+        for worker, missing in self.client.run(tasks.missing, paths).items():
             if missing:
                 raise FastfaError(
                     f"the worker {worker} cannot see {some(missing, 3)}: mount the corpus at the "
@@ -208,12 +213,12 @@ class _Remote(Chunks[Chunk]):
             running.extend(islice(waiting, 1))
             yield self._cluster.result(running.popleft())
 
-    def sum(self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None) -> Total:
+    def sum(self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None) -> Any:
         return self.sum_later(accumulate, label)()
 
     def sum_later(
-        self, accumulate: Callable[[Chunk, Any], Total], label: str | None = None
-    ) -> Callable[[], Total]:
+        self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None
+    ) -> Callable[[], Any]:
         submit, model = self._cluster.submit, self._cluster.send(accumulate)
         by_worker: dict[str | None, list[Any]] = {}
         for source, home in zip(self._sources, self._homes(), strict=True):
@@ -225,12 +230,10 @@ class _Remote(Chunks[Chunk]):
                 group = sources[k : k + _CHUNKS_PER_TASK]
                 total = submit(tasks.fold, model, group, self._steps, total, on=home)
             totals.append(total)
-        while len(totals) > 1:
-            pairs = zip(totals[::2], totals[1::2], strict=False)
-            odd = totals[len(totals) // 2 * 2 :]
-            totals = [submit(operator.add, *pair) for pair in pairs] + odd
+        while len(totals) > 1:  # add them in pairs, as a tree
+            totals = [*totals[2:], submit(operator.add, totals[0], totals[1])]
 
-        def wait(_held: Any = model) -> Any:  # until then, other sums share the model
+        def wait() -> Any:
             (result,) = track(map(self._cluster.result, totals), label, 1)
             return result
 

@@ -1,12 +1,9 @@
 """The cores and memory that this process may use, container limits included."""
 
-import gc
 import math
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -104,16 +101,6 @@ def parse_size(size: int | str) -> int:
 
 def format_size(size: float) -> str:
     """Write a number of bytes as ``parse_size`` reads it, rounded up."""
-    return f"{math.ceil(size / 2**30 * 10) / 10}G" if size >= 2**30 else f"{-(-size // 2**20):.0f}M"
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """Hold off the garbage collector, which takes a fifth of the time of a large import."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+    if size >= 2**30:
+        return f"{math.ceil(size / 2**30 * 10) / 10}G"
+    return f"{math.ceil(size / 2**20)}M"

@@ -1,6 +1,7 @@
 """What a Dask worker runs. The scheduler imports this too, so it imports nothing heavy."""
 
 import ctypes
+import gc
 import os
 import pickle
 import platform
@@ -11,8 +12,6 @@ from importlib import import_module
 from typing import Any
 
 import distributed
-
-from fastfa.compute.machine import paused_collector
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt parameters
 _one_task_at_a_time = threading.Lock()
@@ -36,13 +35,24 @@ def fold(accumulate: Any, chunks: Sequence[Any], steps: Sequence[Any], before: A
     with _whole_worker():
         # A new total: Dask may run this again, so ``before`` must not change.
         total = Chunks.of(chunks).map(lambda chunk: _stepped(chunk, steps)).sum(accumulate)
-        return total if before is None else total.add(before)
+        if before is not None:
+            total += before
+        return total
+
+
+def preload(module: str) -> None:
+    """Import a module, with the garbage collector held off: it would take a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        import_module(module)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def missing(paths: Sequence[str]) -> list[str]:
-    """The files that this worker cannot read. Every run asks all workers this first."""
-    with paused_collector():
-        import_module("fastfa.chain.extractor")  # or each would wait in turn for another's import
+    """The files that this worker cannot read."""
     return [path for path in paths if not os.access(path, os.R_OK)]
 
 

@@ -47,7 +47,17 @@ def thread_count() -> int:
 
 @contextmanager
 def use_threads(count: int | None) -> Iterator[None]:
-    """Run the block on at most ``count`` threads. None keeps the present limit."""
+    """Limit the threads that fastfa and BLAS use inside a ``with`` block.
+
+    Parameters
+    ----------
+    count
+        The most threads. None keeps the present limit, which is at first every core.
+
+    Returns
+    -------
+    context manager
+    """
     check_count("threads", count)
     token = _limit.set(count or _limit.get())
     try:

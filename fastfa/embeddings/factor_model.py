@@ -6,16 +6,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, Estimator, check_count, learned
+from fastfa.base import Array, check_count
 from fastfa.compute.blas import blas_threads
+from fastfa.compute.checkpoint import Checkpoint
 from fastfa.compute.chunks import Chunks
-from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint
-from fastfa.gmm.mixture import Mixture
-from fastfa.gmm.stats import Stats, as_chunks
+from fastfa.embeddings.protocol import Embedding
+from fastfa.errors import FastfaError
+from fastfa.estimator import learned
+from fastfa.gmm.stats import BATCH, Stats, check_stats
+from fastfa.gmm.ubm import UBM
 
 
 @dataclass(eq=False, kw_only=True)
-class FactorModel(Estimator):
+class FactorModel(Embedding):
     """A linear model of how a recording moves the UBM's means."""
 
     title: ClassVar[str]
@@ -28,56 +31,101 @@ class FactorModel(Estimator):
     def __post_init__(self) -> None:
         check_count("iterations", self.iterations, least=0)
 
-    @blas_threads(1)  # the kernels use the threads; what is left for NumPy is small
-    def fit(
-        self,
-        stats: Stats | Chunks[Stats],
-        ubm: Mixture,
-        checkpoint: Checkpoint = NO_CHECKPOINT,
-        stop: int | None = None,
+    def fit_chunks(
+        self, stats: Chunks[Stats], ubm: UBM, speakers: Array | None, resume: Checkpoint
     ) -> Self:
-        """Train on the statistics that ``ubm`` gave. ``stop`` ends it after fewer iterations."""
-        self.check_sizes(*ubm.means_.shape)
-        chunks = as_chunks(stats, *ubm.means_.shape)
-        if not checkpoint.restore(self):
+        return self.iterate(stats, ubm, resume, self.iterations)
+
+    @blas_threads(1)  # the kernels use the threads; what is left for NumPy is small
+    def iterate(self, stats: Chunks[Stats], ubm: UBM, resume: Checkpoint, count: int) -> Self:
+        """Start training, and stop after some of its iterations.
+
+        Parameters
+        ----------
+        stats, ubm, resume
+            As in ``fit_chunks``.
+        count
+            The number of EM iterations.
+
+        Returns
+        -------
+        Self
+        """
+        if not resume.restore(self):
             self.precisions_, self.history_ = self._precisions_of(ubm), []
-            self._start(chunks, ubm)
-            checkpoint.save(self)
-        for done in range(len(self.history_), self.iterations if stop is None else stop):
-            self.update(chunks.sum(self.accumulate, f"{self.title} {done + 1}/{self.iterations}"))
-            checkpoint.save(self)
+            self._start(stats, ubm)
+            resume.save(self)
+        for done in range(len(self.history_), count):
+            self.update(stats.sum(self.accumulate, f"{self.title} {done + 1}/{self.iterations}"))
+            resume.save(self)
         return self
 
-    def _precisions_of(self, ubm: Mixture) -> Array:
-        """The inverse covariances (C, F, F) of the frames about a recording's means."""
-        return ubm.precisions.astype(np.float32)
-
-    def _batches(self, stats: Stats) -> list[Stats]:
-        return stats.batches(*self.precisions_.shape[:2])
-
     def transform(self, stats: Stats) -> Array:
-        """The posterior means of the latent variables, in float32."""
-        return np.concatenate([self.means(batch) for batch in self._batches(stats)])
+        means = [self._means(batch) for batch in self._batches(stats)]
+        return means[0] if len(means) == 1 else np.concatenate(means)
 
-    def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
-        """Use loadings from elsewhere instead of training."""
-        raise NotImplementedError
+    def set_parameters(self, loadings: ArrayLike, ubm: UBM) -> Self:
+        """Use loadings from elsewhere instead of training.
 
-    def check_sizes(self, components: int, dim: int) -> None:
-        """Refuse a rank that a UBM of these sizes cannot carry."""
-        raise NotImplementedError
+        Parameters
+        ----------
+        loadings
+            In the shape of ``loadings_``.
+        ubm
+            The UBM that they belong to.
 
-    def means(self, stats: Stats) -> Array:
-        """``transform`` for one batch that is known to be sound."""
+        Returns
+        -------
+        Self
+        """
         raise NotImplementedError
 
     def accumulate(self, stats: Stats, total: Any = None) -> Any:
-        """The E-step: add one sound batch to ``total``, or start one."""
+        """The E-step for one batch.
+
+        Parameters
+        ----------
+        stats
+            Statistics in float32, which are not checked.
+        total
+            Sums to add to; by default, new ones.
+
+        Returns
+        -------
+        Sums
+            What ``update`` needs.
+        """
         raise NotImplementedError
 
     def update(self, total: Any) -> Any:
-        """The M-step."""
+        """The M-step, with minimum divergence.
+
+        Parameters
+        ----------
+        total
+            What ``accumulate`` gave for all the recordings.
+
+        Returns
+        -------
+        array (J, J)
+            The matrix by which it changed the axes of the latent variables.
+        """
         raise NotImplementedError
 
-    def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
+    def _batches(self, stats: Stats) -> list[Stats]:
+        check_stats(stats, *self.precisions_.shape[:2])
+        n, f = (np.ascontiguousarray(x, np.float32) for x in (stats.n, stats.f))
+        if n.shape != f.shape[:2] or not (n >= 0).all():
+            raise FastfaError(f"n must hold numbers of frames, in the shape {f.shape[:2]}")
+        return [Stats(n, f)[start : start + BATCH] for start in range(0, max(len(n), 1), BATCH)]
+
+    def _precisions_of(self, ubm: UBM) -> Array:
+        """The inverse covariances (C, F, F) of the frames about a recording's means."""
+        return ubm.precisions.astype(np.float32)
+
+    def _means(self, stats: Stats) -> Array:
+        """The posterior means of one batch's latent variables, in float32."""
+        raise NotImplementedError
+
+    def _start(self, stats: Chunks[Stats], ubm: UBM) -> None:
         raise NotImplementedError

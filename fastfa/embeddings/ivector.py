@@ -9,21 +9,23 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array, check_choice, check_count, learned
+from fastfa.base import Array, as_array, check_choice, check_count
 from fastfa.compute.arrays import matmul, short_runs, stackwise
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch
 from fastfa.convergence import cholesky, extended
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
-from fastfa.gmm.mixture import Mixture
+from fastfa.estimator import learned
 from fastfa.gmm.stats import Stats
+from fastfa.gmm.ubm import UBM
 from fastfa_kernels import ivector as kernels
 
 log = logging.getLogger(__name__)
 
 MAX_RANK = 2000
 _POWER_PASSES = 2
+_TYPICAL_SHIFT = 0.3  # of a recording's means, in standard deviations of the frames
 
 
 @dataclass
@@ -32,7 +34,7 @@ class IVectorSums(Sums):
 
     second: Array  # (C + 1, J(J + 1) / 2)  Σr N[r, c] E[ww'], and in the last row Σr E[ww']
     cross: Array  # (CF, J)  Σr F[r] E[w]'
-    counts: Array  # (C,)  Σr N[r, c]
+    occupancy: Array  # (C,)  Σr N[r, c]
     recordings: int = 0
     loglik: float = 0.0
 
@@ -40,7 +42,7 @@ class IVectorSums(Sums):
 @dataclass
 class _PowerSums(Sums):
     product: Array  # (CF, J)  the scatter of the scaled statistics, times a basis
-    counts: Array  # (C,)
+    occupancy: Array  # (C,)
     recordings: int = 0
 
 
@@ -56,6 +58,8 @@ class TotalVariability(FactorModel):
         EM iterations, each with a minimum-divergence step.
     start
         "svd", a randomised SVD of the statistics, or "random".
+    random_state
+        The seed of either start.
 
     Attributes
     ----------
@@ -63,9 +67,19 @@ class TotalVariability(FactorModel):
         T, as (C, F, J). Its columns are ordered by the variance that they explain.
     history_
         Before each iteration, the log-likelihood of a frame above the UBM's.
+
+    Examples
+    --------
+    >>> frames = np.random.default_rng(0).normal(size=(40, 200, 3))  # of 40 recordings
+    >>> ubm = fastfa.UBM(components=4).fit(list(frames))
+    >>> stats = ubm.stats(frames)
+    >>> fastfa.TotalVariability(rank=5).fit(stats, ubm).transform(stats).shape
+    (40, 5)
     """
 
+    kind = "ivector"
     title = "i-vectors"
+    holding_out = "sums"
 
     rank: int = 200
     start: str = "svd"
@@ -78,24 +92,64 @@ class TotalVariability(FactorModel):
         check_count("rank", self.rank)
         check_choice("start", self.start, ("svd", "random"))
 
-    def check_sizes(self, components: int, dim: int) -> None:
+    def shape(self, components: int, dim: int) -> tuple[int, ...]:
         if self.rank > (most := min(components * dim, MAX_RANK)):
             raise FastfaError(
-                f"the rank can be at most {most} with {components} Gaussians of {dim} features, "
+                f"`rank` can be at most {most} with {components} Gaussians of {dim} features, "
                 f"not {self.rank}"
             )
+        return (self.rank,)
 
-    def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
+    def memory(self, components: int, dim: int, batch: int) -> float:
+        triangle = 4 * self.rank * (self.rank + 1) / 2
+        loadings, precisions = 4 * components * dim * self.rank, 4 * components * dim * dim
+        return 2 * loadings + precisions + (components + batch) * triangle
+
+    def training_memory(self, components: int, dim: int, batch: int) -> float:
+        sums = self.sums_memory(components, dim)
+        loadings = 4 * components * dim * self.rank
+        return self.memory(components, dim, batch) + 2 * sums + 4 * loadings
+
+    def sums_memory(self, components: int, dim: int) -> float:
+        """Give the size of what ``accumulate`` returns.
+
+        Parameters
+        ----------
+        components, dim
+            The UBM's Gaussians and features.
+
+        Returns
+        -------
+        float
+            Bytes.
+        """
+        return 4 * components * self.rank * ((self.rank + 1) / 2 + dim)
+
+    def describe(self) -> str:
+        return f"i-vectors of rank {self.rank}"
+
+    def set_parameters(self, loadings: ArrayLike, ubm: UBM) -> Self:
         self.loadings_ = as_array(loadings, "T", *ubm.means_.shape, self.rank, dtype=np.float32)
         self.precisions_, self.history_ = self._precisions_of(ubm), []
         return self
 
-    def means(self, stats: Stats) -> Array:
+    def _means(self, stats: Stats) -> Array:
         """i-vectors (R, J): equation 4."""
         return self._solve(stats, second=False)[0]
 
     def posterior(self, stats: Stats) -> tuple[Array, Array]:
-        """i-vectors (R, J) and their posterior covariances (R, J, J): equations 4 and 5."""
+        """Compute the posterior of each recording's latent variable: equations 4 and 5.
+
+        Parameters
+        ----------
+        stats
+            The recordings' statistics.
+
+        Returns
+        -------
+        ivectors : (R, J)
+        covariances : (R, J, J)
+        """
         parts = [self._solve(batch, second=True, outer=0.0) for batch in self._batches(stats)]
         means, packed, _ = map(np.concatenate, zip(*parts, strict=True))
         return means, _unpack(packed, self.rank)
@@ -108,26 +162,38 @@ class TotalVariability(FactorModel):
         means, second, logliks = self._solve(stats, second=True)
         matmul(np.column_stack([stats.n, np.ones(len(stats))]).T, second, add_to=total.second)
         matmul(stats.f.reshape(len(stats), count * dim).T, means, add_to=total.cross)
-        total.counts += stats.n.sum(axis=0, dtype=float)
+        total.occupancy += stats.n.sum(axis=0, dtype=float)
         total.recordings += len(stats)
         total.loglik += float(logliks.sum())
         return total
 
     def update(self, total: IVectorSums) -> Array:
-        """The M-step. Returns the (J, J) matrix by which it then changed the axes."""
         self.history_ = extended(
-            self.history_, total.loglik / max(total.counts.sum(), 1), self.title
+            self.history_, total.loglik / max(total.occupancy.sum(), 1), self.title
         )
         loadings = self._maximise(total)
         # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
         spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
-        return self._set_ordered(loadings, cholesky(spread, self.title), total.counts)
+        return self._set_ordered(loadings, cholesky(spread, self.title), total.occupancy)
 
     def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
-        """What ``update(total)`` would give, in the same axes, had it not seen ``part``."""
+        """Do the M-step as if some recordings had not been there.
+
+        Parameters
+        ----------
+        total, part
+            The sums of all the recordings, and of those to leave out.
+        mixing : (J, J)
+            What ``update(total)`` returned, so that both models have the same axes.
+
+        Returns
+        -------
+        TotalVariability
+            A copy of this model, which must be the one that made the sums.
+        """
         model = copy(self)
         loadings = self._maximise(total, part)
-        loadings[total.counts - part.counts < 1] = 0  # what is left there is rounding error
+        loadings[total.occupancy - part.occupancy < 1] = 0  # what is left there is rounding error
         model.loadings_ = _mix(loadings, mixing)
         return model
 
@@ -140,7 +206,7 @@ class TotalVariability(FactorModel):
                 second = second - part.second[run]
                 cross = cross - part.cross.reshape(loadings.shape)[run]
             launch(kernels.solve_loadings, len(cross), second, cross, loadings[run], solved[run])
-        occupancy = total.counts if part is None else total.counts - part.counts
+        occupancy = total.occupancy if part is None else total.occupancy - part.occupancy
         if failed := np.count_nonzero(~solved & (occupancy >= 1)):
             log.warning(
                 f"{self.title}: the M-step had no solution for {failed} Gaussian(s), which keep "
@@ -149,6 +215,7 @@ class TotalVariability(FactorModel):
         return loadings
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:
+        """The means w, the packed covariances plus ``outer`` × ww' if ``second``, and logliks."""
         weighted, grams = self._projections
         packed = matmul(stats.n, grams)
         means = matmul(stats.f.reshape(len(stats), len(weighted)), weighted)
@@ -157,7 +224,7 @@ class TotalVariability(FactorModel):
             arguments = packed[run], means[run], second, outer, logliks[run]
             launch(kernels.solve_posteriors, len(means[run]), *arguments)
         if not np.isfinite(logliks).all():
-            raise FastfaError("some statistics are too large for float32: check their scale")
+            raise FastfaError("some statistics are NaN, or too large for float32: check them")
         return means, packed, logliks
 
     @cached_property
@@ -177,35 +244,35 @@ class TotalVariability(FactorModel):
         weighted = stackwise(np.matmul, metric, basis).reshape(-1, self.rank)
         return matmul(basis.reshape(-1, self.rank).T, weighted).astype(float)
 
-    def _set_ordered(self, loadings: Array, mixing: Array, counts: Array) -> Array:
+    def _set_ordered(self, loadings: Array, mixing: Array, occupancy: Array) -> Array:
         """Turn ``mixing`` so that the axes come in order of importance, and apply it to give T."""
-        gram = mixing.T @ self._gram(loadings, counts / max(counts.sum(), 1)) @ mixing
+        gram = mixing.T @ self._gram(loadings, occupancy / max(occupancy.sum(), 1)) @ mixing
         mixing = mixing @ np.linalg.eigh(gram)[1][:, ::-1]
         mixing *= np.sign(mixing[np.abs(mixing).argmax(axis=0), np.arange(self.rank)])
         self.loadings_ = _mix(loadings, mixing)
         return mixing
 
-    def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
+    def _start(self, stats: Chunks[Stats], ubm: UBM) -> None:
         """Subspace iteration on F / √N, whose noise is white in the metric of the precisions."""
         count, dim = ubm.means_.shape
         rng = np.random.default_rng(self.random_state)
         basis = rng.standard_normal((count, dim, self.rank), np.float32)
         basis *= np.sqrt(ubm.variances_).astype(np.float32)[..., None]
         if self.start == "random":
-            self.loadings_ = basis * np.float32(0.3 / np.sqrt(self.rank))
+            self.loadings_ = basis * np.float32(_TYPICAL_SHIFT / np.sqrt(self.rank))
             return
         for done in range(_POWER_PASSES):
             weighted = stackwise(np.matmul, self.precisions_, basis).reshape(-1, self.rank)
             label = f"i-vector start {done + 1}/{_POWER_PASSES}"
-            total = chunks.sum(partial(_power_step, weighted), label)
+            total = stats.sum(partial(_power_step, weighted), label)
             product = total.product.reshape(basis.shape) / np.float32(total.recordings)
             squares, axes = np.linalg.eigh(self._gram(product, np.ones(count)))
             values = np.sqrt(squares.clip(min=max(1e-6 * squares[-1], 1e-12)))
             basis = _mix(product, axes / values)
-        # An eigenvalue is the noise, 1, plus the signal of a recording with average counts.
-        basis /= np.sqrt(total.counts / total.recordings + 1).astype(np.float32)[:, None, None]
+        # An eigenvalue is the noise, 1, plus the signal of a recording of average occupancy.
+        basis /= np.sqrt(total.occupancy / total.recordings + 1).astype(np.float32)[:, None, None]
         signal = np.maximum(values - 1, 0.1 * values)
-        self._set_ordered(basis, np.diag(np.sqrt(signal)), total.counts)
+        self._set_ordered(basis, np.diag(np.sqrt(signal)), total.occupancy)
 
 
 def _power_step(weighted: Array, stats: Stats, total: _PowerSums | None) -> _PowerSums:
@@ -214,7 +281,7 @@ def _power_step(weighted: Array, stats: Stats, total: _PowerSums | None) -> _Pow
     launch(kernels.scale_by_counts, len(stats), stats.n, stats.f, 1.0, scaled)
     rows = scaled.reshape(len(stats), len(weighted))
     matmul(rows.T, matmul(rows, weighted), add_to=total.product)
-    total.counts += stats.n.sum(axis=0, dtype=float)
+    total.occupancy += stats.n.sum(axis=0, dtype=float)
     total.recordings += len(stats)
     return total
 

@@ -1,5 +1,6 @@
 """The local variability model (Chen et al., equations 6 to 13)."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -7,18 +8,20 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array, check_choice, check_count, learned
+from fastfa.base import Array, as_array, check_choice, check_count
 from fastfa.compute.arrays import stackwise
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.compute.threads import launch, thread_map
 from fastfa.convergence import cholesky, extended
 from fastfa.embeddings.factor_model import FactorModel
 from fastfa.errors import FastfaError
-from fastfa.gmm.mixture import Mixture
+from fastfa.estimator import learned
 from fastfa.gmm.stats import Stats
+from fastfa.gmm.ubm import UBM
 from fastfa_kernels import lvm as kernels
 
 SOLVERS = ("exact", "rows")
+_TYPICAL_SHIFT = 0.4  # of a recording's means, in standard deviations of the frames
 
 
 @dataclass
@@ -52,9 +55,19 @@ class LocalVariability(FactorModel):
         V, as (F, J), in the rotation that lies nearest to the feature axes.
     history_
         Before each iteration, the log-likelihood of a frame above the UBM's.
+
+    Examples
+    --------
+    >>> frames = np.random.default_rng(0).normal(size=(40, 200, 3))  # of 40 recordings
+    >>> ubm = fastfa.UBM(components=4).fit(list(frames))
+    >>> stats = ubm.stats(frames)
+    >>> fastfa.LocalVariability(rank=2).fit(stats, ubm).transform(stats).shape
+    (40, 2, 4)
     """
 
+    kind = "lvm"
     title = "LVM"
+    holding_out = "none"  # V has only F × J values
 
     rank: int | None = None
     solver: str = "exact"
@@ -66,27 +79,40 @@ class LocalVariability(FactorModel):
         check_count("rank", self.rank)
         check_choice("solver", self.solver, SOLVERS)
 
-    def check_sizes(self, components: int, dim: int) -> None:
+    def shape(self, components: int, dim: int) -> tuple[int, ...]:
         if (self.rank or dim) > dim:
             raise FastfaError(
                 f"the LVM's rank can be at most {dim}, the number of features, not {self.rank}"
             )
+        return self.rank or dim, components
 
-    def set_parameters(self, loadings: ArrayLike, ubm: Mixture) -> Self:
+    def memory(self, components: int, dim: int, batch: int) -> float:
+        vectors = 4 * batch * components * (self.rank or dim)
+        return 4 * vectors + 3 * 8 * components * dim * dim
+
+    def training_memory(self, components: int, dim: int, batch: int) -> float:
+        return self.memory(components, dim, batch) + 5 * 8 * components * dim * dim
+
+    def describe(self) -> str:
+        return f"an LVM of {self.loadings_.shape[1]} streams"
+
+    def set_parameters(self, loadings: ArrayLike, ubm: UBM) -> Self:
         self.loadings_ = as_array(loadings, "V", ubm.means_.shape[1], self.rank or "J")
         self.precisions_, self.history_ = self._precisions_of(ubm), []
         return self
 
-    def _precisions_of(self, ubm: Mixture) -> Array:
+    def _precisions_of(self, ubm: UBM) -> Array:
         if self.solver == "rows":
             return (np.eye(ubm.means_.shape[1]) / ubm.variances_[:, None, :]).astype(np.float32)
         return super()._precisions_of(ubm)
 
-    def means(self, stats: Stats) -> Array:
+    def _means(self, stats: Stats) -> Array:
         """Local variability vectors (R, J, C): equations 7 to 9."""
         out = np.zeros((*stats.n.shape, self.loadings_.shape[1]), np.float32)
-        single = (x.astype(np.float32) for x in self._diagonalised)
-        launch(kernels.local_means, stats.n.shape[1], stats.n, stats.f, *single, out)
+        tables = (x.astype(np.float32) for x in self._diagonalised)
+        launch(kernels.local_means, stats.n.shape[1], stats.n, stats.f, *tables, out)
+        if not np.isfinite(out.sum()):
+            raise FastfaError("some statistics are NaN, or too large for float32: check them")
         return out.transpose(0, 2, 1)
 
     def accumulate(self, stats: Stats, total: LocalSums | None = None) -> LocalSums:
@@ -95,33 +121,43 @@ class LocalVariability(FactorModel):
             np.zeros((count, dim, rank)), np.zeros((count, rank, rank)), np.zeros(count)
         )
         sums = total.cross, total.second, total.logliks
-        launch(kernels.local_moments, count, stats.n, stats.f, *self._single, *sums)
+        launch(kernels.local_moments, count, stats.n, stats.f, *self._in_float32, *sums)
         total.frames += float(stats.n.sum(dtype=float))
         total.touched += int(np.count_nonzero(stats.n))
         return total
 
     def solve(self, total: LocalSums) -> Array:
-        """The V (F, J) that maximises equation 10."""
+        """Find the V that maximises equation 10.
+
+        Parameters
+        ----------
+        total
+            What ``accumulate`` gave for all the recordings.
+
+        Returns
+        -------
+        array (F, J)
+        """
         axes, precisions = self._diagonalised[2], self.precisions_.astype(float)
-        second = stackwise(lambda u, m: u @ m @ u.transpose(0, 2, 1), axes, total.second)
-        a = stackwise(lambda p, k, u: p @ k @ u.transpose(0, 2, 1), precisions, total.cross, axes)
-        a = a.sum(axis=0)  # equation 13
+        second = stackwise(_turned_back, axes, total.second)
+        a = stackwise(_product_with_transpose, precisions, total.cross, axes).sum(axis=0)  # eq. 13
         if self.solver == "exact":
             return solve_exactly(precisions, second, a)
         return solve_by_rows(precisions, second, a)
 
-    def update(self, total: LocalSums) -> None:
+    def update(self, total: LocalSums) -> Array:
         if not total.touched:
             raise FastfaError("the statistics hold no frames to train on")
         # Minimum divergence needs Σ E[ww']. As (I + NΛ) E[w] = U'V'Σ⁻¹F, the sums already hold it.
         projections, values, axes = self._diagonalised
-        spread = stackwise(
-            lambda p, k, v, m, u: u @ (p @ k - v[..., None] * m) @ u.transpose(0, 2, 1),
-            *(projections, total.cross, values, total.second, axes),
-        ).sum(axis=0)
-        spread = (spread + spread.T) / (2 * total.touched) + np.eye(len(spread))
-        self._set_rotated(self.solve(total) @ cholesky(spread, self.title))
+        excess = stackwise(np.matmul, projections, total.cross) - values[..., None] * total.second
+        excess = stackwise(_turned_back, axes, excess).sum(axis=0)
+        spread = (excess + excess.T) / (2 * total.touched) + np.eye(len(excess))
+        loadings, mixing = self.solve(total), cholesky(spread, self.title)
+        mixing = mixing @ self._rotation_to_features(loadings @ mixing)
+        self.loadings_ = loadings @ mixing
         self.history_ = extended(self.history_, total.logliks.sum() / total.frames, self.title)
+        return mixing
 
     @cached_property
     def _diagonalised(self) -> tuple[Array, Array, Array]:
@@ -132,15 +168,15 @@ class LocalVariability(FactorModel):
             values, axes = np.linalg.eigh(weighted @ self.loadings_)
             return axes.transpose(0, 2, 1) @ weighted, values.clip(min=0), axes
 
-        groups = np.array_split(self.precisions_, -(-len(self.precisions_) // 8))
+        groups = np.array_split(self.precisions_, math.ceil(len(self.precisions_) / 8))
         projections, values, axes = zip(*thread_map(diagonalise, groups), strict=True)
         return np.concatenate(projections), np.concatenate(values), np.concatenate(axes)
 
     @cached_property
-    def _single(self) -> tuple[Array, ...]:
+    def _in_float32(self) -> tuple[Array, ...]:
         return tuple(x.astype(np.float32) for x in self._diagonalised[:2])
 
-    def _start(self, chunks: Chunks[Stats], ubm: Mixture) -> None:
+    def _start(self, stats: Chunks[Stats], ubm: UBM) -> None:
         """Speakers move the means by some tenths of a Gaussian's spread, most in low cepstra."""
         scales = np.sqrt(ubm.weights_ @ ubm.variances_)
         precision = np.tensordot(ubm.weights_, self.precisions_, 1) * np.outer(scales, scales)
@@ -148,16 +184,25 @@ class LocalVariability(FactorModel):
         root = scales[:, None] * (axes / np.sqrt(values)) @ axes.T
         rank = self.rank or len(root)
         # A little of every feature in each column, so that EM can reach any subspace.
-        mixing = np.eye(len(root), rank) + 0.1 * np.cos(
-            np.outer(range(len(root)), range(1, rank + 1))
-        )
-        self.loadings_ = 0.4 * root @ np.linalg.qr(mixing)[0]
+        ripple = np.cos(np.outer(np.arange(len(root)), np.arange(1, rank + 1)))
+        mixing = np.eye(len(root), rank) + 0.1 * ripple
+        self.loadings_ = _TYPICAL_SHIFT * root @ np.linalg.qr(mixing)[0]
 
-    def _set_rotated(self, loadings: Array) -> None:
-        """The likelihood leaves V's rotation free: take the one nearest to the feature axes."""
+    def _rotation_to_features(self, loadings: Array) -> Array:
+        """The likelihood leaves V's rotation free: this takes it nearest to the feature axes."""
         scales = np.sqrt(np.diagonal(self.precisions_.mean(axis=0, dtype=float)))
         left, _, right = np.linalg.svd((scales[:, None] * loadings)[: loadings.shape[1]])
-        self.loadings_ = loadings @ (left @ right).T
+        return (left @ right).T
+
+
+def _product_with_transpose(a: Array, b: Array, c: Array) -> Array:
+    """A B C' for each matrix of three stacks."""
+    return a @ b @ c.transpose(0, 2, 1)
+
+
+def _turned_back(axes: Array, matrices: Array) -> Array:
+    """Take each Gaussian's matrix from that Gaussian's own axes to the common ones."""
+    return _product_with_transpose(axes, matrices, axes)
 
 
 def solve_by_rows(precisions: Array, second: Array, a: Array) -> Array:
@@ -194,8 +239,9 @@ def solve_exactly(precisions: Array, second: Array, a: Array) -> Array:
     def precondition(flat: Array) -> Array:
         return (left @ flat.reshape(a.shape) @ right).ravel()
 
-    system, near = (LinearOperator((a.size, a.size), f, dtype=float) for f in (apply, precondition))
-    solution, unfinished = cg(system, a.ravel(), rtol=1e-9, M=near)
+    system = LinearOperator((a.size, a.size), apply, dtype=float)
+    preconditioner = LinearOperator((a.size, a.size), precondition, dtype=float)
+    solution, unfinished = cg(system, a.ravel(), rtol=1e-9, M=preconditioner)
     if unfinished:
         raise FastfaError("the statistics are too few to estimate V: add recordings")
     return solution.reshape(a.shape)

@@ -1,59 +1,86 @@
 """Draw a trial list from labelled recordings."""
 
+import logging
+
 import numpy as np
 
-from fastfa.base import Array, check_count
+from fastfa.base import Array, as_codes, check_count
 from fastfa.errors import FastfaError
+from fastfa.io.corpus import Corpus
 from fastfa.io.labels import Labels
 from fastfa.io.trials import Trials
+from fastfa.io.vectors import Vectors
+
+log = logging.getLogger(__name__)
 
 _CANDIDATES = 2**20
 
 
 def draw_trials(
-    labels: Labels,
+    labels: Labels | Corpus | Vectors,
     targets: int = 10_000,
     nontargets: int = 90_000,
     random_state: int | np.random.Generator = 0,
 ) -> Trials:
-    """Up to this many distinct trials of each kind, and only hard ones where the labels allow.
+    """Draw distinct trials, and only hard ones where the labels allow.
 
-    Target trials cross sessions, and non-target trials stay within a sex. The list's ``names``
-    are all the ids, in order.
+    Target trials cross sessions, and non-target trials stay within a sex.
+
+    Parameters
+    ----------
+    labels
+        A corpus or vectors with speakers, or their ``labels``.
+    targets, nontargets
+        The most trials of each kind.
+    random_state
+        The seed.
+
+    Returns
+    -------
+    Trials
+        Its ``names`` are all the ids, in order.
+
+    Examples
+    --------
+    >>> fastfa.draw_trials(fastfa.Corpus.read("eval"), targets=10, nontargets=90)
+    <Trials: 100 trials, 10 of them targets, among 72 names>
     """
     check_count("targets", targets)
     check_count("nontargets", nontargets)
     if not isinstance(random_state, np.random.Generator):
-        check_count("the seed", random_state, least=0)
+        check_count("random_state", random_state, least=0)
+    labels = labels if isinstance(labels, Labels) else labels.labels
     rng, speakers = np.random.default_rng(random_state), labels.speaker_codes()
-    sessions, sexes = (
-        np.unique(x, return_inverse=True)[1] for x in (labels.sessions, labels.sexes)
-    )
-    own, anyone = np.arange(len(labels)), np.zeros(len(labels), np.intp)
-    sessions = np.where(np.array(labels.sessions) == "", -1 - own, sessions)  # unknown: its own
-    kinds = {
-        "target": (targets, [(speakers, sessions), (speakers, own)]),
-        "non-target": (nontargets, [(sexes, speakers), (anyone, speakers)]),
-    }
-    drawn = []
-    for kind, (count, rules) in kinds.items():
-        found = (_pairs(same, different, count, rng) for same, different in rules)
-        if (keys := next((x for x in found if len(x)), None)) is None:
+    recordings, everyone = np.arange(len(labels)), np.zeros(len(labels), np.intp)
+    sexes, sessions = as_codes(labels.sexes, len(labels)), as_codes(labels.sessions, len(labels))
+    sessions = np.where(np.array(labels.sessions) == "", -1 - recordings, sessions)
+
+    same = _pairs(speakers, sessions, targets, rng)
+    if not len(same) and len(same := _pairs(speakers, recordings, targets, rng)):
+        log.warning(
+            f"{labels.source} has one session for each speaker, so every target trial lies within "
+            "a session, and is easier than in real use"
+        )
+    different = _pairs(sexes, speakers, nontargets, rng)
+    if not len(different):
+        different = _pairs(everyone, speakers, nontargets, rng)
+    for kind, keys in (("target", same), ("non-target", different)):
+        if not len(keys):
             raise FastfaError(f"{labels.source} can give no {kind} trial: add recordings")
-        drawn.append(keys)
-    left, right = np.divmod(np.sort(np.concatenate(drawn)), len(labels))
+    left, right = np.divmod(np.sort(np.concatenate([same, different])), len(labels))
     return Trials(labels.ids, left, right, speakers[left] == speakers[right])
 
 
 def _pairs(same: Array, different: Array, count: int, rng: np.random.Generator) -> Array:
     """Random pairs, as i × R + j with i < j, that agree in one code and differ in another."""
     order, sizes = np.argsort(same, kind="stable"), np.bincount(same)
-    starts, most = np.cumsum(sizes) - sizes, max(_CANDIDATES, 4 * count)
-    if sizes @ sizes <= 2 * most:
-        parts = [a + np.array(np.triu_indices(n, 1)) for a, n in zip(starts, sizes, strict=True)]
-        left, right = order[np.hstack(parts)]
+    starts, candidates = np.cumsum(sizes) - sizes, max(_CANDIDATES, 4 * count)
+    if sizes @ sizes <= 2 * candidates:  # few enough to list them all
+        groups = zip(starts, sizes, strict=True)
+        places = [start + np.array(np.triu_indices(size, 1)) for start, size in groups]
+        left, right = order[np.hstack(places)]
     else:
-        left = rng.integers(len(same), size=most)
+        left = rng.integers(len(same), size=candidates)
         right = order[starts[same[left]] + rng.integers(sizes[same[left]])]
     keys = np.minimum(left, right) * len(same) + np.maximum(left, right)
     return rng.permutation(np.unique(keys[different[left] != different[right]]))[:count]

@@ -39,23 +39,42 @@ def confidence_intervals(
     resamples: int = 1000,
     random_state: int = 0,
 ) -> dict[str, Interval]:
-    """Percentile intervals of each metric or, with a ``baseline``, of its difference from that.
+    """Put percentile intervals on the metrics, by resampling speakers.
 
-    ``speakers`` maps the list's names to speakers. Without it, names that are linked by target
-    trials count as one speaker. A target trial is drawn as often as its speaker, and a
-    non-target trial as often as the product of its two.
+    A target trial is drawn as often as its speaker, and a non-target trial as often as the product
+    of its two.
+
+    Parameters
+    ----------
+    scores : (N,)
+    trials
+        The labelled list that they belong to.
+    baseline : (N,), optional
+        Another system's scores. The intervals are then those of the difference from it.
+    speakers
+        The speaker of each of the list's names. Without it, names that are linked by target
+        trials count as one speaker.
+    level, resamples, random_state
+        The intervals' coverage, the number of resamples, and their seed.
+
+    Returns
+    -------
+    dict
+        For each metric, its ``value``, ``low`` and ``high``.
     """
     check_count("resamples", resamples)
     if not 0 < level < 1:
-        raise FastfaError(f"the level must lie between 0 and 1, not {level}")
+        raise FastfaError(f"`level` must lie between 0 and 1, not {level}")
     labels, codes = trials.is_target, _speaker_codes(trials, speakers)
     systems = [_System(x, labels) for x in (scores, baseline) if x is not None]
-    sides = [(codes[trials.enrol[rows]], codes[trials.test[rows]]) for rows in (labels, ~labels)]
-    if len(np.unique(sides[0][0])) < 2:
+    owners = codes[trials.enrol[labels]]  # of the target trials
+    claimed, impostors = codes[trials.enrol[~labels]], codes[trials.test[~labels]]
+    if len(np.unique(owners)) < 2:
         raise FastfaError("an interval needs target trials of at least 2 speakers")
 
     def measure(drawn: Array) -> Array | None:
-        weights = drawn[sides[0][0]], drawn[sides[1][0]] * drawn[sides[1][1]]
+        """The metrics when each speaker is drawn so many times, if both kinds of trial remain."""
+        weights = drawn[owners], drawn[claimed] * drawn[impostors]
         if not (weights[0].any() and weights[1].any()):
             return None
         first, *others = (system.metrics(*weights) for system in systems)

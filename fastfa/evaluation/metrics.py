@@ -3,13 +3,13 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
-from fastfa.base import Array, as_array, as_targets
+from fastfa.base import Array, as_array, as_codes, as_targets
 from fastfa.errors import FastfaError
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,15 @@ _REVERSED_ABOVE = 0.52  # EER
 
 @dataclass(frozen=True)
 class Cost:
-    """An application: the prior of a target, and the costs of a miss and of a false alarm."""
+    """An application, which sets the threshold of a decision.
+
+    Parameters
+    ----------
+    prior
+        The probability of a target trial.
+    miss, false_alarm
+        The cost of each kind of error.
+    """
 
     prior: float = 0.5
     miss: float = 1.0
@@ -27,7 +35,7 @@ class Cost:
 
     def __post_init__(self) -> None:
         if not 0 < self.prior < 1:
-            raise FastfaError(f"the prior must lie between 0 and 1, not {self.prior}")
+            raise FastfaError(f"`prior` must lie between 0 and 1, not {self.prior}")
         if not (0 < self.miss < math.inf and 0 < self.false_alarm < math.inf):
             raise FastfaError(f"costs must be positive, not {self.miss} and {self.false_alarm}")
 
@@ -37,7 +45,18 @@ class Cost:
         return math.log(self.false_alarm * (1 - self.prior) / (self.miss * self.prior))
 
     def normalised(self, misses: ArrayLike, false_alarms: ArrayLike) -> Array:
-        """The cost of error rates, where 1 is that of the best fixed decision."""
+        """Weigh two error rates.
+
+        Parameters
+        ----------
+        misses, false_alarms
+            The rates, as fractions.
+
+        Returns
+        -------
+        array
+            Their cost, where 1 is that of the best fixed decision.
+        """
         weights = self.miss * self.prior, self.false_alarm * (1 - self.prior)
         total = weights[0] * np.asarray(misses) + weights[1] * np.asarray(false_alarms)
         return total / min(weights)
@@ -132,36 +151,127 @@ def score_bins(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
 
 
 def eer(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """The equal error rate of the ROC convex hull, as a fraction."""
+    """Compute the equal error rate of the ROC convex hull.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Higher for speakers who are more alike.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+
+    Returns
+    -------
+    float
+        A fraction.
+
+    Examples
+    --------
+    >>> fastfa.eer([0, 2, 1, 3], [False, False, True, True])
+    0.25
+    """
     return Roc.of(scores, is_target).warn_if_reversed().eer()
 
 
 def min_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
-    """The normalised detection cost at the best threshold."""
+    """Compute the normalised detection cost at the best threshold.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Higher for speakers who are more alike.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    cost
+        The application.
+
+    Returns
+    -------
+    float
+    """
     return Roc.of(scores, is_target).min_dcf(cost)
 
 
 def actual_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
-    """The normalised detection cost of taking the scores for log-likelihood ratios."""
+    """Compute the normalised detection cost at the Bayes threshold.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Natural-log likelihood ratios.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    cost
+        The application.
+
+    Returns
+    -------
+    float
+    """
     values, labels = _checked(scores, is_target)
     accepted = values >= cost.threshold
     return float(cost.normalised(1 - accepted[labels].mean(), accepted[~labels].mean()))
 
 
 def cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """The cost, in bits, of the scores as natural-log likelihood ratios. Saying 0 costs 1."""
+    """Compute the cost of likelihood ratios, in bits. Always saying 0 costs 1.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Natural-log likelihood ratios.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+
+    Returns
+    -------
+    float
+    """
     values, labels = _checked(scores, is_target)
     loss = np.logaddexp(0, -values[labels]).mean() + np.logaddexp(0, values[~labels]).mean()
     return float(loss / (2 * math.log(2)))
 
 
 def min_cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """Cllr after the best monotonic calibration of these very scores."""
+    """Compute Cllr after the best monotonic calibration of these very scores.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Higher for speakers who are more alike.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+
+    Returns
+    -------
+    float
+    """
     return Roc.of(scores, is_target).min_cllr()
 
 
 def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) -> dict[str, float]:
-    """All the metrics by name. A ``cost`` adds ``min_dcf`` and ``act_dcf`` for it."""
+    """Compute all the metrics.
+
+    Parameters
+    ----------
+    scores : (N,)
+        Higher for speakers who are more alike.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    cost
+        An application, for which ``min_dcf`` and ``act_dcf`` are added.
+
+    Returns
+    -------
+    dict
+        Each metric by the name that ``fastfa eval --json`` gives it.
+
+    Examples
+    --------
+    >>> results = fastfa.evaluate([-3, -1, 2, 4], [False, False, True, True])
+    >>> results["eer"], round(results["cllr"], 2)
+    (0.0, 0.18)
+    """
     values, labels = _checked(scores, is_target)
     roc = Roc.of(values, labels).warn_if_reversed()
     results = {"eer": roc.eer(), "usual_eer": roc.usual_eer()}
@@ -171,3 +281,29 @@ def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) 
             results[f"act_dcf{suffix}"] = actual_dcf(values, labels, application)
     counts = {"targets": int(labels.sum()), "nontargets": int((~labels).sum())}
     return results | {"cllr": cllr(values, labels), "min_cllr": roc.min_cllr()} | counts
+
+
+def negative_eer(estimator: Any, data: Any, speakers: ArrayLike) -> float:
+    """Judge a trained stage on all pairs of some recordings, as scikit-learn's ``scoring``.
+
+    Parameters
+    ----------
+    estimator
+        Anything with ``score_matrix``, or a ``Pipeline`` that ends in it.
+    data
+        What that takes, such as vectors (R, D) or a list of files.
+    speakers : (R,)
+        Each recording's speaker.
+
+    Returns
+    -------
+    float
+        Minus the EER, as scikit-learn looks for the highest score.
+    """
+    if not hasattr(estimator, "score_matrix"):
+        *steps, estimator = [x for _, x in estimator.steps if x not in (None, "passthrough")]
+        for step in steps:
+            data = step.transform(data)
+    scores = estimator.score_matrix(data, data)
+    codes, (left, right) = as_codes(speakers, len(scores)), np.triu_indices(len(scores), 1)
+    return -eer(scores[left, right], codes[left] == codes[right])

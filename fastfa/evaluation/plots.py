@@ -1,7 +1,6 @@
 """DET curves, score distributions, Tippett plots and Bayes error plots.
 
-Each function takes the scores of one system, or a mapping from names to those of several, and
-draws on ``axes`` or on a new figure. They need the extra ``plot``.
+They need the extra ``plot``.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ from scipy.special import expit, ndtri
 from fastfa.base import Array, as_array, as_targets
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Roc
-from fastfa.io.files import PathLike, write_whole
+from fastfa.files import PathLike, write_whole
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +26,17 @@ _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 
 
 def new_figure(width: float = 5.5, height: float = 5.0) -> "Figure":
-    """A figure that needs no display."""
+    """A figure that needs no display.
+
+    Parameters
+    ----------
+    width, height
+        In inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -36,7 +45,15 @@ def new_figure(width: float = 5.5, height: float = 5.0) -> "Figure":
 
 
 def save_figure(figure: "Figure", path: PathLike) -> None:
-    """Write a figure in the format that the path's suffix names."""
+    """Write a figure in the format that the path's suffix names.
+
+    Parameters
+    ----------
+    figure
+        A matplotlib figure.
+    path
+        A file that ends in .png, .pdf, .svg, .jpg or .eps.
+    """
     suffix = Path(path).suffix[1:].lower()
     if suffix not in _FORMATS:
         raise FastfaError(f"{path}: a plot's name must end in one of .{', .'.join(_FORMATS)}")
@@ -54,7 +71,7 @@ def _systems(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, 
         yield name, f"C{k}", array, as_targets(is_target, len(array))
 
 
-def _finish(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: str) -> "Axes":
+def _label(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: str) -> "Axes":
     axes.set(title=title, xlabel=x, ylabel=y)
     axes.grid(alpha=0.3)
     handles, texts = zip(*entries, strict=True)
@@ -64,23 +81,52 @@ def _finish(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y:
 
 
 def plot_det(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """Misses against false alarms on normal-deviate scales, with each EER marked."""
+    """Misses against false alarms on normal-deviate scales, with each EER marked.
+
+    Parameters
+    ----------
+    scores
+        One system's scores (N,), or a mapping from names to those of several.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    axes
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     axes, entries = axes or new_figure().subplots(), []
     for name, colour, values, labels in _systems(scores, is_target):
         roc = Roc.of(values, labels)
         misses, false_alarms = (ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in roc.rates())
         (line,) = axes.plot(false_alarms, misses, color=colour)
-        axes.plot(*[ndtri(max(roc.eer(), 1e-7))] * 2, "o", color=colour, markersize=4)
+        equal_rate = ndtri(max(roc.eer(), 1e-7))
+        axes.plot(equal_rate, equal_rate, "o", color=colour, markersize=4)
         entries.append((line, f"{name} EER {roc.eer():.2%}"))
     ticks, texts = ndtri(np.array(_PERCENTS) / 100), [f"{x:g}" for x in _PERCENTS]
     axes.set_xticks(ticks, texts)
     axes.set_yticks(ticks, texts)
     axes.set(xlim=(ticks[0], ticks[-2]), ylim=(ticks[0], ticks[-1]))
-    return _finish(axes, entries, "DET curve", "False alarms (%)", "Misses (%)")
+    return _label(axes, entries, "DET curve", "False alarms (%)", "Misses (%)")
 
 
 def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """Histograms of the target and of the non-target scores."""
+    """Histograms of the target and of the non-target scores.
+
+    Parameters
+    ----------
+    scores
+        One system's scores (N,), or a mapping from names to those of several.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    axes
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     axes, entries = axes or new_figure().subplots(), []
     for name, colour, values, labels in _systems(scores, is_target):
         edges = np.histogram_bin_edges(values, 80)
@@ -88,11 +134,25 @@ def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None
             density, _ = np.histogram(values[rows], edges, density=True)
             steps = axes.stairs(density, edges, color=colour, linestyle=style)
             entries.append((steps, f"{name} {kind}"))
-    return _finish(axes, entries, "Score distributions", "Score", "Density")
+    return _label(axes, entries, "Score distributions", "Score", "Density")
 
 
 def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """The share of each kind of trial whose likelihood ratio is at least a value."""
+    """The share of each kind of trial whose likelihood ratio is at least a value.
+
+    Parameters
+    ----------
+    scores
+        One system's scores (N,), or a mapping from names to those of several.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    axes
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     axes, entries = axes or new_figure().subplots(), []
     shares = np.linspace(0, 1, 1001)
     for name, colour, values, labels in _systems(scores, is_target):
@@ -101,11 +161,25 @@ def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = No
             (line,) = axes.plot(ratios, 1 - shares, color=colour, linestyle=style)
             entries.append((line, f"{name} {kind} speaker"))
     axes.axvline(0, color="grey", linewidth=0.8)
-    return _finish(axes, entries, "Tippett plot", "log₁₀ likelihood ratio", "Share at or above")
+    return _label(axes, entries, "Tippett plot", "log₁₀ likelihood ratio", "Share at or above")
 
 
 def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """The actual and the minimum normalised cost over a range of priors."""
+    """The actual and the minimum normalised cost over a range of priors.
+
+    Parameters
+    ----------
+    scores
+        One system's scores (N,), or a mapping from names to those of several.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+    axes
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     axes, entries = axes or new_figure().subplots(), []
     log_odds = np.linspace(-7, 7, 281)
     weights = np.stack([expit(log_odds), expit(-log_odds)]) / expit(-np.abs(log_odds))
@@ -121,11 +195,23 @@ def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" 
             entries.append((line, f"{name} {kind}"))
     axes.axhline(1, color="grey", linewidth=0.8)
     axes.set_ylim(0, 1.3)
-    return _finish(axes, entries, "Bayes error", "Prior log odds", "Normalised cost")
+    return _label(axes, entries, "Bayes error", "Prior log odds", "Normalised cost")
 
 
 def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
-    """All four plots in one figure."""
+    """All four plots in one figure.
+
+    Parameters
+    ----------
+    scores
+        One system's scores (N,), or a mapping from names to those of several.
+    is_target : (N,)
+        Whether each trial has one speaker on both sides.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     figure = new_figure(11, 9)
     plots = plot_det, plot_distributions, plot_tippett, plot_bayes_error
     for plot, axes in zip(plots, figure.subplots(2, 2).flat, strict=True):

@@ -1,32 +1,18 @@
 """The tables and figures of Shon et al., and the duration mismatch that they leave open."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import Any, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfa.backend.heteroscedasticity import heteroscedasticity
-from fastfa.backend.hlda import HLDA, SHLDA, unify
-from fastfa.backend.linear import LDA, Reduction, Whitener, length_normalise
-from fastfa.backend.plda import PLDA
-from fastfa.backend.scatter import Scatter
-from fastfa.backend.scoring import Comparison
+from fastfa import Vectors, heteroscedasticity
 from fastfa.base import Array
-from fastfa.chain.run import RunOptions, running
-from fastfa.compute.progress import show_progress, track
-from fastfa.errors import FastfaError
 from fastfa.experiments import hlda_figures as figures
-from fastfa.experiments.hlda_vectors import CUTS, IVectors, extract_ivectors
+from fastfa.experiments.hlda_systems import EIGENVOICES, Sizes, System, normalised, verifier_of
+from fastfa.experiments.hlda_vectors import CUTS, IVectors, ivectors_of
 from fastfa.experiments.report import Report
 from fastfa.experiments.task import PAPER_RANK, Task, merged
-from fastfa.io.files import PathLike
-from fastfa.io.vectors import Vectors
+from fastfa.files import PathLike
 
-SYSTEMS = ("plda", "lda", "hlda", "shlda", "uhlda")
-_EIGENVOICES = 150
 _TRAINING = {
     "whole": "as recorded",
     "equal": "cut to one length",
@@ -34,173 +20,101 @@ _TRAINING = {
 }
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """The paper's sizes are eighths of its 400 dimensions."""
+class _Run(NamedTuple):
+    """A system, how its training recordings were cut, and the tests' most seconds of speech."""
 
-    dim: int
-    most_lda: int
-
-    def eighths(self, first: int, last: int = 8) -> list[int]:
-        return sorted({max(1, self.dim * k // 8) for k in range(first, last + 1)})
-
-    @property
-    def half(self) -> int:
-        return self.eighths(4, 4)[0]
-
-    @property
-    def eigenvoices(self) -> int:
-        return min(_EIGENVOICES, self.eighths(3)[0], self.most_lda)
-
-    def q(self, system: str, wanted: int) -> int:
-        return min(
-            wanted, {"lda": self.most_lda, "uhlda": 2 * self.most_lda + 1}.get(system, wanted)
-        )
+    system: System
+    training: str = "whole"
+    cut: float | None = None
 
 
-class _Systems:
-    """The five systems on one training set. Each map is estimated once for each p."""
-
-    def __init__(self, vectors: Array, speakers: Array, plan: _Plan, shrink: bool = True) -> None:
-        self.whitener, self.speakers = Whitener(shrink=shrink).fit(vectors), speakers
-        self.plan, self.shrink = plan, shrink
-        self.vectors = self.normalise(vectors)
-        if self.vectors.shape[1] < plan.dim:
-            raise FastfaError(
-                f"the vectors span only {self.vectors.shape[1]} of their {plan.dim} dimensions: "
-                "remove the constant and repeated ones, or lower --rank"
-            )
-        self.mean, self.rows = self.vectors.mean(axis=0), cache(self._rows)
-
-    def normalise(self, vectors: Array) -> Array:
-        return length_normalise(self.whitener.transform(vectors))
-
-    def _rows(self, system: str, p: int = 0) -> Array:
-        model: Reduction = LDA(dim=self.plan.most_lda)
-        if system != "lda":
-            model = {"hlda": HLDA, "shlda": SHLDA}[system](dim=self.plan.dim, useful=p)
-        with show_progress(False):
-            return model.fit(self.vectors, self.speakers).projection_
-
-    def scores(
-        self, system: str, p: int, q: int, task: Task, *sides: tuple[Array, Array]
-    ) -> Iterator[Array]:
-        """Train one system, and score the trials on each pair of enrolment and test vectors."""
-        if system == "plda":
-            rows = np.eye(q, self.plan.dim)
-        elif system == "uhlda":
-            rows = unify(self.rows("hlda", p), self.rows("lda"), q)
-        else:
-            rows = (self.rows("lda") if system == "lda" else self.rows(system, p))[:q]
-
-        def reduce(normalised: Array) -> Array:
-            return (normalised - self.mean) @ rows.T
-
-        plda = PLDA(rank=min(self.plan.eigenvoices, q), shrinkage="auto" if self.shrink else 0)
-        plda.fit(reduce(self.vectors), self.speakers)
-        for pair in sides:
-            enrol, test = (plda.transform(reduce(self.normalise(x))) for x in pair)
-            yield Comparison(plda.between_).pairs(enrol, test, task.sides.left, task.sides.right)
-
-
-def run_hlda_experiment(task: Task, folder: PathLike, **run: Unpack[RunOptions]) -> Report:
+def run_hlda_experiment(task: Task, folder: PathLike, **run: Any) -> Report:
     """Compare the reductions, sweep p and q, test duration mismatch, and write the results."""
     report = Report(task, folder, "Heteroscedastic dimension reduction (Shon et al., 2015)")
     tasks, masks = zip(*task.groups(PAPER_RANK + 1), strict=True)
     report.grouping(len(tasks))
-    with running(**run) as space:
-        if isinstance(task.train, Vectors):
-            report.note("The vectors were given, so there is no test of duration mismatch.")
-            groups = [IVectors.given(part) for part in tasks]
-        else:
-            groups = extract_ivectors(tasks, space, report)
-        dim = groups[0].train["whole"].shape[1]
-        plan = _Plan(dim, min(dim, *(int(part.speakers.max()) for part in tasks)))
-        report.size("PLDA eigenvoices", _EIGENVOICES, plan.eigenvoices, "to suit the sizes above")
-        for system in ("lda", "uhlda"):
-            few = f"the most that {plan.most_lda + 1} speakers allow"
-            for q in (plan.half, dim):
-                report.size(f"{system.upper()}'s q", q, plan.q(system, q), few)
-        results = [_run(*group, plan) for group in zip(tasks, groups, strict=True)]
-        scores: dict[Any, Array] = merged([x for x, _ in results], list(masks))
+    groups = ivectors_of(tasks, report, run)
+    sizes = _sizes(tasks, groups[0].train["whole"].vectors.shape[-1], report)
+    pairs = zip(tasks, groups, strict=True)
+    scores = merged([_score_systems(part, vectors, sizes, run) for part, vectors in pairs], masks)
 
-    tables = {}
-    for key, values in scores.items():
-        if len(key) == 3:
-            system, p, q = key
-            tables[key] = report.measure(system, values, p=p, q=q, by_sex=len(tasks) > 1)
-            report.rows += tables[key]
-    for number, size in ((1, plan.half), (2, dim)):
-        keys = {_title(x): (x, size, plan.q(x, size)) for x in SYSTEMS}
-        plain = {f"{name}, no shrinkage": (f"{x}-ml", p, q) for name, (x, p, q) in keys.items()}
-        rows = {name: tables[key] for name, key in (keys | plain).items()}
-        report.table(f"Table {number}: p = q = {size}", rows)
-        report.det(f"det-table{number}.png", {name: scores[key] for name, key in keys.items()})
-    grid = [tables["hlda", p, q][0] for p in plan.eighths(1) for q in plan.eighths(3)]
-    vectors = results[-1][1]["whole"]  # like the paper's figures, the men's if the sexes are apart
-    analysis = heteroscedasticity(vectors, tasks[-1].speakers)
+    measured = {}
+    for (system, training, cut), values in scores.items():
+        if training == "whole" and cut is None:
+            settings = {"p": system.p, "q": system.q, "by_sex": len(tasks) > 1}
+            measured[system] = report.measure(system.label, values, **settings)
+            report.rows += measured[system]
+    for number, size in ((1, sizes.half), (2, sizes.dim)):
+        systems = sizes.table(size) + sizes.table(size, shrinks=False)
+        report.table(f"Table {number}: p = q = {size}", {x.title: measured[x] for x in systems})
+        report.det(f"det-table{number}.png", {x.title: scores[_Run(x)] for x in sizes.table(size)})
+
+    training_sets = groups[-1].train  # like the paper's figures, the men's if the sexes are apart
+    analysis = heteroscedasticity(normalised(training_sets["whole"]), tasks[-1].speakers)
     figures.variance_matrix(analysis, report.folder / "figure1.png")
     figures.eigenvalues(analysis, report.folder / "figure2.png")
-    figures.grid(grid, report.folder / "figure3.png")
-    if groups[-1].seconds:
-        _blame_durations(results[-1][1], groups[-1].seconds, tasks[-1], report)
-        _durations(scores, plan, report)
+    figures.grid([measured[system][0] for system in sizes.grid()], report.folder / "figure3.png")
+    if "mixed" in training_sets:
+        _blame_durations(training_sets, tasks[-1], report)
+        _report_mismatch(scores, sizes, report)
     return report
 
 
-def _title(system: str) -> str:
-    return "PLDA" if system == "plda" else f"{system.upper()}-PLDA"
+def _sizes(tasks: tuple[Task, ...], dim: int, report: Report) -> Sizes:
+    sizes = Sizes(dim, min(dim, *(task.speaker_count - 1 for task in tasks)))
+    report.size("PLDA eigenvoices", EIGENVOICES, sizes.eigenvoices, "to suit the sizes above")
+    few = f"the most that {sizes.most_lda + 1} speakers allow"
+    for name in ("lda", "uhlda"):
+        for q in (sizes.half, dim):
+            report.size(f"{name.upper()}'s q", q, sizes.q(name, q), few)
+    return sizes
 
 
-def _run(task: Task, vectors: IVectors, plan: _Plan) -> tuple[dict[Any, Array], dict[str, Array]]:
-    """Scores by (system, p, q) or (system, training, cut), and each training set's vectors."""
-    systems = {name: _Systems(x, task.speakers, plan) for name, x in vectors.train.items()}
-    whole = vectors.test[None]
-    wanted = {(x, size, plan.q(x, size)) for size in (plan.half, plan.dim) for x in SYSTEMS}
-    wanted |= {("hlda", p, q) for p in plan.eighths(1) for q in plan.eighths(3)}
-    mismatched = [(whole, cut) for cut in vectors.test.values()]
-    scores: dict[Any, Array] = {}
-    jobs = [("whole", *key) for key in sorted(wanted, key=lambda x: (SYSTEMS.index(x[0]), x[1:]))]
-    jobs += [("mixed", x, plan.half, plan.q(x, plan.half)) for x in SYSTEMS if "mixed" in systems]
-    plain = _Systems(vectors.train["whole"], task.speakers, plan, shrink=False)
-    for system, size in track(list(product(SYSTEMS, (plan.half, plan.dim))), "no shrinkage"):
-        q = plan.q(system, size)
-        (scores[f"{system}-ml", size, q],) = plain.scores(system, size, q, task, (whole, whole))
-    for name, system, p, q in track(jobs, "systems"):
-        in_table_1 = (p, q) == (plan.half, plan.q(system, plan.half))
-        found = list(
-            systems[name].scores(system, p, q, task, *mismatched[: None if in_table_1 else 1])
-        )
-        if name == "whole":
-            scores[system, p, q] = found[0]
-        if in_table_1:
-            scores |= {
-                (system, q, name, cut): x for cut, x in zip(vectors.test, found, strict=True)
-            }
-    return scores, {name: trained.vectors for name, trained in systems.items()}
+def _score_systems(
+    task: Task, vectors: IVectors, sizes: Sizes, run: dict[str, Any]
+) -> dict[_Run, Array]:
+    """Score every system on whole recordings, and those of Table 1 on every cut too."""
+    table_1, whole = sizes.table(sizes.half), vectors.test[None]
+    others = sizes.table(sizes.dim) + sizes.grid()
+    others += sizes.table(sizes.half, shrinks=False) + sizes.table(sizes.dim, shrinks=False)
+    others = [system for system in dict.fromkeys(others) if system not in table_1]
+    jobs = [("whole", table_1, list(vectors.test))]
+    jobs.append(("whole", others, [None]))
+    if "mixed" in vectors.train:
+        jobs.append(("mixed", table_1, list(vectors.test)))
+
+    scores = {}
+    for training, systems, cuts in jobs:
+        train = vectors.train[training]
+        verifier = verifier_of(systems, sizes, train).fit(train, **run)
+        for cut in cuts:
+            found = verifier.score_branches(vectors.test[cut], task.trials, enrol_from=whole, **run)
+            for system, values in zip(systems, found.values(), strict=True):
+                scores[_Run(system, training, cut)] = values
+    return scores
 
 
-def _blame_durations(
-    sets: dict[str, Array], seconds: dict[str, Array], task: Task, report: Report
-) -> None:
+def _blame_durations(training_sets: dict[str, Vectors], task: Task, report: Report) -> None:
     """How much speakers' total variances differ, and how far their durations explain that.
 
     Few recordings make equal variances look unequal, so the spread for shuffled ones is given too.
     """
     lines, rng = [], np.random.default_rng(task.random_state)
-    counts = np.bincount(task.speakers)
-    several = counts[task.speakers] > 1
-    owners = np.unique(task.speakers[several], return_inverse=True)[1]
+    several = np.bincount(task.speakers)[task.speakers] > 1
+    speakers = np.unique(task.speakers[several], return_inverse=True)[1]
+    counts = np.bincount(speakers)
 
     def by_speaker(values: Array) -> Array:
-        return np.bincount(owners, values) / np.bincount(owners)
+        return np.bincount(speakers, values) / counts
 
-    for name, vectors in sets.items():
-        scatter = Scatter.of(vectors, task.speakers)
-        residuals = (vectors - scatter.mean - scatter.offsets[scatter.codes])[several]
-        squares = (residuals**2).sum(axis=1) / (1 - 1 / counts[task.speakers[several]])
+    for name, training_set in training_sets.items():
+        vectors = normalised(training_set)
+        means = np.column_stack([by_speaker(column) for column in vectors[several].T])
+        squares = ((vectors[several] - means[speakers]) ** 2).sum(axis=1) / (
+            1 - 1 / counts[speakers]
+        )
         variances, shuffled = by_speaker(squares), by_speaker(rng.permutation(squares))
-        lengths = by_speaker(np.log(seconds[name][several]))
+        lengths = by_speaker(np.log(training_set.arrays["seconds"][several]))
         link = f"{np.corrcoef(variances, lengths)[0, 1]:+.2f}" if np.ptp(lengths) > 1e-6 else ""
         spreads = [f"{x.std() / x.mean():.1%}" for x in (variances, shuffled)]
         useful = heteroscedasticity(vectors, task.speakers).useful_dim()
@@ -210,14 +124,16 @@ def _blame_durations(
     report.section("Heteroscedasticity and duration", header, lines)
 
 
-def _durations(scores: dict[Any, Array], plan: _Plan, report: Report) -> None:
+def _report_mismatch(scores: dict[_Run, Array], sizes: Sizes, report: Report) -> None:
     rows, lines, cuts = [], [], [*CUTS, None]
     for training in ("whole", "mixed"):
-        for system in SYSTEMS:
-            q, line = plan.q(system, plan.half), [f"{_title(system)}, {_TRAINING[training]}"]
+        for system in sizes.table(sizes.half):
+            line = [f"{system.title}, {_TRAINING[training]}"]
             for cut in cuts:
-                settings = {"p": plan.half, "q": q, "training": training, "test_seconds": cut}
-                measured = report.measure(system, scores[system, q, training, cut], **settings)
+                settings = {"p": system.p, "q": system.q, "training": training, "test_seconds": cut}
+                measured = report.measure(
+                    system.label, scores[_Run(system, training, cut)], **settings
+                )
                 rows += measured
                 line.append(f"{100 * measured[0]['eer']:.2f}")
             lines.append(line)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastfa.backend.heteroscedasticity import Heteroscedasticity, dimensions_for
+from fastfa import Heteroscedasticity, dimensions_for
 from fastfa.evaluation.plots import new_figure, save_figure
 from fastfa.experiments.report import Row
 

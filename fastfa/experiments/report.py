@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastfa import evaluate
 from fastfa.base import Array
 from fastfa.evaluation import plots
-from fastfa.evaluation.metrics import evaluate
 from fastfa.experiments.task import Task
-from fastfa.io.files import PathLike, check_writable, write_whole
+from fastfa.files import PathLike, check_writable, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -67,19 +67,13 @@ class Report:
         """Add a table in the papers' layout."""
         metrics = ("EER %", "minDCF08", "minDCF10")
         header = [f"{_SEXES[sex]} {metric}" for sex in self.masks for metric in metrics]
-        lines = [
-            [name]
-            + [
-                cell
-                for x in rows
-                for cell in (
-                    f"{100 * x['eer']:.2f}",
-                    f"{x['min_dcf08']:.3f}",
-                    f"{x['min_dcf10']:.3f}",
-                )
-            ]
-            for name, rows in systems.items()
-        ]
+        lines = []
+        for name, rows in systems.items():
+            line = [name]
+            for row in rows:
+                line.append(f"{100 * row['eer']:.2f}")
+                line += [f"{row[cost]:.3f}" for cost in ("min_dcf08", "min_dcf10")]
+            lines.append(line)
         self.section(title, ["System", *header], lines)
 
     def section(self, title: str, header: Sequence[str], lines: Iterable[Sequence[str]]) -> None:

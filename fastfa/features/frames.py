@@ -9,6 +9,9 @@ from scipy.special import ndtri
 from fastfa.base import Array, as_array, check_count
 from fastfa_kernels import features as kernels
 
+VAD_TAILS = (20, 50)  # one frame in this many is quieter than "quiet", and louder than "loud"
+VAD_DECIBELS = (10.0, 45.0)  # the least and the most that the threshold lies below "loud"
+
 
 def _frames(frames: ArrayLike, window: int) -> Array:
     check_count("window", window)
@@ -16,7 +19,20 @@ def _frames(frames: ArrayLike, window: int) -> Array:
 
 
 def add_deltas(frames: ArrayLike, order: int = 2, window: int = 2) -> Array:
-    """Append ``order`` derivatives, each a regression over ``window`` frames on either side."""
+    """Append time derivatives to features.
+
+    Parameters
+    ----------
+    frames : (T, F)
+    order
+        How many derivatives to append.
+    window
+        The frames on either side that a derivative is fitted to.
+
+    Returns
+    -------
+    array (T, F × (order + 1))
+    """
     check_count("order", order, least=0)
     x = _frames(frames, window)
     if not len(x):
@@ -36,22 +52,53 @@ def delta_taps(order: int, window: int) -> Array:
 
 
 def energy_vad(log_energy: ArrayLike, level: float = 0.25) -> Array:
-    """Mark the frames that hold speech, from their natural-log energies (T,).
+    """Mark the frames that are loud enough to hold speech. Gain changes nothing.
 
-    The threshold lies ``level`` of the way from the recording's quiet frames to its loud ones,
-    kept between 10 and 45 dB below the loud ones. Gain therefore changes nothing.
+    Parameters
+    ----------
+    log_energy : (T,)
+        The natural logarithm of each frame's energy.
+    level
+        How far the threshold lies on the way from the recording's quiet frames to its loud ones.
+        It is kept between 10 and 45 dB below the loud ones.
+
+    Returns
+    -------
+    array (T,) of bool
     """
     energy = as_array(log_energy, "log_energy", "T", dtype=np.float32)
-    return kernels.loud_frames(energy, level, -np.inf)
+    return kernels.loud_frames(energy, level, -np.inf, *VAD_TAILS, *VAD_DECIBELS)
 
 
 def sliding_mean_normalise(frames: ArrayLike, window: int = 300) -> Array:
-    """Subtract from each frame the mean of the ``window`` frames around it."""
+    """Subtract from each frame the mean of those around it.
+
+    Parameters
+    ----------
+    frames : (T, F)
+    window
+        How many frames the mean is over.
+
+    Returns
+    -------
+    array (T, F)
+    """
     return kernels.subtract_sliding_mean(_frames(frames, window), window)
 
 
 def warp_features(frames: ArrayLike, window: int = 300) -> Array:
-    """Short-time Gaussianisation: map each value's rank in its window to a normal quantile."""
+    """Short-time Gaussianisation: map each value's rank in its window to a normal quantile.
+
+    Parameters
+    ----------
+    frames : (T, F)
+    window
+        How many frames a value is ranked among.
+
+    Returns
+    -------
+    array (T, F)
+    """
     x = _frames(frames, window)
     count = max(1, min(window, len(x)))
     quantiles = ndtri(np.arange(1, 2 * count) / (2 * count))

@@ -1,5 +1,6 @@
 """Mel-frequency cepstral coefficients, with Kaldi's conventions."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,8 @@ from fastfa.errors import FastfaError
 from fastfa.io.samples import check_rate
 from fastfa_kernels import mfcc as kernels
 
-FRAME_SECONDS, HOP_SECONDS = 0.025, 0.01
-_EMPHASIS, _LIFTER = 0.97, 22
+_USUAL_BAND = 0.95  # of half the sample rate
+_MEL_CORNER = 700  # Hz
 
 
 def mfcc(
@@ -24,52 +25,104 @@ def mfcc(
     high: float | None = None,
     floor: float = 1e-10,
 ) -> Array:
-    """Cepstra (T, cepstra) of 25 ms frames, 10 ms apart. Column 0 is the frame's log energy.
+    """Compute the cepstra of 25 ms frames, 10 ms apart.
 
-    The mel filters span ``low`` to ``high`` Hz, by default to 95 % of half the rate. ``floor``
-    is added to every energy before its logarithm.
+    Parameters
+    ----------
+    samples : (N,)
+        Mono audio.
+    rate
+        Its sample rate, in Hz.
+    cepstra, filters
+        How many coefficients to keep, and of how many mel filters.
+    low, high
+        The band that the filters span, in Hz. By default it ends at 95 % of half the rate.
+    floor
+        Added to every energy before its logarithm.
+
+    Returns
+    -------
+    array (T, cepstra)
+        Column 0 is the frame's log energy.
     """
     x = as_array(samples, "samples", "N", dtype=np.float32)
-    return analyser(rate, cepstra, filters, low, high).cepstra(x, 1.0, floor)
+    return analyser(Analysis(rate, cepstra, filters, low, high)).cepstra(x, 1.0, floor)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Everything that decides the cepstra of some samples. ``FrontEnd`` describes the fields."""
+
+    sample_rate: int
+    cepstra: int
+    filters: int
+    low: float
+    high: float | None
+    frame_seconds: float = 0.025
+    hop_seconds: float = 0.01
+    window_power: float = 0.85
+    preemphasis: float = 0.97
+    lifter: float = 22
 
 
 class Analyser:
-    """The tables for one sample rate and one set of options."""
+    """Computes cepstra, with tables that are made once."""
 
-    def __init__(
-        self, rate: int, cepstra: int, filters: int, low: float, high: float | None
-    ) -> None:
+    def __init__(self, options: Analysis) -> None:
+        rate = options.sample_rate
         check_rate(rate, "the audio")
-        high = high or 0.475 * rate
-        if not 1 <= cepstra <= filters:
-            raise FastfaError(f"cepstra must be from 1 to the {filters} filters, not {cepstra}")
+        low, high = options.low, options.high or _USUAL_BAND * rate / 2
+        if not 1 <= options.cepstra <= options.filters:
+            raise FastfaError(
+                f"`cepstra` must be from 1 to the {options.filters} filters, not {options.cepstra}"
+            )
         if not 0 <= low < high <= rate / 2:
             raise FastfaError(f"the band {low} to {high} Hz must lie within 0 to {rate / 2} Hz")
-        length, self._hop = round(FRAME_SECONDS * rate), round(HOP_SECONDS * rate)
-        self._window = (np.hanning(length) ** 0.85).astype(np.float32)
+        length, hop = round(options.frame_seconds * rate), round(options.hop_seconds * rate)
+        if not (1 <= hop <= rate and 4 <= length <= rate):
+            raise FastfaError("`frame_seconds` and `hop_seconds` must lie between 0.004 and 1")
+        window = (np.hanning(length) ** options.window_power).astype(np.float32)
+        bins = 2 ** ((length - 1).bit_length() - 1)  # half the FFT's size
+        self._arguments = (
+            *(window, hop, options.preemphasis),
+            *_fft_tables(bins),
+            *_mel_filters(np.arange(bins) * rate / 2 / bins, low, high, options.filters),
+            _cepstral_transform(options),
+        )
 
-        bits = (length - 1).bit_length() - 1
-        bins = np.arange(1 << bits)
-        angles = np.pi * bins / len(bins)
-        reversal = sum(((bins >> bit) & 1) << (bits - 1 - bit) for bit in range(bits))
-        mels = np.log1p(np.append([low, high], bins * rate / 2 / len(bins)) / 700)
-        places = ((mels[2:] - mels[0]) / (mels[1] - mels[0])).clip(0, 1) * (filters + 1)
-        upper = np.ceil(places).clip(min=1).astype(np.intp)
-        exact = np.cos(angles), np.sin(angles), places - upper + 1
-        cosines, sines, weights = (x.astype(np.float32) for x in exact)
-        self._tables = cosines, sines, reversal, upper, weights
+    def cepstra(self, samples: Array, gain: float, floor: float) -> Array:
+        """Compute the cepstra (T, cepstra) of finite float32 samples, scaled by ``gain``."""
+        return kernels.cepstra(samples, gain, floor, *self._arguments)
 
-        # The liftered DCT of the mel energies, but for c0, which takes the frame's own energy.
-        orders = np.arange(1, cepstra)
-        cosine = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, orders) / filters)
-        lifter = 1 + _LIFTER / 2 * np.sin(np.pi * orders / _LIFTER)
-        self._transform = np.zeros((filters + 1, cepstra), np.float32)
-        self._transform[1:, 1:], self._transform[0, 0] = np.sqrt(2 / filters) * cosine * lifter, 1
 
-    def cepstra(self, x: Array, gain: float, floor: float) -> Array:
-        """Those of finite, contiguous float32 samples times a gain."""
-        tables = *self._tables, self._transform
-        return kernels.cepstra(x, gain, floor, self._window, self._hop, _EMPHASIS, *tables)
+def _fft_tables(size: int) -> tuple[Array, Array, Array]:
+    """The cosines and sines of half a turn in ``size`` steps, and each index's bits reversed."""
+    indices, bits = np.arange(size), size.bit_length() - 1
+    reversal = np.zeros(size, np.int64)
+    for bit in range(bits):
+        reversal |= ((indices >> bit) & 1) << (bits - 1 - bit)
+    angles = np.pi * indices / size
+    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32), reversal
+
+
+def _mel_filters(hertz: Array, low: float, high: float, count: int) -> tuple[Array, Array]:
+    """For each frequency, the filter whose rising slope has it, from 1, and its weight there."""
+    mels = np.log1p(hertz / _MEL_CORNER)
+    lowest, highest = np.log1p(np.array([low, high]) / _MEL_CORNER)
+    places = ((mels - lowest) / (highest - lowest)).clip(0, 1) * (count + 1)
+    filters = np.ceil(places).clip(min=1).astype(np.intp)
+    return filters, (places - filters + 1).astype(np.float32)
+
+
+def _cepstral_transform(options: Analysis) -> Array:
+    """The liftered DCT of the log mel energies, but for c0, which takes the frame's own energy."""
+    filters, orders = options.filters, np.arange(1, options.cepstra)
+    cosines = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, orders) / filters)
+    transform = np.zeros((filters + 1, options.cepstra), np.float32)
+    transform[0, 0] = 1
+    lifter = 1 + options.lifter / 2 * np.sin(np.pi * orders / (options.lifter or 1))
+    transform[1:, 1:] = np.sqrt(2 / filters) * cosines * lifter
+    return transform
 
 
 analyser = lru_cache(maxsize=16)(Analyser)

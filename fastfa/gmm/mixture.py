@@ -9,17 +9,17 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, Estimator, as_array, check_choice, check_count, learned
+from fastfa.base import Array, as_array, check_choice, check_count
 from fastfa.compute.arrays import job_count, stackwise
 from fastfa.compute.threads import launch, thread_count
 from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, learned
 from fastfa.gmm.stats import Moments, Posteriors, Stats
 from fastfa_kernels import gmm as kernels
 
 COVARIANCES = ("diag", "whitened", "full")
 _BLOCK = 256  # frames in one matrix product
-_SLAB = 2**20  # posteriors held at a time
-_SHORTLIST_MARGIN = 15.0  # how far, in nats, the diagonal model may misjudge a Gaussian
+_SLAB_POSTERIORS = 2**21
 _MAX_FEATURE = 1e15  # squares must fit in float32
 
 
@@ -30,6 +30,7 @@ class Mixture(Estimator):
     covariance: str = "whitened"
     prune: float = 0.01
     shortlist: int | None = 20
+    shortlist_margin: float = 15.0
 
     weights_: Array = learned("C")
     means_: Array = learned("C F")
@@ -40,7 +41,7 @@ class Mixture(Estimator):
         check_choice("covariance", self.covariance, COVARIANCES)
         check_count("shortlist", self.shortlist)
         if not 0 <= self.prune < 1:
-            raise FastfaError(f"prune must be at least 0 and below 1, not {self.prune}")
+            raise FastfaError(f"`prune` must be at least 0 and below 1, not {self.prune}")
 
     @cached_property
     def precisions(self) -> Array:
@@ -50,19 +51,53 @@ class Mixture(Estimator):
         return stackwise(np.linalg.inv, self.covariances_)
 
     def posteriors(self, frames: ArrayLike) -> Posteriors:
-        """The posteriors and log-likelihoods of frames (T, F)."""
+        """Align frames with the Gaussians.
+
+        Parameters
+        ----------
+        frames : (T, F)
+
+        Returns
+        -------
+        Posteriors
+            In sparse form. ``dense(C)`` gives them as (T, C), and ``logliks`` (T,) has each
+            frame's log-likelihood.
+        """
         x = self._frames(frames)
         parts = [vars(self._align(x[slab])) for slab in self._slabs(len(x))]
-        return Posteriors(**{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return Posteriors(**joined)
 
-    def score(self, frames: ArrayLike) -> float:
-        """The mean log-likelihood of frames (T, F)."""
+    def score(self, frames: ArrayLike, y: None = None) -> float:
+        """Measure how well the mixture fits some frames.
+
+        Parameters
+        ----------
+        frames : (T, F)
+        y
+            Ignored, as in scikit-learn.
+
+        Returns
+        -------
+        float
+            The mean log-likelihood of a frame.
+        """
         x = self._frames(frames)
-        parts = (self._align(x[slab]).logliks for slab in self._slabs(len(x)))
-        return float(sum(part.sum() for part in parts) / len(x))
+        total = sum(self._align(x[slab]).logliks.sum() for slab in self._slabs(len(x)))
+        return float(total / len(x))
 
     def stats(self, recordings: Sequence[ArrayLike] | Array) -> Stats:
-        """The Baum-Welch statistics of a list of recordings, each (T, F), or of one array."""
+        """Collect Baum-Welch statistics.
+
+        Parameters
+        ----------
+        recordings
+            A list of frames (T, F), one for each recording, or one such array.
+
+        Returns
+        -------
+        Stats
+        """
         if isinstance(recordings, np.ndarray) and recordings.ndim == 2:
             recordings = [recordings]
         parts = [self._frames(frames) for frames in recordings]
@@ -70,28 +105,51 @@ class Mixture(Estimator):
         return self.stats_of_joined(frames, np.cumsum([0, *map(len, parts)]))
 
     def stats_of_joined(self, frames: Array, edges: Array) -> Stats:
-        """Statistics of checked float32 frames; recording r is from ``edges[r]`` to the next."""
+        """Collect the statistics of recordings that lie end to end, with no copy and no checks.
+
+        Parameters
+        ----------
+        frames : (T, F) of float32
+        edges : (R + 1,)
+            Recording r is ``frames[edges[r] : edges[r + 1]]``.
+
+        Returns
+        -------
+        Stats
+        """
         n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
         f = np.zeros((*n.shape, frames.shape[1]), np.float32)
         # A block never spans two recordings, so their statistics cannot affect each other.
-        starts = [np.arange(a, b, _BLOCK) for a, b in pairwise(edges)]
+        starts = [np.arange(start, stop, _BLOCK) for start, stop in pairwise(edges)]
         blocks = np.concatenate([*starts, edges[-1:]])
         step = max(1, self._slab_frames() // _BLOCK)
-        for k in range(0, len(blocks) - 1, step):
-            part = blocks[k : k + step + 1]
-            x = frames[part[0] : part[-1]]
-            g = self._align(x, part - part[0])
-            rows = slice(
-                np.searchsorted(edges, part[0], "right") - 1, np.searchsorted(edges, part[-1])
-            )
-            inside = (edges[rows.start : rows.stop + 1] - part[0]).clip(0, len(x))
-            posteriors = g.sizes, g.chosen, g.weights
-            sums = n[rows], f[rows]
-            launch(kernels.baum_welch, len(inside) - 1, x, inside, *posteriors, self._means, *sums)
+        for first in range(0, len(blocks) - 1, step):
+            slab = blocks[first : first + step + 1]
+            start, stop = slab[0], slab[-1]
+            x = frames[start:stop]
+            aligned = self._align(x, slab - start)
+            rows = slice(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop))
+            edges_in_slab = (edges[rows.start : rows.stop + 1] - start).clip(0, len(x))
+            inputs = x, edges_in_slab, aligned.sizes, aligned.chosen, aligned.weights, self._means
+            launch(kernels.baum_welch, len(edges_in_slab) - 1, *inputs, n[rows], f[rows])
         return Stats(n, f)
 
     def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:
-        """Add checked float32 frames to the sums that EM needs, with outer products if full."""
+        """The E-step: collect the sums that ``UBM.update`` needs.
+
+        Parameters
+        ----------
+        frames : (T, F) of float32
+            They are not checked.
+        total
+            Sums to add to; by default, new ones.
+        full
+            Sum outer products, and not only squares.
+
+        Returns
+        -------
+        Moments
+        """
         count, dim = self.means_.shape
         if total is None:
             second = np.zeros((count, dim, dim) if full else (count, dim))
@@ -99,40 +157,42 @@ class Mixture(Estimator):
         sums = total.n, total.f, total.s
         for slab in self._slabs(len(frames)):
             x = frames[slab]
-            g = self._align(x)
-            total.loglik += float(g.logliks.sum())
+            aligned = self._align(x)
+            total.loglik += float(aligned.logliks.sum())
             if full:
-                groups = kernels.group_by_gaussian(g.sizes, g.chosen, count)
-                launch(kernels.full_moments, count, x, *groups, g.weights, self._means, *sums)
+                groups = kernels.group_by_gaussian(aligned.sizes, aligned.chosen, count)
+                launch(kernels.full_moments, count, x, *groups, aligned.weights, self._means, *sums)
             else:
-                posteriors = g.sizes, g.chosen, g.weights
+                posteriors = aligned.sizes, aligned.chosen, aligned.weights
                 launch(kernels.diagonal_moments, thread_count(), x, *posteriors, self._means, *sums)
         return total
 
     def _frames(self, frames: ArrayLike) -> Array:
         return as_frames(frames, self.means_.shape[1])
 
-    def _width(self) -> int:
+    def _most_per_frame(self) -> int:
         return min(self.shortlist or len(self.means_), len(self.means_))
 
     def _slab_frames(self) -> int:
-        return 2 ** int(math.log2(2 * _SLAB / max(self._width(), 16)))
+        """How many frames' posteriors are held at a time."""
+        return 2 ** int(math.log2(_SLAB_POSTERIORS / max(self._most_per_frame(), 16)))
 
     def _slabs(self, count: int) -> Iterator[slice]:
         step = self._slab_frames()
         return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
     def _align(self, x: Array, blocks: Array | None = None) -> Posteriors:
+        """Posteriors. Each of the ``blocks``, given by their edges, is one matrix product."""
         if blocks is None:
             blocks = np.append(np.arange(0, len(x), _BLOCK), len(x))
-        shape = (len(x), self._width())
+        shape = (len(x), self._most_per_frame())
         sizes, logliks = np.empty(len(x), np.int32), np.empty(len(x))
         chosen, weights = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        outputs = sizes, chosen, weights, logliks
         margin = -math.log(self.prune) if self.prune else math.inf
         rescore = self.covariance == "full" and self.covariances_ is not None
-        first_margin = margin + _SHORTLIST_MARGIN * rescore
-        outputs = sizes, chosen, weights, logliks
-        inputs = x, blocks, *self._table, first_margin
+        diagonal_margin = margin + self.shortlist_margin if rescore else margin
+        inputs = x, blocks, *self._table, diagonal_margin
         launch(kernels.diagonal_posteriors, len(blocks) - 1, *inputs, *outputs)
         if rescore:
             groups = kernels.group_by_gaussian(sizes, chosen, len(self.means_))

@@ -7,55 +7,83 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array
-from fastfa.compute.chunks import Chunks, Sums
+from fastfa.compute.chunks import Sums
 from fastfa.errors import FastfaError
 
 BATCH = 512  # recordings: enough for matrix products to run near their peak
 
 
-@dataclass
-class Stats(Sums):
+@dataclass(repr=False)
+class Stats:
     """The statistics of R recordings. Those of two parts of the same recordings add with ``+``.
 
-    With g[t, c] the posterior of Gaussian c at frame t, ``n`` (R, C) is Σt g[t, c] and
-    ``f`` (R, C, F) is Σt g[t, c] (x[t] - mean[c]).
+    Below, g[t, c] is the posterior of Gaussian c at frame t.
+
+    Parameters
+    ----------
+    n : (R, C)
+        The occupancy, Σt g[t, c].
+    f : (R, C, F)
+        The centred first-order statistics, Σt g[t, c] (x[t] - mean[c]).
+    rows : (R,), optional
+        In a chunk of a training set, each recording's place in that set.
     """
 
     n: Array
     f: Array
+    rows: Array | None = None
 
     @classmethod
     def of(cls, n: ArrayLike, f: ArrayLike) -> Self:
-        """Check and wrap statistics that were computed elsewhere."""
-        counts = as_array(n, "n", "R", "C", dtype=np.float32)
-        if (counts < 0).any():
-            raise FastfaError("n holds a negative count")
-        return cls(counts, as_array(f, "f", *counts.shape, "F", dtype=np.float32))
+        """Check and wrap statistics that were computed elsewhere.
+
+        Parameters
+        ----------
+        n : (R, C)
+        f : (R, C, F)
+
+        Returns
+        -------
+        Stats
+            In float32.
+        """
+        occupancy = as_array(n, "n", "R", "C", dtype=np.float32)
+        if (occupancy < 0).any():
+            raise FastfaError("n holds a negative number of frames")
+        return cls(occupancy, as_array(f, "f", *occupancy.shape, "F", dtype=np.float32))
+
+    def __repr__(self) -> str:
+        recordings, components, dim = self.f.shape
+        return f"<Stats of {recordings} recording(s), {components} Gaussians, {dim} features>"
 
     def __len__(self) -> int:
         return len(self.n)
 
-    def __getitem__(self, rows: slice | Array) -> "Stats":
-        return Stats(self.n[rows], self.f[rows])
+    def __getitem__(self, chosen: slice | Array) -> "Stats":
+        return Stats(
+            self.n[chosen], self.f[chosen], None if self.rows is None else self.rows[chosen]
+        )
 
-    def batches(self, components: int, dim: int) -> list["Stats"]:
-        """Checked batches, for a model of these sizes."""
-        if self.f.shape[1:] != (components, dim):
-            raise FastfaError(
-                f"the statistics have shape {self.f.shape}, but the model has {components} "
-                f"Gaussians of {dim} features: use the UBM that it was trained with"
-            )
-        checked = Stats.of(self.n, self.f)
-        return [checked[start : start + BATCH] for start in range(0, max(len(self), 1), BATCH)]
+    def __add__(self, other: "Stats") -> "Stats":
+        if self.f.shape != other.f.shape:
+            raise FastfaError(f"cannot add statistics of shapes {self.f.shape} and {other.f.shape}")
+        return Stats(self.n + other.n, self.f + other.f, self.rows)
 
 
-def as_chunks(stats: Stats | Chunks[Stats], components: int, dim: int) -> Chunks[Stats]:
-    """Statistics to train on, as chunks."""
-    if isinstance(stats, Chunks):
-        return stats
-    if not len(stats):
-        raise FastfaError("there are no statistics to train on")
-    return Chunks.of(stats.batches(components, dim))
+def check_stats(stats: Stats, components: int, dim: int) -> None:
+    """Refuse statistics from a UBM of other sizes."""
+    if np.shape(stats.f)[1:] != (components, dim):
+        raise FastfaError(
+            f"the statistics have shape {np.shape(stats.f)}, but the model has {components} "
+            f"Gaussians of {dim} features: use the UBM that it was trained with"
+        )
+
+
+def in_batches(stats: Stats) -> list[Stats]:
+    """Checked statistics, in batches with their ``rows``."""
+    checked = Stats.of(stats.n, stats.f)
+    checked.rows = np.arange(len(stats))
+    return [checked[start : start + BATCH] for start in range(0, max(len(stats), 1), BATCH)]
 
 
 @dataclass

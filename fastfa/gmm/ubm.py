@@ -1,23 +1,27 @@
 """Train the universal background model by EM."""
 
+import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array, check_choice, check_count, learned
+from fastfa.base import Array, as_array, check_choice, check_count
+from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
-from fastfa.compute.workspace import NO_CHECKPOINT, Checkpoint, Workspace
+from fastfa.compute.workspace import Workspace
 from fastfa.convergence import check_rise
 from fastfa.errors import FastfaError
+from fastfa.estimator import learned
+from fastfa.files import PathLike
 from fastfa.gmm.mixture import Mixture, as_frames
 from fastfa.gmm.stats import Moments
-from fastfa.io.files import PathLike
 from fastfa.io.kaldi_objects import read_kaldi_gmm
 
 MAX_COMPONENTS = 16384
@@ -25,6 +29,7 @@ _PIECE = 2**16  # frames in a chunk of the sample
 _GROWING_FRAMES, _GROWING_ITERATIONS = 300, 4  # for each Gaussian, and at each size
 _FULL_ITERATIONS = 3
 _PRUNING_TOLERANCE = 1e-3  # pruned posteriors make EM, and its likelihood, approximate
+_HALF_NORMAL_MEAN = 0.8  # deviations: where each half of a split Gaussian has its mean
 _EMPTY = 2.0  # frames: a Gaussian with fewer has no variance of its own
 
 
@@ -50,10 +55,14 @@ class UBM(Mixture):
     prune, shortlist
         A frame keeps at most ``shortlist`` Gaussians, those whose posterior is at least ``prune``
         times the best. ``prune=0, shortlist=None`` is exact.
+    shortlist_margin
+        How far, in nats, the diagonal model may misjudge a Gaussian that "full" should rescore.
     variance_floor
         The least variance, as a share of the data's.
     smoothing
         A full covariance is drawn towards its diagonal as if by this many frames.
+    random_state
+        The seed of the order in which frames are sampled.
 
     Attributes
     ----------
@@ -61,6 +70,13 @@ class UBM(Mixture):
         (C,), (C, F), (C, F), and (C, F, F) or None.
     history_
         The log-likelihood of a frame before each iteration, those while growing included.
+
+    Examples
+    --------
+    >>> frames = np.random.default_rng(0).normal(size=(5000, 3))
+    >>> ubm = fastfa.UBM(components=4).fit(frames)
+    >>> ubm.stats([frames[:100], frames[100:300]])
+    <Stats of 2 recording(s), 4 Gaussians, 3 features>
     """
 
     components: int = 256
@@ -77,36 +93,67 @@ class UBM(Mixture):
         check_count("components", self.components)
         check_count("iterations", self.iterations)
         if self.components > MAX_COMPONENTS:
-            raise FastfaError(f"components can be at most {MAX_COMPONENTS}, not {self.components}")
+            raise FastfaError(
+                f"`components` can be at most {MAX_COMPONENTS}, not {self.components}"
+            )
         if self.variance_floor <= 0 or self.smoothing < 0:
-            raise FastfaError("variance_floor must be positive, and smoothing at least 0")
+            raise FastfaError("`variance_floor` must be positive, and `smoothing` at least 0")
 
     def fit(
         self,
-        frames: ArrayLike,
+        frames: ArrayLike | Sequence[ArrayLike],
+        y: None = None,
+        *,
         workspace: Workspace | None = None,
-        checkpoint: Checkpoint = NO_CHECKPOINT,
+        resume: Checkpoint = NO_CHECKPOINT,
     ) -> Self:
-        """Train on frames (T, F)."""
+        """Train the mixture.
+
+        Parameters
+        ----------
+        frames
+            An array (T, F), or a list of them.
+        y
+            Ignored, as in scikit-learn.
+        workspace, resume
+            Where a ``Verifier`` runs the passes, and keeps their progress.
+
+        Returns
+        -------
+        Self
+        """
         pieces = self._pieces(frames)
-        if not checkpoint.restore(self):
+        if not resume.restore(self):
             self._start(pieces[0])
         steps = self._schedule(sum(map(len, pieces)))[len(self.history_) :]
-        return self._train(pieces, steps, workspace, checkpoint)
+        return self._train(pieces, steps, workspace, resume)
 
-    def with_covariance(
-        self, covariance: str, frames: ArrayLike, workspace: Workspace | None = None
-    ) -> Self:
-        """A copy of a diagonal UBM that has gone on, on some frames, to full covariances."""
+    def with_covariance(self, covariance: str, frames: ArrayLike | Sequence[ArrayLike]) -> Self:
+        """Go on from diagonal covariances to full ones.
+
+        Parameters
+        ----------
+        covariance
+            "whitened" or "full".
+        frames
+            An array (T, F) to estimate them on, or a list of such arrays.
+
+        Returns
+        -------
+        UBM
+            A copy.
+        """
         check_choice("covariance", covariance, ("whitened", "full"))
         ubm = copy(self)
         ubm.covariance = covariance
         pieces = self._pieces(frames)
         steps = [step for step in ubm._schedule(len(pieces[0])) if step.full]
-        return ubm._train(pieces, steps, workspace, NO_CHECKPOINT)
+        return ubm._train(pieces, steps, None, NO_CHECKPOINT)
 
-    def _pieces(self, frames: ArrayLike) -> list[Array]:
+    def _pieces(self, frames: Any) -> list[Array]:
         """The frames in shuffled chunks, so that the start of each is a fair sample."""
+        if isinstance(frames, list | tuple) and frames and np.ndim(frames[0]) == 2:
+            frames = np.concatenate([as_frames(x, np.shape(frames[0])[1]) for x in frames])
         x = as_frames(frames)
         if len(x) < 2 * _EMPTY * self.components:
             raise FastfaError(
@@ -114,7 +161,7 @@ class UBM(Mixture):
                 f"speech, or use at most {int(len(x) / 2 / _EMPTY)}"
             )
         order = np.random.default_rng(self.random_state).permutation(len(x))
-        parts = np.array_split(order, -(-len(x) // _PIECE))
+        parts = np.array_split(order, math.ceil(len(x) / _PIECE))
         return thread_map(partial(np.take, x, axis=0), parts)
 
     def _train(
@@ -122,23 +169,31 @@ class UBM(Mixture):
         pieces: list[Array],
         steps: list[_Step],
         space: Workspace | None,
-        checkpoint: Checkpoint,
+        resume: Checkpoint,
     ) -> Self:
-        near = Chunks.of(pieces)
-        far = near if space is None else space.chunks(pieces)
+        here = Chunks.of(pieces)
+        on_workers = here if space is None else space.chunks(pieces)
         before = None
         for step in track(steps, "UBM"):
             self._grow(step.components)
-            sample = far if step.share == 1 else near  # a small step is not worth a round trip
+            sample = (
+                on_workers if step.share == 1 else here
+            )  # a small step is not worth a round trip
             self.update(sample.sum(partial(self._accumulate, step)))
             if step == before:  # the same model on the same frames
                 check_rise("UBM", self.history_[-2], self.history_[-1], _PRUNING_TOLERANCE)
             before = step
-            checkpoint.save(self)
+            resume.save(self)
         return self
 
     def update(self, total: Moments) -> None:
-        """The M-step, from the ``moments`` of some frames."""
+        """The M-step.
+
+        Parameters
+        ----------
+        total
+            The ``moments`` of some frames.
+        """
         self.history_ = [*self.history_, float(total.loglik / total.n.sum())]
         n = np.maximum(total.n, 1e-10)[:, None]
         shifts, full = total.f / n, total.s.ndim == 3
@@ -161,8 +216,8 @@ class UBM(Mixture):
     def _covariances(self, second: Array, shifts: Array, n: Array) -> Array:
         if self.covariance == "full":
             second = second - shifts[:, :, None] * shifts[:, None, :]
-        identity, trust = np.eye(len(self.floors_)), (n / (n + self.smoothing))[..., None]
-        trust = trust * (n >= _EMPTY)[..., None]
+        identity = np.eye(len(self.floors_))
+        trust = np.where(n >= _EMPTY, n / (n + self.smoothing), 0)[..., None]
         prior = identity * self.variances_[:, None, :]
         smooth = trust * (second + second.transpose(0, 2, 1)) / 2 + (1 - trust) * prior
         # Floor the eigenvalues, in units of the floors, where any lies below them.
@@ -203,18 +258,23 @@ class UBM(Mixture):
         # so with this rounding a cluster, which adds in another order, gets the same UBM.
         sums = vars(self.moments(frames)).values()
         part = Moments(*(np.float32(x).astype(float) for x in sums))
-        return part if total is None else total.add(part)
+        if total is None:
+            return part
+        total += part
+        return total
 
     def _grow(self, components: int) -> None:
         """Halve the heaviest Gaussians across their widest feature, until there are enough."""
         while (missing := components - len(self.weights_)) > 0:
             parents = np.argsort(-self.weights_, kind="stable")[:missing]
-            weights, means, variances = self.weights_.copy(), self.means_.copy(), self.variances_
+            weights, means = self.weights_.copy(), self.means_.copy()
+            variances = self.variances_.copy()
             widest = (variances[parents] / self.floors_).argmax(axis=1)
             offsets = np.zeros_like(means[parents])
-            offsets[np.arange(len(parents)), widest] = 0.8 * np.sqrt(variances[parents, widest])
+            deviations = np.sqrt(variances[parents, widest])
+            offsets[np.arange(len(parents)), widest] = _HALF_NORMAL_MEAN * deviations
+            twins = means[parents] + offsets
             weights[parents] /= 2
-            twins, variances = means[parents] + offsets, variances.copy()
             means[parents] -= offsets
             variances[parents] -= offsets**2
             self.weights_ = np.concatenate([weights, weights[parents]])
@@ -225,10 +285,26 @@ class UBM(Mixture):
     def from_parameters(
         cls, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, **options: float | None
     ) -> Self:
-        """Make a UBM from weights (C,), means (C, F), and variances (C, F) or (C, F, F)."""
-        centres, full = as_array(means, "means", "C", "F"), np.ndim(covariances) == 3
+        """Make a UBM from parameters that were trained elsewhere.
+
+        Parameters
+        ----------
+        weights : (C,)
+        means : (C, F)
+        covariances : (C, F) or (C, F, F)
+            Variances, or full covariances.
+        **options
+            Any options of the class, such as ``prune``.
+
+        Returns
+        -------
+        UBM
+        """
+        centres = as_array(means, "means", "C", "F")
         count, dim = centres.shape
-        spread = as_array(covariances, "covariances", count, *[dim] * (1 + full))
+        full = np.ndim(covariances) == 3
+        shape = (count, dim, dim) if full else (count, dim)
+        spread = as_array(covariances, "covariances", *shape)
         shares = as_array(weights, "weights", count)
         smallest = np.linalg.eigvalsh(spread) if full else spread
         if not centres.size or (shares <= 0).any() or (smallest <= 0).any():
@@ -242,7 +318,17 @@ class UBM(Mixture):
 
     @classmethod
     def from_kaldi(cls, path: PathLike) -> Self:
-        """Read Kaldi's diagonal UBM (final.dubm), binary or text."""
+        """Read Kaldi's diagonal UBM.
+
+        Parameters
+        ----------
+        path
+            A final.dubm, binary or text.
+
+        Returns
+        -------
+        UBM
+        """
         weights, scaled_means, precisions = read_kaldi_gmm(path)
         try:
             as_array(scaled_means, "means", *as_array(precisions, "precisions", "C", "F").shape)

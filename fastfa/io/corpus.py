@@ -1,6 +1,7 @@
 """A set of recordings: a folder for each speaker, a Kaldi data folder, or a manifest."""
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,32 +9,53 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfa.base import as_rows
 from fastfa.errors import FastfaError, some
+from fastfa.files import PathLike, note_inputs, protecting_inputs
 from fastfa.io import manifest, vectors
 from fastfa.io.audio import Audio, is_shorten
-from fastfa.io.files import PathLike, note_inputs, protecting_inputs
-from fastfa.io.kaldi_folder import StoredFeatures, read_kaldi_folder
+from fastfa.io.kaldi_folder import read_kaldi_folder
 from fastfa.io.labels import Labels
 from fastfa.io.names import AUDIO, OTHER_AUDIO, USUAL_AUDIO, without_suffix
+from fastfa.io.recordings import Recording, Samples, StoredFeatures, files_of, probe
 from fastfa.io.samples import Channel, check_channel
 from fastfa.io.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
-Recording = Audio | StoredFeatures
+Sound = PathLike | tuple[ArrayLike, int]  # an audio file, or samples and their rate
+
+_PROBED = 5000  # recordings whose headers give a corpus's duration
 _KALDI_LISTS = ("wav.scp", "feats.scp")
 _FEW_FOLDERS, _MANY_IN_EACH = 10, 6
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
     """Recordings and their labels. Nothing is decoded until it is needed.
 
-    ``channel`` picks a channel, from 1, or "mix" in files whose channels differ. ``upsample``
-    accepts audio at a lower rate than the model's. ``lists`` are the files that it was read from.
+    Make one with ``read`` or ``from_files``.
+
+    Parameters
+    ----------
+    recordings
+        Where each recording is. ``read_audio`` takes those that are audio files.
+    labels
+        Their ids, speakers, sessions and sexes.
+    channel
+        For files whose channels differ: the number of one, from 1, or "mix".
+    upsample
+        Accept audio at a lower rate than the model's.
+    lists
+        The files that it was read from.
+
+    Examples
+    --------
+    >>> corpus = fastfa.Corpus.read("eval")
+    >>> corpus
+    <Corpus eval: 72 recordings of 12 speakers>
     """
 
     recordings: Sequence[Recording]
@@ -44,6 +66,9 @@ class Corpus:
 
     def __post_init__(self) -> None:
         check_channel(self.channel)
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.labels}>"
 
     def __len__(self) -> int:
         return len(self.recordings)
@@ -56,30 +81,74 @@ class Corpus:
     @property
     def has_audio(self) -> bool:
         """False if the recordings are features from a feats.scp."""
-        return isinstance(self.recordings[0], Audio)
+        return not isinstance(self.recordings[0], StoredFeatures)
 
+    @property
     def files(self) -> set[str]:
         """Every file that the corpus consists of."""
-        return {*self.lists, *(recording.path for recording in self.recordings)}
+        return {*self.lists, *(path for x in self.recordings for path in files_of(x))}
+
+    def duration(self) -> float:
+        """Measure the corpus, from the headers of an even sample of up to 5,000 recordings.
+
+        Returns
+        -------
+        float
+            Seconds, silence included.
+        """
+        sample = self.recordings[:: math.ceil(len(self) / _PROBED)]
+        return sum(probe(recording).seconds for recording in sample) * len(self) / len(sample)
 
     def subset(self, rows: ArrayLike) -> Self:
-        """The recordings at some indices."""
-        recordings = [self.recordings[row] for row in np.asarray(rows).tolist()]
+        """Choose some of the recordings.
+
+        Parameters
+        ----------
+        rows
+            Their indices, or a mask.
+
+        Returns
+        -------
+        Corpus
+        """
+        recordings = [self.recordings[row] for row in as_rows(rows, len(self))]
         return replace(self, recordings=recordings, labels=self.labels.subset(rows))
 
     @classmethod
     def from_files(
         cls,
-        paths: Iterable[PathLike],
+        paths: Iterable[Sound],
         speakers: ArrayLike | None = None,
         *,
         channel: Channel = None,
         upsample: bool = False,
     ) -> Self:
-        """Make a corpus of audio files, with their paths as ids."""
-        ids = [os.fspath(path) for path in paths]
-        labels = Labels.of(ids, "the files given", speakers=speakers)
-        return cls([Audio(os.path.abspath(path)) for path in ids], labels, channel, upsample)
+        """Make a corpus of audio files, or of audio in memory.
+
+        Parameters
+        ----------
+        paths
+            Files, whose paths become their ids; or pairs of samples and their rate, whose ids
+            are their places in the list.
+        speakers
+            Each recording's speaker, if known.
+        channel, upsample
+            As for the class.
+
+        Returns
+        -------
+        Corpus
+        """
+        ids, recordings = [], list[Recording]()
+        for number, sound in enumerate(paths):
+            if isinstance(sound, str | os.PathLike):
+                ids.append(os.fspath(sound))
+                recordings.append(Audio(os.path.abspath(sound)))
+            else:
+                ids.append(str(number))
+                recordings.append(Samples.of(*sound))
+        labels = Labels.of(ids, "the audio given", speakers=speakers)
+        return cls(recordings, labels, channel, upsample)
 
     @classmethod
     def read(
@@ -92,10 +161,23 @@ class Corpus:
         only: Iterable[str] | None = None,
         skip_unusable: bool = False,
     ) -> "Self | Vectors":
-        """Read a folder of ``speaker/[session/]recording`` audio, a Kaldi folder or a manifest.
+        """Read whatever the commands take as a corpus.
 
-        A Kaldi folder with both lists uses wav.scp; name its feats.scp to use that instead. Any
-        other .npz, .ark or .scp is read by ``Vectors.read``, which takes the last two options.
+        Parameters
+        ----------
+        path
+            A folder of ``speaker/[session/]recording`` audio, a Kaldi data folder or its
+            feats.scp, a manifest, one audio file, or a file of vectors.
+        utt2spk
+            A list that gives each recording's speaker.
+        channel, upsample
+            As for the class.
+        only, skip_unusable
+            For vectors, as in ``Vectors.read``.
+
+        Returns
+        -------
+        Corpus or Vectors
         """
         path = Path(path)
         if not path.exists():
@@ -105,7 +187,7 @@ class Corpus:
         with protecting_inputs() as lists:
             recordings, labels = _read_recordings(path, utt2spk)
         corpus = cls(recordings, labels, channel, upsample, frozenset(lists))
-        note_inputs(corpus.files())
+        note_inputs(corpus.files)
         return corpus
 
 
@@ -149,7 +231,7 @@ def _warn_of_an_extra_level(labels: Labels) -> None:
         log.warning(
             f"{labels.source}: the speakers are its {len(speakers)} top folder(s), "
             f"{some(speakers)}. If they are really the {len(below)} folders in those, give the "
-            "speakers with --utt2spk"
+            "speakers with `utt2spk`"
         )
 
 

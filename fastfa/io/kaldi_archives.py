@@ -13,7 +13,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, open_binary, places_for, write_whole
+from fastfa.files import PathLike, open_binary, places_for, write_whole
 from fastfa.io.kaldi_objects import KaldiReader, is_token
 from fastfa.io.text import COMMENT, read_lines
 

@@ -3,37 +3,20 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fastfa.base import Array
 from fastfa.errors import FastfaError, some
+from fastfa.files import find_listed
 from fastfa.io.audio import Audio
 from fastfa.io.decoding_commands import decoded_audio
-from fastfa.io.files import find_listed
-from fastfa.io.kaldi_archives import ArchiveEntry, find_archive, read_scp_entries, read_script
+from fastfa.io.kaldi_archives import find_archive, read_scp_entries, read_script
 from fastfa.io.labels import Labels
+from fastfa.io.recordings import StoredFeatures
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 _LATEST_SECOND = 1e9
-
-
-@dataclass(frozen=True, slots=True)
-class StoredFeatures:
-    """One recording's features in an archive, with its voice activity if that is given."""
-
-    matrix: ArchiveEntry
-    voiced: ArchiveEntry | None = None
-
-    @property
-    def path(self) -> str:
-        """The archive."""
-        return self.matrix.path
-
-    def read(self) -> tuple[Array, Array | None]:
-        """The frames (T, F), and a mask (T,) of the voiced ones or None."""
-        return self.matrix.read(), None if self.voiced is None else self.voiced.read() > 0
 
 
 class _Segment(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, open_binary
+from fastfa.files import PathLike, open_binary
 
 _MAX_TOKEN = 4096
 _PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)}

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
 from fastfa.errors import FastfaError, some
+from fastfa.files import PathLike
 from fastfa.io.fields import parse_sex, sex_fit, side_fit
-from fastfa.io.files import PathLike
 from fastfa.io.names import without_suffix
 from fastfa.io.table import Line, Table, open_table
 from fastfa.io.table_layout import Form, Row, matching_columns
@@ -84,6 +84,16 @@ def read_enrolment(path: PathLike) -> dict[str, list[str]]:
     A model may take several lines. Blanks, tabs, commas or semicolons may separate the names.
     A table may have a header that names its model and recording columns, and a column of sides,
     which gives names such as "call:b".
+
+    Parameters
+    ----------
+    path
+        The list.
+
+    Returns
+    -------
+    dict
+        The names of each model's recordings.
     """
     models: dict[str, list[str]] = {}
     with open_table(path, _ENROLMENT) as table:

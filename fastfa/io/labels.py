@@ -10,17 +10,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array
+from fastfa.base import Array, as_rows
 from fastfa.errors import FastfaError, some
+from fastfa.files import PathLike
 from fastfa.io.fields import parse_sex
-from fastfa.io.files import PathLike
 from fastfa.io.label_files import read_pairs, read_spk2gender, warn_of_near_twins
 from fastfa.io.names import NameIndex
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Labels:
     """The id, speaker, session and sex ("f" or "m") of each recording. "" means unknown."""
 
@@ -49,6 +49,13 @@ class Labels:
         columns["sexes"] = [sex and as_sex(sex, source) for sex in columns["sexes"]]
         return cls(ids, source=source, **columns)
 
+    def __str__(self) -> str:
+        speakers = len(set(self.speakers) - {""})
+        return f"{self.source}: {len(self)} recordings of {speakers or 'unknown'} speakers"
+
+    def __repr__(self) -> str:
+        return f"<Labels {self}>"
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -59,7 +66,7 @@ class Labels:
 
     def subset(self, rows: ArrayLike) -> Self:
         """The labels of the recordings at some indices."""
-        chosen = np.asarray(rows).tolist()
+        chosen = as_rows(rows, len(self))
         columns = (self.ids, self.speakers, self.sessions, self.sexes)
         ids, speakers, sessions, sexes = ([column[row] for row in chosen] for column in columns)
         return type(self)(ids, speakers, sessions, sexes, self.source)
@@ -74,7 +81,7 @@ class Labels:
 
     def speaker_codes(self) -> Array:
         """Each recording's speaker as a number from 0. Every speaker must be known."""
-        remedy = "Put audio in a folder for each speaker, or list every recording in --utt2spk"
+        remedy = "Put audio in a folder for each speaker, or list every recording in `utt2spk`"
         self.require(self.speakers, "speaker", remedy)
         return np.unique(self.speakers, return_inverse=True)[1]
 

@@ -11,9 +11,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from fastfa.errors import FastfaError
+from fastfa.files import find_listed
 from fastfa.io.audio import Audio
 from fastfa.io.fields import parse_numbers, parse_sex
-from fastfa.io.files import find_listed
 from fastfa.io.label_files import HEADINGS, PATH_HEADING, warn_of_near_twins
 from fastfa.io.labels import Labels
 from fastfa.io.table import open_table

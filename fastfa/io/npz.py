@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fastfa.base import Array
+from fastfa.compute.disk_arrays import DiskArray, HeldFile, row_slices
 from fastfa.errors import FastfaError
-from fastfa.io.disk_arrays import DiskArray, HeldFile, row_slices
-from fastfa.io.files import PathLike, open_binary, write_whole
+from fastfa.files import PathLike, open_binary, write_whole
 
 _MAX_DEFLATE_RATIO = 1040  # the most that the format can reach
 MAX_COMPRESSED = 2**35

@@ -21,7 +21,7 @@ _MAX_PHASES = 2000
 def check_channel(channel: object) -> None:
     """Refuse anything but None, "mix" or a number from 1."""
     if channel not in (None, "mix") and not (isinstance(channel, int) and channel > 0):
-        raise FastfaError(f"the channel must be a number from 1, or mix, not {channel!r}")
+        raise FastfaError(f"`channel` must be a number from 1, or mix, not {channel!r}")
 
 
 def check_rate(rate: float, name: str) -> None:
@@ -71,8 +71,8 @@ def _one_channel(x: Array, channel: Channel, name: str) -> Array:
         differ = channel is None and np.square(x - mix[:, None]).sum() > 1e-4 * np.square(x).sum()
     if differ:
         raise FastfaError(
-            f"{name} has {x.shape[1]} channels that differ: choose one with --channel 1 "
-            "(channel=1 in Python), or average them with --channel mix"
+            f"{name} has {x.shape[1]} channels that differ: choose one with `channel=1` or "
+            "`channel=2`, or average them with `channel='mix'`"
         )
     return mix
 

@@ -8,12 +8,21 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array
 from fastfa.errors import FastfaError
+from fastfa.files import PathLike
 from fastfa.io.fields import parse_numbers
-from fastfa.io.files import PathLike
 from fastfa.io.table import Table, open_table
 from fastfa.io.table_layout import matching_columns
 from fastfa.io.table_writing import write_pairs
-from fastfa.io.trials import LABELLED_SCORES, TRIAL_LIST, TrialCollector, Trials
+from fastfa.io.trials import (
+    LABELLED_SCORES,
+    TRIAL_LIST,
+    TrialCollector,
+    Trials,
+    TrialsLike,
+    as_trials,
+    first_rows,
+    pair_keys,
+)
 
 log = logging.getLogger(__name__)
 
@@ -56,18 +65,31 @@ def _check_score_column(table: Table) -> None:
         )
 
 
-def read_scores(path: PathLike, trials: Trials, *, skip_missing: bool = False) -> Array:
-    """Read a score file and return the score of each trial, matched by name.
+def read_scores(path: PathLike, trials: TrialsLike, *, skip_missing: bool = False) -> Array:
+    """Read a score file, and match its scores to trials by name.
 
-    A trial with no score is an error or, with ``skip_missing``, gets NaN.
+    Parameters
+    ----------
+    path
+        The score file.
+    trials
+        A list, its path, or pairs of names.
+    skip_missing
+        Give NaN to a trial that has no score, instead of refusing the file.
+
+    Returns
+    -------
+    array (N,)
+        In the list's order.
     """
     scored, scores = read_score_file(path)
-    keys = scored.keys()
+    trials = as_trials(trials)
+    keys = pair_keys(scored)
     order = np.argsort(keys)
     keys, ordered = keys[order], scores[order]
     clashes = (keys[1:] == keys[:-1]) & (ordered[1:] != ordered[:-1])
     if clashes.any():
-        rows = scored.first_rows(keys[1:][clashes])
+        rows = first_rows(scored, keys[1:][clashes])
         raise FastfaError(
             f"{path} gives conflicting scores to {len(rows)} trial(s): {scored.describe(rows)}. "
             "Keep one score for each"
@@ -85,7 +107,7 @@ def read_scores(path: PathLike, trials: Trials, *, skip_missing: bool = False) -
             f"{trials.describe(missing)}"
         )
         if not (skip_missing and found.any()):
-            raise FastfaError(f"{problem}. Score the whole list, or measure with --skip-missing")
+            raise FastfaError(f"{problem}. Score the whole list, or go on with `skip_missing=True`")
         log.warning(f"{problem}. They are left out")
 
     if scored.labels is not None and trials.labels is not None:
@@ -115,8 +137,18 @@ def _codes_in(scored: Trials, trials: Trials) -> Array:
     return np.array([known.get(full, known.get(name, -1)) for full, name in forms], np.int64)
 
 
-def write_scores(path: PathLike, trials: Trials, scores: ArrayLike) -> None:
-    """Write one ``enrol test score`` line for each trial, in the list's order."""
+def write_scores(path: PathLike, trials: TrialsLike, scores: ArrayLike) -> None:
+    """Write one ``enrol test score`` line for each trial, in the list's order.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    trials
+        A list, its path, or pairs of names.
+    scores : (N,)
+    """
+    trials = as_trials(trials)
     values = as_array(scores, "scores", len(trials))
     if len(values) and max(values.max(), -values.min()) >= _MAX_SCORE:
         raise FastfaError(f"a score file holds scores below {_MAX_SCORE:g}: scale them down")

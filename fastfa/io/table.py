@@ -15,7 +15,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike
+from fastfa.files import PathLike
 from fastfa.io.table_layout import Form, Layout, Row, find_layout
 from fastfa.io.text import COMMENT, open_text, read_block
 

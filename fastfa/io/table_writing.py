@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, write_whole
+from fastfa.files import PathLike, write_whole
 from fastfa.io.table import Table
 from fastfa.io.table_layout import Form
 from fastfa.io.text import BLOCK, COMMENT

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike, open_binary
+from fastfa.files import PathLike, open_binary
 
 MAX_LINE = 2**24
 BLOCK = 2**16  # characters: the fields of this many stay in the processor's cache

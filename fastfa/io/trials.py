@@ -1,8 +1,9 @@
 """Trial lists."""
 
 import operator
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self
@@ -12,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_flags
 from fastfa.errors import FastfaError, some
+from fastfa.files import PathLike
 from fastfa.io.fields import label_fit, parse_label, parse_side, score_fit, side_fit
-from fastfa.io.files import PathLike
 from fastfa.io.names import split_side
 from fastfa.io.table import Block, Names, open_table
 from fastfa.io.table_layout import Form
@@ -61,12 +62,26 @@ TRIAL_LIST = Form(
 _LABEL_FIELDS = np.array(["nontarget\n", "target\n"], object)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trials:
-    """Pairs to compare: trial i is ``names[enrol[i]]`` against ``names[test[i]]``.
+    """Pairs of names to compare. Make them with ``read``, ``from_pairs`` or ``draw_trials``.
 
-    If the list has a column of sides, ``sided_names`` has each name with its side, as "call:b".
-    ``names`` then shows a side only where the list has both sides of a recording.
+    Parameters
+    ----------
+    names, enrol, test
+        Trial i is ``names[enrol[i]]`` against ``names[test[i]]``.
+    labels : (N,) of bool, optional
+        Whether each is a target trial.
+    source
+        What messages call the list.
+    sided_names
+        If the list has a column of sides, each name with its side, as "call:b". ``names`` then
+        shows a side only where the list has both sides of a recording.
+
+    Examples
+    --------
+    >>> fastfa.Trials.from_pairs([("a", "b"), ("a", "c")], [True, False])
+    <Trials: 2 trials, 1 of them targets, among 3 names>
     """
 
     names: Sequence[str]
@@ -75,6 +90,10 @@ class Trials:
     labels: Array | None = None
     source: str = "the trial list"
     sided_names: Sequence[str] | None = None
+
+    def __repr__(self) -> str:
+        targets = "" if self.labels is None else f" {np.sum(self.labels)} of them targets,"
+        return f"<Trials: {len(self)} trials,{targets} among {len(self.names)} names>"
 
     def __len__(self) -> int:
         return len(self.enrol)
@@ -92,11 +111,31 @@ class Trials:
         return self.labels
 
     def describe(self, rows: Iterable[int]) -> str:
-        """Name some trials for a message."""
+        """Name some trials, for a message.
+
+        Parameters
+        ----------
+        rows
+            Their indices.
+
+        Returns
+        -------
+        str
+        """
         return some(f"'{self.names[self.enrol[i]]} {self.names[self.test[i]]}'" for i in rows)
 
     def subset(self, rows: ArrayLike) -> Self:
-        """The trials at some indices, or under a mask."""
+        """Choose some of the trials.
+
+        Parameters
+        ----------
+        rows
+            Their indices, or a mask.
+
+        Returns
+        -------
+        Trials
+        """
         rows = np.asarray(rows)
         labels = None if self.labels is None else self.labels[rows]
         used = np.zeros(len(self.names), bool)
@@ -111,9 +150,25 @@ class Trials:
     def from_pairs(
         cls, pairs: Iterable[tuple[str, str]], is_target: ArrayLike | None = None
     ) -> Self:
-        """Make a list from ``(enrol, test)`` names."""
+        """Make a list in memory.
+
+        Parameters
+        ----------
+        pairs
+            The names ``(enrol, test)`` of each trial.
+        is_target
+            Their labels, if known.
+
+        Returns
+        -------
+        Trials
+        """
         known: dict[str, int] = {}
-        codes = [known.setdefault(str(x), len(known)) for a, b in pairs for x in (a, b)]
+        codes = []
+        for pair in pairs:
+            if isinstance(pair, str) or not isinstance(pair, Sized) or len(pair) != 2:
+                raise FastfaError(f"a trial is a pair of names, not {pair!r:.100}")
+            codes += [known.setdefault(str(name), len(known)) for name in pair]
         enrol, test = np.array(codes[::2], np.int32), np.array(codes[1::2], np.int32)
         labels = None
         if is_target is not None:
@@ -122,7 +177,17 @@ class Trials:
 
     @classmethod
     def read(cls, path: PathLike) -> "Trials":
-        """Read Kaldi's form, VoxCeleb's, or a table with a header, with labels or without."""
+        """Read Kaldi's form, VoxCeleb's, or a table with a header, with labels or without.
+
+        Parameters
+        ----------
+        path
+            The list.
+
+        Returns
+        -------
+        Trials
+        """
         collector = TrialCollector()
         with open_table(path, TRIAL_LIST) as table:
             for block in table.blocks():
@@ -130,7 +195,13 @@ class Trials:
         return collector.trials(path)
 
     def write(self, path: PathLike) -> None:
-        """Write the list in Kaldi's form."""
+        """Write the list in Kaldi's form.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        """
         names, pairs, labels = self.full_names, (self.enrol, self.test), self.labels
         if labels is None:
             write_pairs(path, names, pairs, TRIAL_LIST, ("enrol", "test"))
@@ -141,14 +212,28 @@ class Trials:
 
         write_pairs(path, names, pairs, TRIAL_LIST, ("enrol", "test", "label"), label_fields)
 
-    def keys(self) -> Array:
-        """A number for each trial, which is the same for the same pair of names."""
-        return self.enrol.astype(np.int64) * len(self.names) + self.test
 
-    def first_rows(self, keys: Array) -> Array:
-        """The first trial with each of some ``keys``, in the list's order."""
-        rows = np.flatnonzero(np.isin(self.keys(), keys))
-        return np.sort(rows[np.unique(self.keys()[rows], return_index=True)[1]])
+TrialsLike = Trials | PathLike | Iterable[tuple[str, str]]
+
+
+def as_trials(trials: TrialsLike) -> Trials:
+    """Read a path, or wrap pairs of names."""
+    if isinstance(trials, Trials):
+        return trials
+    if isinstance(trials, str | os.PathLike):
+        return Trials.read(trials)
+    return Trials.from_pairs(trials)
+
+
+def pair_keys(trials: Trials) -> Array:
+    """A number for each trial, which is the same for the same pair of names."""
+    return trials.enrol.astype(np.int64) * len(trials.names) + trials.test
+
+
+def first_rows(trials: Trials, keys: Array) -> Array:
+    """The first trial with each of some ``pair_keys``, in the list's order."""
+    rows = np.flatnonzero(np.isin(pair_keys(trials), keys))
+    return np.sort(rows[np.unique(pair_keys(trials)[rows], return_index=True)[1]])
 
 
 def with_sides(block: Block, role: str, side_role: str) -> Sequence[str]:
@@ -197,10 +282,10 @@ class TrialCollector:
         if not self._labels:
             return trials
         labels = np.concatenate(self._labels)
-        keys = np.sort(trials.keys() * 2 + labels)
+        keys = np.sort(pair_keys(trials) * 2 + labels)
         clashes = keys[1:][(keys[1:] ^ keys[:-1]) == 1] // 2
         if len(clashes):
-            rows = trials.first_rows(clashes)
+            rows = first_rows(trials, clashes)
             raise FastfaError(
                 f"{path} labels {len(rows)} trial(s) as both target and nontarget: "
                 f"{trials.describe(rows)}. Keep one label for each"

@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, all_zero
+from fastfa.base import Array, all_zero, as_rows
+from fastfa.compute.disk_arrays import DiskArray, Spool, row_slices
 from fastfa.errors import FastfaError, some
-from fastfa.io.disk_arrays import DiskArray, Spool, row_slices
+from fastfa.files import PathLike, check_writable, protecting_inputs, write_whole
 from fastfa.io.fields import parse_numbers
-from fastfa.io.files import PathLike, check_writable, protecting_inputs, write_whole
 from fastfa.io.kaldi_archives import (
     check_key,
     is_index_of,
@@ -32,15 +32,41 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".npz", ".ark", ".scp")
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
 _LABELS = ("speakers", "sessions", "sexes")
-_LEAVE_ON_DISK = 2**26
+# Any other array of an .npz is ignored, unless "extras" lists its name.
+STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "lvm", *_LABELS)
+LEAVE_ON_DISK = 2**26
 
 
 class Vectors:
-    """Embeddings ``vectors`` (R, D), or (R, J, C) for the LVM, with their ids and labels.
+    """Embeddings, with their ids and labels.
 
-    ``extras`` holds whatever else a model scores with, one row for each recording: ``seconds``
-    of speech, the LVM's ``counts``, and the ``lvm`` vectors of a fused system. Vectors with
-    NaN, infinity or nothing but zeros are refused or, with ``skip_unusable``, listed and left out.
+    Parameters
+    ----------
+    vectors : (R, D), or (R, J, C) for the LVM
+    ids
+        A name for each recording; by default, its row number.
+    speakers, sessions, sexes
+        Each recording's labels, where they are known.
+    extras
+        Whatever else a model scores with, by name, with a row for each recording: ``seconds`` of
+        speech, the occupancy as ``counts``, and the further embeddings of a fused system.
+    source
+        What messages call the vectors.
+    skip_unusable
+        List and leave out vectors with NaN, infinity or nothing but zeros, which are otherwise
+        refused.
+
+    Attributes
+    ----------
+    arrays
+        The vectors and the extras, by name.
+    labels
+        The ids, speakers, sessions and sexes.
+
+    Examples
+    --------
+    >>> fastfa.Vectors(vectors, speakers=speakers)
+    <Vectors of shape (32,), the vectors: 300 recordings of 50 speakers>
     """
 
     def __init__(
@@ -85,6 +111,12 @@ class Vectors:
         """The id of each recording."""
         return self.labels.ids
 
+    def __repr__(self) -> str:
+        return f"<Vectors of shape {self.arrays['vectors'].shape[1:]}, {self.labels}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.vectors, dtype) if copy else np.asarray(self.vectors, dtype)
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -106,17 +138,27 @@ class Vectors:
             if names and not (skip_unusable and usable.any()):
                 raise FastfaError(
                     f"{self.labels.source}: {fault} of {len(names)} recording(s): {some(names)}. "
-                    "Extract them again, remove them, or skip them with --skip-unusable"
+                    "Extract them again, remove them, or skip them with `skip_unusable=True`"
                 )
             for name in names:
                 log.warning(f"skipped {name}: {fault}")
         return usable
 
     def subset(self, rows: ArrayLike) -> Self:
-        """The recordings at some indices."""
-        part = copy(self)
-        part.labels = self.labels.subset(rows)
-        part.arrays = {name: _take(array, np.asarray(rows)) for name, array in self.arrays.items()}
+        """Choose some of the recordings.
+
+        Parameters
+        ----------
+        rows
+            Their indices, or a mask.
+
+        Returns
+        -------
+        Vectors
+        """
+        part, chosen = copy(self), np.array(as_rows(rows, len(self)), np.intp)
+        part.labels = self.labels.subset(chosen)
+        part.arrays = {name: _take(array, chosen) for name, array in self.arrays.items()}
         return part
 
     @classmethod
@@ -128,9 +170,22 @@ class Vectors:
         only: Iterable[str] | None = None,
         skip_unusable: bool = False,
     ) -> Self:
-        """Read an .npz with ``ids`` and ``vectors``, or a Kaldi .ark or .scp.
+        """Read a file of vectors.
 
-        Given ``only`` some names, as a trial list has them, the other recordings are left out.
+        Parameters
+        ----------
+        path
+            An .npz with ``ids`` and ``vectors``, or a Kaldi .ark or .scp.
+        utt2spk
+            A list that gives each recording's speaker.
+        only
+            Names, as a trial list has them. Recordings that none could stand for are left out.
+        skip_unusable
+            As for the class.
+
+        Returns
+        -------
+        Vectors
         """
         path, wanted = Path(path), None if only is None else Wanted(only)
         read = _read_npz if _suffix(path) == ".npz" else _read_kaldi
@@ -152,7 +207,13 @@ class Vectors:
         return vectors
 
     def write(self, path: PathLike) -> None:
-        """Write an .npz, an .ark, or an .scp with its .ark."""
+        """Write an .npz, an .ark, or an .scp with its .ark.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        """
         numbered = self.arrays | {"rows": np.arange(len(self))}
         batches = (
             {name: array[rows] for name, array in numbered.items()}
@@ -175,7 +236,7 @@ def _take(array: Any, rows: Array) -> Any:
     """Some rows, which stay on disk if they were there and are still many."""
     if isinstance(array, DiskArray):
         selected = array.select(rows)
-        large = math.prod(selected.shape) * array.dtype.itemsize > _LEAVE_ON_DISK
+        large = math.prod(selected.shape) * array.dtype.itemsize > LEAVE_ON_DISK
         return selected if large else np.asarray(selected)
     return array[rows]
 
@@ -197,7 +258,7 @@ def _suffix(path: PathLike) -> str:
 
 
 def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
-    arrays = read_npz(path, "a file of vectors", _LEAVE_ON_DISK)
+    arrays = read_npz(path, "a file of vectors", LEAVE_ON_DISK)
     if not {"ids", "vectors"} <= arrays.keys():
         found = "a model" if "header" in arrays else some(arrays) or "nothing"
         raise FastfaError(f"{path} must hold the arrays ids and vectors, but holds {found}")
@@ -208,8 +269,8 @@ def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
             arrays[name] = [x.decode() if type(x) is bytes else x for x in arrays[name].tolist()]
         except (UnicodeDecodeError, SystemError):
             raise FastfaError(f"{path}: {name} must be UTF-8 text") from None
-    ours = {"ids", "vectors", "seconds", "counts", "lvm", *_LABELS}
-    arrays = {name: array for name, array in arrays.items() if name.removeprefix(MALE) in ours}
+    ours = {*STANDARD_ARRAYS, *map(str, np.ravel(arrays.get("extras", [])))}
+    arrays = {k: x for k, x in arrays.items() if k in ours or k.removeprefix(MALE) in ours}
     count = len(arrays["ids"])
     if only is None or any(np.shape(x)[:1] != (count,) for x in arrays.values()):
         return arrays  # a wrong length is reported with the other faults of arrays
@@ -223,7 +284,7 @@ def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
 
 def _read_kaldi(path: Path, only: Container[str] | None) -> dict[str, Any]:
     ids: list[str] = []
-    spool, shape = Spool(_LEAVE_ON_DISK), None
+    spool, shape = Spool(LEAVE_ON_DISK), None
     for key, array in read_ark(path, only) if _suffix(path) == ".ark" else read_scp(path, only):
         shape = shape or array.shape
         if array.shape != shape:
@@ -276,13 +337,15 @@ def write_vectors(path: PathLike, labels: Labels, batches: Iterable[Mapping[str,
     spools: dict[str, Spool] = {}
     for batch in batches:
         for name, values in batch.items():
-            spool = spools.setdefault(name, Spool(_LEAVE_ON_DISK // 4, Path(path).parent))
+            spool = spools.setdefault(name, Spool(LEAVE_ON_DISK // 4, Path(path).parent))
             spool.append(values if name == "rows" else np.asarray(values, "<f4"))
     labels = labels.subset(spools.pop("rows").finish())
     ids = np.array(labels.ids)
     if changed := [repr(x) for x, stored in zip(labels.ids, ids, strict=True) if x != stored]:
         raise FastfaError(f"{path} cannot hold the id(s) {some(changed)}: rename them")
     known = {name: np.array(x) for name in _LABELS if any(x := getattr(labels, name))}
+    if extras := [name for name in spools if name.removeprefix(MALE) not in STANDARD_ARRAYS]:
+        known["extras"] = np.array(extras)
     write_npz(path, {"ids": ids, **{name: x.finish() for name, x in spools.items()}, **known})
     return len(labels)
 

@@ -1,9 +1,8 @@
 """Serial loops over a recording's frames. Recordings run side by side on Python threads."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastfa_kernels.jit import Floats, Ints, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, kernel
 
 _DECIBEL = np.log(10) / 10
 
@@ -93,19 +92,29 @@ def _kth(values: Floats, k: int) -> float:
 
 
 @kernel
-def loud_frames(energy: Floats, level: float, silence: float) -> NDArray[np.bool_]:
+def loud_frames(
+    energy: Floats,
+    level: float,
+    silence: float,
+    quiet_tail: int,
+    loud_tail: int,
+    least_decibels: float,
+    most_decibels: float,
+) -> Flags:
     """Mark log energies above a threshold, ``level`` of the way from the quiet to the loud.
 
-    Those are the 5th and 98th percentiles of the energies above ``silence``. The threshold stays
-    between 10 and 45 dB below the loud.
+    Of the energies above ``silence``, one in ``quiet_tail`` is below the quiet, and one in
+    ``loud_tail`` above the loud. The threshold stays within a range of decibels below the loud.
     """
     heard, count, mask = np.empty(len(energy), np.float32), 0, np.zeros(len(energy), np.bool_)
     for value in energy:
         heard[count] = value
         count += value > silence
     if count:
-        quiet, loud = _kth(heard[:count], count // 20), _kth(heard[:count], count - 1 - count // 50)
-        drop = min(max((1 - level) * (loud - quiet), 10 * _DECIBEL), 45 * _DECIBEL)
+        quiet = _kth(heard[:count], count // quiet_tail)
+        loud = _kth(heard[:count], count - 1 - count // loud_tail)
+        drop = max((1 - level) * (loud - quiet), least_decibels * _DECIBEL)
+        drop = min(drop, most_decibels * _DECIBEL)
         for t in range(len(energy)):
             mask[t] = energy[t] > max(loud - drop, silence)
     return mask

@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fastfa.errors import FastfaError
+from fastfa.files import PathLike, open_binary
 from fastfa.io.audio.mp3 import after_id3, mp3_parts
 from fastfa.io.audio.part import Bytes, Part, truncated
-from fastfa.io.files import PathLike, open_binary
 
 # FFmpeg is always told the container. Left to guess, it would follow a playlist to other files.
 _FFMPEG_SIGNATURES = {

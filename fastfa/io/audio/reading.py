@@ -13,10 +13,10 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
+from fastfa.files import PathLike, open_binary
 from fastfa.io.audio.containers import find_parts
 from fastfa.io.audio.decoders import Decoder, open_decoder
 from fastfa.io.audio.part import Bytes, Part, PartReader
-from fastfa.io.files import PathLike, open_binary
 from fastfa.io.samples import Channel, check_rate, resample, to_mono
 
 MAX_HOURS = 12
@@ -60,10 +60,25 @@ def probe_audio(audio: Audio) -> tuple[int, float]:
 
 
 def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array, int]:
-    """Decode an audio file to mono float32 samples, and give their rate.
+    """Decode an audio file whole.
 
-    Identical channels count as mono. For channels that differ, ``channel`` is the number of
-    one, from 1, or "mix".
+    Parameters
+    ----------
+    source
+        A file, or an item of ``Corpus.recordings``.
+    channel
+        For channels that differ: the number of one, from 1, or "mix". Identical ones are mono.
+
+    Returns
+    -------
+    samples : (N,) of float32
+    rate : int
+
+    Examples
+    --------
+    >>> samples, rate = fastfa.read_audio("a.wav")
+    >>> rate
+    16000
     """
     audio = source if isinstance(source, Audio) else Audio(os.fspath(source))
     with _open(audio) as decoders:

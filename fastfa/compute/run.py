@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from fastfa.compute.machine import available_memory, parse_size
 from fastfa.compute.threads import use_threads
 from fastfa.compute.workspace import Workspace
-from fastfa.io.files import PathLike
+from fastfa.files import PathLike
 
 
 class RunOptions(TypedDict, total=False):

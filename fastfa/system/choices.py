@@ -1,7 +1,6 @@
 """The values that each named option may take. The command line reads them without Numba."""
 
 CHOICES = {
-    "embedding": ("ivector", "lvm", "ivector+lvm"),
     "covariance": ("diag", "whitened", "full"),
     "lvm_solver": ("exact", "rows"),
     "lvm_backend": ("tied", "bank", "supervector"),

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
-from fastfa.io.audio import Audio
 from fastfa.io.corpus import Corpus
+from fastfa.io.recordings import StoredFeatures
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import Vectors
 
@@ -29,7 +29,7 @@ def names_in(trials: Trials, enrolment: Enrolment | None) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Sides:
+class MatchedTrials:
     """Trial i tests recording ``right[i]`` of ``test`` against enrolment ``left[i]``.
 
     Enrolment e is the recordings ``groups[e]`` of ``enrol`` or, without groups, its recording e.
@@ -58,9 +58,7 @@ class Sides:
         models, left = _distinct(trials, trials.enrol)
         tests, right = _distinct(trials, trials.test)
         members = [_members(model, enrolment or {}) for model in models]
-        if not all(map(len, members)):
-            raise FastfaError("every model in the enrolment map needs at least one recording")
-        enrolled = [name for group in members for name in group]
+        enrolled = _flattened(members)
         lists = trials.source if enrolment is None else f"{trials.source} or the enrolment map"
         if enrol_from is None:
             test, rows = _select(data, tests + enrolled, lists, skip_unusable)
@@ -68,26 +66,90 @@ class Sides:
         else:
             test, test_rows = _select(data, tests, trials.source, skip_unusable)
             enrol, enrol_rows = _select(enrol_from, enrolled, lists, skip_unusable)
-        groups = np.split(enrol_rows, np.cumsum([len(group) for group in members[:-1]], dtype=int))
-        # A recording that is listed twice is still one piece of evidence.
-        return cls(enrol, test, left, test_rows.take(right), [np.unique(x) for x in groups])
+        return cls(enrol, test, left, test_rows.take(right), _regrouped(enrol_rows, members))
+
+    def subset(self, chosen: Array) -> Self:
+        """The trials under a mask, with only the recordings that they need."""
+        left, right, groups = self.left[chosen], self.right[chosen], self.groups
+        enrol_rows = left
+        if groups is not None:
+            models, left = np.unique(left, return_inverse=True)
+            groups = [groups[model] for model in models]
+            enrol_rows = np.concatenate(groups)
+        if self.enrol is self.test:
+            enrol_rows = test_rows = np.setdiff1d(np.append(enrol_rows, right), [MISSING])
+        else:
+            enrol_rows, test_rows = (
+                np.setdiff1d(enrol_rows, [MISSING]),
+                np.setdiff1d(right, [MISSING]),
+            )
+        test = self.test.subset(test_rows)
+        enrol = test if self.enrol is self.test else self.enrol.subset(enrol_rows)
+        enrol_places = _places(enrol_rows, len(self.enrol))
+        if groups is None:
+            left = enrol_places[left]
+        else:
+            groups = [enrol_places[group] for group in groups]
+        return type(self)(enrol, test, left, _places(test_rows, len(self.test))[right], groups)
 
     def among(self, enrol_rows: Array, test_rows: Array) -> tuple[Array, Self]:
-        """Mark the trials that some usable rows allow, and give those trials' sides among them."""
+        """Mark the trials that some usable rows allow, and give those trials, among those rows."""
         enrol_places = _places(enrol_rows, len(self.enrol))
         right, groups = _places(test_rows, len(self.test))[self.right], self.groups
         if groups is None:
             left = enrol_places[self.left]
         else:
+            listed = np.array([len(group) for group in groups])
             groups = [np.setdiff1d(enrol_places[group], [MISSING]) for group in groups]
             sizes = np.array([len(group) for group in groups])
-            reduced = np.count_nonzero((sizes > 0) & (sizes < [len(x) for x in self.groups or []]))
-            if reduced:
+            if reduced := np.count_nonzero((sizes > 0) & (sizes < listed)):
                 log.warning(f"{reduced} model(s) are enrolled from their other recordings")
             left = _places(np.flatnonzero(sizes), len(groups))[self.left]
             groups = [group for group in groups if len(group)]
         usable = (left != MISSING) & (right != MISSING)
         return usable, replace(self, left=left[usable], right=right[usable], groups=groups)
+
+
+def match_trials(data: Corpus | Vectors, trials: Trials) -> tuple[Corpus | Vectors, Trials]:
+    """Find the recordings that a trial list names, by path, stem or side, as scoring does.
+
+    Parameters
+    ----------
+    data
+        Audio or vectors.
+    trials
+        The list.
+
+    Returns
+    -------
+    recordings : Corpus or Vectors
+        Only those that the list needs.
+    trials : Trials
+        The same trials. Their ``names`` are the ids of those recordings, in order.
+    """
+    matched = MatchedTrials.of(trials, data)
+    exact = Trials(matched.test.ids, matched.left, matched.right, trials.labels, trials.source)
+    return matched.test, exact
+
+
+def match_models(
+    data: Corpus | Vectors, enrolment: Enrolment
+) -> tuple[Corpus | Vectors, list[Array]]:
+    """The recordings that an enrolment map names, and each of its models' rows among them."""
+    members = [_members(model, enrolment) for model in enrolment]
+    recordings, rows = _select(data, _flattened(members), "the enrolment map", False)
+    return recordings, _regrouped(rows, members)
+
+
+def _flattened(members: list[Sequence[str]]) -> list[str]:
+    if not members or not all(map(len, members)):
+        raise FastfaError("every model in the enrolment map needs at least one recording")
+    return [name for group in members for name in group]
+
+
+def _regrouped(rows: Array, members: list[Sequence[str]]) -> list[Array]:
+    groups = np.split(rows, np.cumsum([len(group) for group in members[:-1]], dtype=int))
+    return [np.unique(group) for group in groups]  # one that is listed twice still counts once
 
 
 def _members(model: str, enrolment: Enrolment) -> Sequence[str]:
@@ -139,7 +201,7 @@ def _on_channels(data: Corpus | Vectors, wanted: list[tuple[int, int]]) -> Corpu
         return part
     recordings = list(part.recordings)
     for k, (recording, (row, channel)) in enumerate(zip(recordings, wanted, strict=True)):
-        assert isinstance(recording, Audio)
+        assert not isinstance(recording, StoredFeatures)
         if channel and recording.channel not in (None, channel):
             raise FastfaError(
                 f"channel {channel} of {data.ids[row]} is wanted, but {data.labels.source} takes "

@@ -13,7 +13,7 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.compute.machine import disk_for_temporaries
 from fastfa.errors import FastfaError
-from fastfa.io.files import PathLike
+from fastfa.files import PathLike
 
 _WINDOW = 2**25  # bytes mapped at a time, since every page that is touched counts as memory
 

@@ -1,0 +1,95 @@
+"""A back end imported from Kaldi."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.backend.comparison import ComparingBackend, Comparison
+from fastfa.backend.linear import length_normalise
+from fastfa.backend.plda import PLDA
+from fastfa.base import Array, as_array
+from fastfa.embeddings.protocol import Embedded
+from fastfa.errors import FastfaError
+from fastfa.estimator import learned
+from fastfa.files import PathLike
+from fastfa.io.kaldi_objects import read_kaldi_array, read_kaldi_plda
+
+
+@dataclass(eq=False, kw_only=True)
+class KaldiBackend(ComparingBackend):
+    """Kaldi's recipe: subtract a mean, transform, normalise the length, then its PLDA scoring."""
+
+    length_norm: bool = True
+
+    mean_: Array | None = learned("D")
+    matrix_: Array = learned("Q E")  # E is D, or D + 1 if the last column is an offset
+    plda_: PLDA = learned()
+
+    @classmethod
+    def read(
+        cls,
+        plda: PathLike,
+        mean: PathLike | None = None,
+        transform: PathLike | None = None,
+        length_norm: bool = True,
+    ) -> Self:
+        """Read Kaldi's plda, and optionally its mean.vec and transform.mat."""
+        backend, parameters = cls(length_norm=length_norm), read_kaldi_plda(plda)
+        try:
+            backend.plda_ = PLDA.from_diagonal(*parameters)
+        except FastfaError as error:
+            raise FastfaError(f"{plda} is a damaged PLDA: {error}") from None
+        dim = len(backend.plda_.mean_)
+        if transform is None:
+            backend.matrix_, backend.mean_, sizes = np.eye(dim), np.zeros(dim), [dim]
+        else:
+            matrix = as_array(read_kaldi_array(transform), f"for this PLDA, {transform}", dim, "D")
+            backend.matrix_, backend.mean_ = matrix, None
+            sizes = [matrix.shape[1] - 1, matrix.shape[1]]  # with an offset, and without
+        if mean is not None:
+            centre = read_kaldi_array(mean)
+            size = len(centre) if len(centre) in sizes else sizes[0]
+            backend.mean_ = as_array(centre, f"for this PLDA and transform, {mean}", size)
+        return backend
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        columns = self.matrix_.shape[1]
+        return [(columns - 1,), (columns,)] if self.mean_ is None else [self.mean_.shape]
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(self.plda_.between_)
+
+    def project(self, data: Embedded) -> Array:
+        x = data.values if self.mean_ is None else data.values - self.mean_
+        linear, offset = np.split(self.matrix_, [x.shape[1]], axis=1)
+        return x @ linear.T + offset.sum(axis=1)
+
+    def enrol(self, rows: Array, groups: Array) -> Array:
+        models = super().enrol(rows, groups)
+        models[:, :-1] = self._in_plda_space(models[:, :-1], models[:, -1:])
+        return models
+
+    def pairs(self, models: Array, tests: Array, left: Array, right: Array) -> Array:
+        return super().pairs(models, self._in_plda_space(tests, 1), left, right)
+
+    def matrix(self, models: Array, tests: Array) -> Array:
+        return super().matrix(models, self._in_plda_space(tests, 1))
+
+    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
+        backend, normalised = copy(self), self._normalised(self.transform(vectors))
+        backend.plda_ = self.plda_.adapted(normalised, within, between)
+        return backend
+
+    def _normalised(self, x: Array) -> Array:
+        return length_normalise(x) * np.sqrt(x.shape[1]) if self.length_norm else x
+
+    def _in_plda_space(self, means: Array, counts: Array | int) -> Array:
+        """Kaldi also scales a mean of ``counts`` vectors to the length that its model expects."""
+        x = self.plda_.transform(self._normalised(means))
+        deviations = np.sqrt(self.plda_.between_ + 1 / counts)
+        return length_normalise(x / deviations) * deviations * np.sqrt(x.shape[1])

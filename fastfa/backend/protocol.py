@@ -1,0 +1,316 @@
+"""What the system asks of a back end."""
+
+import math
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.backend.scatter import check_speakers, sum_by
+from fastfa.base import Array, as_array, as_codes
+from fastfa.compute.chunks import Chunks
+from fastfa.embeddings.protocol import Embedded
+from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, clone
+
+_MODELS_AT_A_TIME = 256
+
+
+class Backend(Estimator):
+    """A stage that learns from labelled embeddings how to score one against another.
+
+    To add one, subclass this and write ``fit_chunks``, ``project`` and ``matrix``. Scoring goes
+    from embeddings to projected rows, from the rows of a speaker to a model, and from a model and
+    a test's row to a score. Higher means more alike, on any scale.
+
+    Attributes
+    ----------
+    needs_occupancy
+        Whether it reads ``Embedded.occupancy``.
+    """
+
+    needs_occupancy: ClassVar[bool] = False
+
+    def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
+        """Train on embeddings that need not fit in memory.
+
+        Parameters
+        ----------
+        data
+            Chunks of the training set, in order.
+        speakers : (R,)
+            Each recording's speaker, from 0. Those of a chunk are ``speakers[chunk.rows]``.
+
+        Returns
+        -------
+        Self
+        """
+        raise NotImplementedError
+
+    def project(self, data: Embedded) -> Array:
+        """Do all the work that depends on one recording alone.
+
+        Parameters
+        ----------
+        data
+            Some recordings.
+
+        Returns
+        -------
+        array (R, K)
+        """
+        raise NotImplementedError
+
+    def enrol(self, rows: Array, groups: Array) -> Array:
+        """Make a model of each speaker. By default it is the mean of the speaker's rows.
+
+        Parameters
+        ----------
+        rows : (R, K)
+            Projected recordings.
+        groups : (R,)
+            The model that each belongs to, from 0.
+
+        Returns
+        -------
+        array (M, any width)
+        """
+        sizes = np.bincount(groups)
+        return sum_by(groups, rows, len(sizes)) / sizes[:, None]
+
+    def matrix(self, models: Array, tests: Array) -> Array:
+        """Score every model against every test.
+
+        Parameters
+        ----------
+        models : (M, any width)
+            What ``enrol`` gave.
+        tests : (R, K)
+            What ``project`` gave.
+
+        Returns
+        -------
+        array (M, R)
+        """
+        raise NotImplementedError
+
+    def pairs(self, models: Array, tests: Array, left: Array, right: Array) -> Array:
+        """Score a list of trials. By default they are picked from parts of ``matrix``.
+
+        Parameters
+        ----------
+        models, tests
+            As in ``matrix``.
+        left, right : (N,)
+            Trial i scores ``models[left[i]]`` against ``tests[right[i]]``.
+
+        Returns
+        -------
+        array (N,)
+        """
+        scores, order = np.empty(len(left)), np.argsort(left)
+        edges = np.searchsorted(left[order], np.arange(0, len(models), _MODELS_AT_A_TIME))
+        for trials in filter(len, np.split(order, edges)):
+            used_models, rows = np.unique(left[trials], return_inverse=True)
+            used_tests, columns = np.unique(right[trials], return_inverse=True)
+            scores[trials] = self.matrix(models[used_models], tests[used_tests])[rows, columns]
+        return scores
+
+    def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
+        """Estimate the memory that training needs. By default it is five copies of the data.
+
+        Parameters
+        ----------
+        shape
+            That of one recording's embedding.
+        speakers, recordings
+            Their numbers in the training set.
+
+        Returns
+        -------
+        float
+            Bytes.
+        """
+        return 5 * 8 * math.prod(shape) * recordings
+
+    def check_sizes(self, shape: tuple[int, ...], speakers: int, recordings: int) -> None:
+        """Refuse, before any work, options that such data cannot carry.
+
+        Parameters
+        ----------
+        shape, speakers, recordings
+            As in ``memory``.
+        """
+
+    def for_fold(self, speakers: int, recordings: int) -> Self:
+        """Make the copy of a trained back end that calibration trains on fewer speakers.
+
+        Parameters
+        ----------
+        speakers, recordings
+            Their numbers without the fold.
+
+        Returns
+        -------
+        Backend
+            Untrained, with any sizes lowered to what that data carries.
+        """
+        return clone(self)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shapes that one recording's embedding may have, or none if any will do."""
+        return []
+
+    def describe(self) -> str:
+        """Name the back end.
+
+        Returns
+        -------
+        str
+        """
+        return type(self).__name__
+
+    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
+        """Adapt to a new domain, where the back end can.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+            Unlabelled vectors from there.
+        within, between
+            As in ``PLDA.adapted``.
+
+        Returns
+        -------
+        Backend
+            A copy.
+        """
+        raise FastfaError(f"only a simplified PLDA can be adapted, and this is {self.describe()}")
+
+    def fit(
+        self, vectors: ArrayLike, speakers: ArrayLike, occupancy: ArrayLike | None = None
+    ) -> Self:
+        """Train on embeddings in memory.
+
+        Parameters
+        ----------
+        vectors : (R, ...)
+        speakers : (R,)
+            Each recording's speaker, by any labels.
+        occupancy : (R, C), optional
+            The frames in each Gaussian, if the back end needs them.
+
+        Returns
+        -------
+        Self
+        """
+        data = self._checked(vectors, occupancy, shapes=[])
+        codes = as_codes(speakers, len(data))
+        check_speakers(np.bincount(codes))
+        self.check_sizes(data.values.shape[1:], int(codes.max()) + 1, len(data))
+        return self.fit_chunks(Chunks.of([data]), codes)
+
+    def transform(self, vectors: ArrayLike, occupancy: ArrayLike | None = None) -> Array:
+        """Check embeddings, and ``project`` them.
+
+        Parameters
+        ----------
+        vectors, occupancy
+            As in ``fit``.
+
+        Returns
+        -------
+        array (R, K)
+        """
+        return self.project(self._checked(vectors, occupancy, self.shapes))
+
+    def score(
+        self,
+        enrol: ArrayLike,
+        test: ArrayLike,
+        occupancy: tuple[ArrayLike, ArrayLike] | None = None,
+        *,
+        counts: ArrayLike | None = None,
+    ) -> Array:
+        """Score embeddings row against row.
+
+        Parameters
+        ----------
+        enrol, test : (R, ...)
+        occupancy
+            The frames in each Gaussian (R, C) of both sides, if the back end needs them.
+        counts : (R,), optional
+            The number of recordings that each enrolment stands for; by default, one.
+
+        Returns
+        -------
+        array (R,)
+            Raw scores.
+        """
+        enrolled, tests = self._transform_both(enrol, test, occupancy)
+        if len(enrolled) != len(tests):
+            raise FastfaError(f"{len(enrolled)} enrolments cannot pair with {len(tests)} tests")
+        rows = np.arange(len(tests))
+        groups = rows if counts is None else np.repeat(rows, _as_counts(counts, len(rows)))
+        return self.pairs(self.enrol(enrolled[groups], groups), tests, rows, rows)
+
+    def score_matrix(
+        self,
+        enrol: ArrayLike,
+        test: ArrayLike,
+        occupancy: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> Array:
+        """Score every embedding of one set against every one of another.
+
+        Parameters
+        ----------
+        enrol : (M, ...)
+        test : (R, ...)
+        occupancy
+            As in ``score``.
+
+        Returns
+        -------
+        array (M, R)
+            Raw scores.
+        """
+        enrolled, tests = self._transform_both(enrol, test, occupancy)
+        return self.matrix(self.enrol(enrolled, np.arange(len(enrolled))), tests)
+
+    def _transform_both(
+        self, enrol: ArrayLike, test: ArrayLike, occupancy: tuple[ArrayLike, ArrayLike] | None
+    ) -> tuple[Array, Array]:
+        if occupancy is None:
+            return self.transform(enrol), self.transform(test)
+        if not self.needs_occupancy or len(occupancy) != 2:
+            raise FastfaError(
+                "`occupancy` is a pair of arrays, for a back end that needs them. To give the "
+                "recordings in each enrolment, name `counts`"
+            )
+        return self.transform(enrol, occupancy[0]), self.transform(test, occupancy[1])
+
+    def _checked(
+        self, vectors: ArrayLike, occupancy: ArrayLike | None, shapes: list[tuple[int, ...]]
+    ) -> Embedded:
+        values = np.asarray(vectors)
+        shape: tuple[int | str, ...] = values.shape[1:] or ("D",)
+        if shapes and shape not in shapes:
+            shape = shapes[0]  # which the message then names
+        dtype = np.float32 if values.dtype == np.float32 else float
+        values = as_array(values, "vectors", "R", *shape, dtype=dtype)
+        if (occupancy is not None) != self.needs_occupancy:
+            need = "needs" if self.needs_occupancy else "takes no"
+            raise FastfaError(
+                f"{type(self).__name__} {need} `occupancy`, the frames in each Gaussian"
+            )
+        if occupancy is not None:
+            occupancy = as_array(occupancy, "occupancy", len(values), "C", dtype=np.float32)
+        return Embedded(values, occupancy, rows=np.arange(len(values)))
+
+
+def _as_counts(counts: ArrayLike, size: int) -> Array:
+    values = as_array(counts, "counts", size)
+    if (values < 1).any() or (values % 1).any():
+        raise FastfaError("`counts` must be whole numbers of recordings, from 1")
+    return values.astype(np.intp)

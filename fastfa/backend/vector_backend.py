@@ -1,0 +1,151 @@
+"""The back end for i-vectors and other plain vectors."""
+
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.backend.comparison import ComparingBackend, Comparison, LinearPLDA
+from fastfa.backend.linear import Reduction, Whitener, length_normalise
+from fastfa.backend.plda import PLDA
+from fastfa.base import Array, all_zero, as_array
+from fastfa.compute.chunks import Chunks
+from fastfa.embeddings.protocol import Embedded, join_embedded
+from fastfa.errors import FastfaError
+from fastfa.estimator import clone, learned
+
+_SQUARE_MATRICES = 25  # of D × D, held at once in training
+
+
+@dataclass(eq=False, kw_only=True)
+class VectorBackend(ComparingBackend):
+    """Centre and whiten, normalise lengths, reduce, and score by PLDA or by cosine.
+
+    Lengths are not normalised again after a reduction: that cost about a point of EER on held-out
+    training speakers.
+
+    Parameters
+    ----------
+    reduction
+        ``LDA``, ``HLDA`` or the like, if any.
+    plda
+        ``PLDA`` or ``SubspacePLDA``. None scores by cosine.
+
+    Attributes
+    ----------
+    whitener_, reduction_, plda_
+        The trained steps.
+
+    Examples
+    --------
+    >>> backend = fastfa.VectorBackend(reduction=fastfa.LDA(dim=10)).fit(vectors, speakers)
+    >>> backend.score_matrix(vectors[:2], vectors[:5]).shape
+    (2, 5)
+    """
+
+    reduction: Reduction | None = None
+    plda: LinearPLDA | None = field(default_factory=PLDA)
+
+    whitener_: Whitener = learned()
+    reduction_: Reduction | None = learned()
+    plda_: LinearPLDA | None = learned()
+
+    def check_sizes(self, shape: tuple[int, ...], speakers: int, recordings: int) -> None:
+        if len(shape) != 1:
+            raise FastfaError(f"a VectorBackend takes plain vectors, not values of shape {shape}")
+        (size,) = shape
+        if self.reduction is not None:
+            self.reduction.check_sizes(size, speakers)
+            size = self.reduction.output_dim(size, speakers)
+        if self.plda is not None:
+            self.plda.check_sizes(size, speakers, recordings)
+
+    def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
+        return super().memory(shape, speakers, recordings) + 8 * _SQUARE_MATRICES * shape[0] ** 2
+
+    def for_fold(self, speakers: int, recordings: int) -> Self:
+        size, reduction, plda = len(self.whitener_.projection_), self.reduction, self.plda
+        if reduction is not None:
+            reduction = reduction.limited_to(size, speakers)
+            size = reduction.output_dim(size, speakers)
+        if plda is not None:
+            plda = plda.limited_to(size, speakers, recordings)
+        return clone(self, reduction=reduction, plda=plda)
+
+    def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
+        vectors = join_embedded(data.each(), len(speakers)).values
+        self.whitener_ = Whitener(shrink=self.plda is None or self.plda.shrinks).fit(vectors)
+        vectors = self.normalise(vectors)
+        self.reduction_ = self.plda_ = None
+        if self.reduction is not None:
+            self.reduction_ = clone(self.reduction).fit(vectors, speakers)
+            vectors = self.reduction_.transform(vectors)
+        if self.plda is not None:
+            self.plda_ = clone(self.plda).fit(vectors, speakers)
+        return self
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [self.whitener_.mean_.shape]
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(None if self.plda_ is None else self.plda_.between_)
+
+    def describe(self) -> str:
+        steps = []
+        kept, size = self.whitener_.projection_.shape
+        if kept < size:
+            steps.append(f"{size - kept} of {size} dimensions dropped as constant or redundant")
+        if self.reduction_ is not None:
+            steps.append(self.reduction_.describe())
+        steps.append("cosine" if self.plda_ is None else type(self.plda_).__name__)
+        return ", ".join(steps)
+
+    def normalise(self, vectors: ArrayLike) -> Array:
+        """Centre and whiten vectors, and scale them to length 1.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+
+        Returns
+        -------
+        array
+            What the reduction sees.
+        """
+        x = as_array(vectors, "vectors", "R", *self.shapes[0])
+        if (zero := all_zero(x)).any():
+            raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
+        x = self.whitener_.transform(x)
+        return length_normalise(x) if x.shape[1] > 1 else x  # one dimension would keep only a sign
+
+    def reduce(self, vectors: ArrayLike) -> Array:
+        """Normalise vectors, and apply the reduction.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+
+        Returns
+        -------
+        array
+            What the PLDA, or the cosine, sees.
+        """
+        x = self.normalise(vectors)
+        return x if self.reduction_ is None else self.reduction_.transform(x)
+
+    def project(self, data: Embedded) -> Array:
+        x = self.reduce(data.values)
+        return x if self.plda_ is None else self.plda_.transform(x)
+
+    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
+        if self.plda_ is None:
+            return super().adapted(vectors, within, between)
+        backend = copy(self)
+        backend.whitener_ = copy(self.whitener_)
+        backend.whitener_.mean_ = np.mean(as_array(vectors, "vectors", "R", *self.shapes[0]), 0)
+        backend.plda_ = self.plda_.adapted(backend.reduce(vectors), within, between)
+        return backend

@@ -1,0 +1,199 @@
+"""What the system asks of an embedding, and what an embedding gives to a back end."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, as_codes
+from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint
+from fastfa.compute.chunks import Chunks
+from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator
+from fastfa.gmm.stats import Stats, check_stats, in_batches
+from fastfa.gmm.ubm import UBM
+
+
+@dataclass(repr=False)
+class Embedded:
+    """One embedding of R recordings, with what else is known of them.
+
+    Parameters
+    ----------
+    values : (R, ...)
+        The embedding.
+    occupancy : (R, C), optional
+        The frames in each Gaussian. A back end that reads it sets ``needs_occupancy``.
+    seconds : (R,), optional
+        The seconds of speech.
+    rows : (R,), optional
+        In a chunk of a larger set, each recording's place in that set.
+    """
+
+    values: Array
+    occupancy: Array | None = None
+    seconds: Array | None = None
+    rows: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"<Embedded: {len(self)} recording(s) of shape {self.values.shape[1:]}>"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, chosen: slice | Array) -> "Embedded":
+        return Embedded(**{name: x[chosen] for name, x in vars(self).items() if x is not None})
+
+
+def join_embedded(parts: Iterable[Embedded], count: int) -> Embedded:
+    """Join parts that have ``count`` recordings in all, holding only one of them at a time."""
+    joined: dict[str, Array] = {}
+    filled = 0
+    for part in parts:
+        if len(part) == count:
+            return part
+        for name, array in vars(part).items():
+            if array is not None:
+                if name not in joined:
+                    joined[name] = np.empty((count, *array.shape[1:]), array.dtype)
+                joined[name][filled : filled + len(part)] = array
+        filled += len(part)
+    if filled != count:
+        raise FastfaError("some recordings changed or vanished during training: run it again")
+    return Embedded(**joined)
+
+
+class Embedding(Estimator):
+    """A stage that turns a recording's statistics into values of a fixed shape.
+
+    To add one, subclass this and write ``shape``, ``fit_chunks`` and ``transform``.
+
+    Attributes
+    ----------
+    kind
+        Its name in the option ``embedding``, if it has one.
+    holding_out
+        How calibration gets vectors of speakers that the embedding has not seen. "refit" trains
+        it again for each fold, which is always right. "none" is for one too small to fit its own
+        speakers, and "sums" for one that can leave a fold out of its last M-step.
+    """
+
+    kind: ClassVar[str | None] = None
+    holding_out: ClassVar[Literal["refit", "sums", "none"]] = "refit"
+
+    def shape(self, components: int, dim: int) -> tuple[int, ...]:
+        """Give the shape of one recording's values, or refuse sizes that cannot work.
+
+        Parameters
+        ----------
+        components, dim
+            The UBM's Gaussians and features.
+
+        Returns
+        -------
+        tuple of int
+        """
+        raise NotImplementedError
+
+    def fit_chunks(
+        self, stats: Chunks[Stats], ubm: UBM, speakers: Array | None, resume: Checkpoint
+    ) -> Self:
+        """Train on statistics that need not fit in memory.
+
+        Parameters
+        ----------
+        stats
+            Chunks of the training set's statistics.
+        ubm
+            The UBM that gave them.
+        speakers : (R,) or None
+            Each recording's speaker, from 0. Those of a chunk are ``speakers[chunk.rows]``.
+        resume
+            Keeps progress, if ``restore`` is called at the start and ``save`` after each pass.
+
+        Returns
+        -------
+        Self
+        """
+        raise NotImplementedError
+
+    def transform(self, stats: Stats) -> Array:
+        """Embed recordings.
+
+        Parameters
+        ----------
+        stats
+            Their statistics, from the UBM of training.
+
+        Returns
+        -------
+        array (R, ...)
+        """
+        raise NotImplementedError
+
+    def fit(self, stats: Stats, ubm: UBM, speakers: ArrayLike | None = None) -> Self:
+        """Train on statistics in memory.
+
+        Parameters
+        ----------
+        stats
+            The training recordings' statistics.
+        ubm
+            The UBM that gave them.
+        speakers : (R,), optional
+            Each recording's speaker, for an embedding that uses them.
+
+        Returns
+        -------
+        Self
+        """
+        if not len(stats):
+            raise FastfaError("there are no statistics to train on")
+        check_stats(stats, *ubm.means_.shape)
+        self.shape(*ubm.means_.shape)
+        codes = None if speakers is None else as_codes(speakers, len(stats))
+        return self.fit_chunks(Chunks.of(in_batches(stats)), ubm, codes, NO_CHECKPOINT)
+
+    def memory(self, components: int, dim: int, batch: int) -> float:
+        """Estimate the memory that ``transform`` needs, the model included.
+
+        Parameters
+        ----------
+        components, dim
+            The UBM's Gaussians and features.
+        batch
+            The recordings in a chunk, whose statistics are counted elsewhere.
+
+        Returns
+        -------
+        float
+            Bytes.
+        """
+        return 2 * 8 * batch * (components * dim + math.prod(self.shape(components, dim)))
+
+    def training_memory(self, components: int, dim: int, batch: int) -> float:
+        """Estimate the memory that ``fit_chunks`` needs.
+
+        Parameters
+        ----------
+        components, dim, batch
+            As in ``memory``.
+
+        Returns
+        -------
+        float
+            Bytes.
+        """
+        return 2 * self.memory(components, dim, batch)
+
+    def describe(self) -> str:
+        """Name the embedding and its size.
+
+        Returns
+        -------
+        str
+        """
+        return type(self).__name__

@@ -1,0 +1,149 @@
+"""What every stage shares: options, learned values, and scikit-learn's conventions for both."""
+
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import MISSING, field
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from fastfa.errors import FastfaError, NotFittedError
+
+Value = TypeVar("Value")
+
+
+def learned(shape: str | None = None) -> Any:
+    """Declare a value that ``fit`` sets. Loading a model checks arrays against ``shape``."""
+    return field(init=False, metadata={"shape": shape})
+
+
+class Estimator:
+    """A stage. Its options are its constructor's arguments, and its learned values end in ``_``.
+
+    That is scikit-learn's contract, so its ``clone``, ``Pipeline`` and ``GridSearchCV`` work on
+    any stage. ``fit`` trains copies of the stages that it was given as options.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if "__repr__" not in vars(cls):  # or ``dataclass`` would write one that shows everything
+            cls.__repr__ = Estimator.__repr__  # type: ignore[method-assign]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The options.
+
+        Parameters
+        ----------
+        deep
+            Also give the options of stages within this one, named like ``plda__rank``.
+
+        Returns
+        -------
+        dict
+            Each option by name.
+        """
+        options = {name: getattr(self, name) for name in _defaults(type(self))}
+        for name, value in list(options.items()):
+            if deep and isinstance(value, Estimator):
+                options |= {f"{name}__{key}": x for key, x in value.get_params().items()}
+        return options
+
+    def set_params(self, **options: Any) -> Self:
+        """Change options, and check them as the constructor does.
+
+        Parameters
+        ----------
+        **options
+            Values by the names that ``get_params`` gives.
+
+        Returns
+        -------
+        Self
+            This stage.
+        """
+        nested: dict[str, dict[str, Any]] = {}
+        for key, value in options.items():
+            name, _, inner = key.partition("__")
+            if name not in _defaults(type(self)):
+                known = ", ".join(_defaults(type(self)))
+                raise FastfaError(f"{type(self).__name__} has no option {name!r}, only {known}")
+            if inner:
+                nested.setdefault(name, {})[inner] = value
+            else:
+                setattr(self, name, value)
+        for name, inner_options in nested.items():
+            if not isinstance(stage := getattr(self, name), Estimator):
+                raise FastfaError(f"{name} is {stage!r}, which has no options: set it to a stage")
+            stage.set_params(**inner_options)
+        self.__post_init__()
+        return self
+
+    def __post_init__(self) -> None:
+        """Refuse options that cannot work."""
+
+    def __repr__(self) -> str:
+        options, defaults = self.get_params(deep=False), _defaults(type(self))
+        changed = [f"{name}={x!r}" for name, x in options.items() if repr(x) != defaults[name]]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.endswith("_") or name in _defaults(type(self)):
+            for derived in _derived_names(type(self)):  # they were computed from the old value
+                vars(self).pop(derived, None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = _derived_names(type(self))
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in getattr(type(self), "__dataclass_fields__", ()):
+                raise NotFittedError(f"this {type(self).__name__} is not trained: call fit first")
+            return object.__getattribute__(self, name)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags, TransformerTags  # only scikit-learn calls this
+
+        transformer = TransformerTags() if hasattr(self, "transform") else None
+        return Tags(None, TargetTags(required=False), transformer_tags=transformer)
+
+
+def _once_per_class(function: Callable[[type], Value]) -> Callable[[type], Value]:
+    return cache(function)
+
+
+@_once_per_class
+def _defaults(kind: type) -> dict[str, str | None]:
+    """The name of each option of a class, and the ``repr`` of its default if it has one."""
+    fields = getattr(kind, "__dataclass_fields__", {})
+    defaults: dict[str, str | None] = {}
+    for name, parameter in inspect.signature(kind).parameters.items():
+        if name in fields and fields[name].default_factory is not MISSING:
+            defaults[name] = repr(fields[name].default_factory())
+        else:
+            defaults[name] = (
+                None if parameter.default is parameter.empty else repr(parameter.default)
+            )
+    return defaults
+
+
+@_once_per_class
+def _derived_names(kind: type) -> frozenset[str]:
+    members = (item for parent in kind.__mro__ for item in vars(parent).items())
+    return frozenset(name for name, member in members if isinstance(member, cached_property))
+
+
+def learned_values(stage: Estimator) -> dict[str, Any]:
+    """The values that ``fit`` has set, by name. An untrained stage has none."""
+    return {k: x for k, x in vars(stage).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def clone(value: Value, **changes: Any) -> Value:
+    """An untrained copy of a stage, or of a list of stages, with some options changed."""
+    if isinstance(value, Estimator):
+        options = {name: clone(x) for name, x in value.get_params(deep=False).items()}
+        return type(value)(**options | changes)
+    if isinstance(value, list):
+        return [clone(item) for item in value]  # type: ignore[return-value]
+    return deepcopy(value)

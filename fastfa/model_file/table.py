@@ -1,0 +1,123 @@
+"""Everything that a model file can hold.
+
+A new class needs a row. A new key needs its value for the files that predate it. Neither needs a
+new version, which is for moving or renaming what is already stored.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fastfa.backend.calibration import DurationCalibration
+from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
+from fastfa.backend.kaldi import KaldiBackend
+from fastfa.backend.linear import LDA, WCCN, Whitener
+from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
+from fastfa.backend.plda import PLDA
+from fastfa.backend.separable import SeparablePLDA
+from fastfa.backend.subspace_plda import SubspacePLDA
+from fastfa.backend.tied_plda import TiedPLDA
+from fastfa.backend.vector_backend import VectorBackend
+from fastfa.embeddings.ivector import TotalVariability
+from fastfa.embeddings.lvm import LocalVariability
+from fastfa.features.front_end import FrontEnd, GivenFeatures
+from fastfa.gmm.ubm import UBM
+from fastfa.system.branch import Branch
+from fastfa.system.extractor import Extractor
+from fastfa.system.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Stored:
+    """How one class is stored.
+
+    Attributes
+    ----------
+    kind
+        The class. It is None for a whole system, whose class imports this module and so is given
+        to ``load_model``.
+    keys
+        The constructor's arguments and, ending in ``_``, the learned values, with blanks between.
+    added
+        The keys that came later, each with its value in older files. These values never change,
+        whatever becomes of the defaults.
+    """
+
+    kind: type | None
+    keys: str
+    added: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def all_keys(self) -> list[str]:
+        """Every key that is written today."""
+        return [*self.keys.split(), *self.added]
+
+
+_FRAME_STEPS = "deltas delta_window normalisation window"
+_FACTOR_MODEL = "rank iterations loadings_ precisions_ history_"
+_PROJECTION = "mean_ projection_"
+_HLDA = f"dim useful alpha floor iterations tolerance {_PROJECTION} useful_ history_"
+
+TABLE = {
+    "Verifier": Stored(
+        None,
+        "embedding front_end components covariance prune rank iterations lvm_rank lvm_solver "
+        "lvm_backend reduction dim useful alpha scoring speaker_rank channel_rank residual "
+        "shrinkage calibration random_state extractor_ scorer_ skipped_",
+        {"branches": None, "extractor_only": False},
+    ),
+    "SexDependentVerifier": Stored(None, "template systems_"),
+    "Branch": Stored(Branch, "name embedding backend"),
+    # From audio to vectors.
+    "Extractor": Stored(Extractor, "front_end ubm embeddings keeps_occupancy"),
+    "FrontEnd": Stored(
+        FrontEnd,
+        f"{_FRAME_STEPS} sample_rate cepstra filters low high vad",
+        {
+            "frame_seconds": 0.025,
+            "hop_seconds": 0.01,
+            "window_power": 0.85,
+            "preemphasis": 0.97,
+            "lifter": 22,
+            "energy_floor": 1e-4,
+            "vad_tails": (20, 50),
+            "vad_decibels": (10.0, 45.0),
+        },
+    ),
+    "GivenFeatures": Stored(GivenFeatures, f"{_FRAME_STEPS} size", {"hop_seconds": 0.01}),
+    "UBM": Stored(
+        UBM,
+        "components covariance prune shortlist iterations variance_floor smoothing random_state "
+        "weights_ means_ variances_ covariances_ floors_ history_",
+        {"shortlist_margin": 15.0},
+    ),
+    "TotalVariability": Stored(TotalVariability, f"start random_state {_FACTOR_MODEL}"),
+    "LocalVariability": Stored(LocalVariability, f"solver {_FACTOR_MODEL}"),
+    # From vectors to scores.
+    "Scorer": Stored(Scorer, "branches weights calibration"),
+    "DurationCalibration": Stored(DurationCalibration, "weights_ range_"),
+    "VectorBackend": Stored(VectorBackend, "reduction plda whitener_ reduction_ plda_"),
+    "KaldiBackend": Stored(KaldiBackend, "length_norm mean_ matrix_ plda_"),
+    "PLDABank": Stored(PLDABank, "stream streams_"),
+    "SupervectorPLDA": Stored(SupervectorPLDA, "plda mean_ scale_ plda_"),
+    "TiedPLDA": Stored(
+        TiedPLDA,
+        "plda mean_ whiteners_ plda_",
+        {"lvm_prior": 14.0, "scoring_prior": 2.0, "lvm_prior_": 14.0},
+    ),
+    # The steps within back ends.
+    "Whitener": Stored(Whitener, f"shrink {_PROJECTION}"),
+    "LDA": Stored(LDA, f"dim {_PROJECTION}"),
+    "WCCN": Stored(WCCN, f"dim {_PROJECTION}"),
+    "HLDA": Stored(HLDA, _HLDA),
+    "SHLDA": Stored(SHLDA, _HLDA),
+    "UHLDA": Stored(UHLDA, _HLDA),
+    "PLDA": Stored(PLDA, f"rank shrinkage iterations {_PROJECTION} between_ shrinkage_ history_"),
+    "SubspacePLDA": Stored(
+        SubspacePLDA,
+        f"speaker_rank channel_rank residual iterations random_state {_PROJECTION} between_ "
+        "speaker_loadings_ channel_loadings_ residual_ history_",
+    ),
+    "SeparablePLDA": Stored(
+        SeparablePLDA, "iterations free streams_ gaussians_ scale_ between_ history_"
+    ),
+}

@@ -1,0 +1,68 @@
+"""Bring the header of an older model file up to date, one version at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+VERSION = 2
+
+Node = dict[str, Any]  # an object of the header that has a "class"
+
+
+def upgraded(tree: Any, version: int) -> Any:
+    """A header's model as the present version would hold it."""
+    for older in range(version, VERSION):
+        tree = _from_the_leaves(_UPGRADES[older], tree)
+    return tree
+
+
+def _from_the_leaves(upgrade: Callable[[Node], None], tree: Any) -> Any:
+    if isinstance(tree, list):
+        return [_from_the_leaves(upgrade, item) for item in tree]
+    if isinstance(tree, dict):
+        tree = {key: _from_the_leaves(upgrade, item) for key, item in tree.items()}
+        if "class" in tree:
+            upgrade(tree)
+    return tree
+
+
+def _from_version_1(node: Node) -> None:
+    """Version 1 had fixed places for two embeddings, and trained a back end's options in place."""
+    match node["class"]:
+        case "Verifier":
+            if node["covariance"] == "whitened":  # the default, which is None now
+                node["covariance"] = None
+            if "scorer_" in node:
+                _name_branches(node["scorer_"], node["extractor_"] is not None)
+        case "Extractor":
+            ivector, lvm = node.pop("ivector"), node.pop("lvm")
+            embeddings = zip(("vectors", "lvm"), filter(None, [ivector, lvm]), strict=False)
+            node.update(embeddings={"named": dict(embeddings)}, keeps_occupancy=lvm is not None)
+        case "Scorer":
+            node.update(weights=node.pop("weights_"), calibration=node.pop("calibration_"))
+        case "VectorBackend" if "whitener_" in node:
+            _separate_trained(node, "reduction")
+            _separate_trained(node, "plda")
+        case "TiedPLDA" | "SupervectorPLDA":
+            _separate_trained(node, "plda")
+        case "KaldiBackend":
+            node["plda_"] = node.pop("plda")
+
+
+def _name_branches(scorer: Node, has_extractor: bool) -> None:
+    scorer["branches"] = []
+    for array, backend in zip(("vectors", "lvm"), scorer.pop("backends"), strict=False):
+        name = "ivector" if has_extractor else "vectors"
+        if backend["class"] in ("TiedPLDA", "PLDABank", "SupervectorPLDA"):
+            name = "lvm"
+        branch = {"class": "Branch", "name": name, "embedding": array, "backend": backend}
+        scorer["branches"].append(branch)
+
+
+def _separate_trained(node: Node, key: str) -> None:
+    """Move a trained step to ``key_``, and leave its options under ``key``."""
+    trained = node[f"{key}_"] = node[key]
+    if trained is not None:
+        node[key] = {name: value for name, value in trained.items() if not name.endswith("_")}
+
+
+_UPGRADES = {1: _from_version_1}

@@ -1,0 +1,62 @@
+"""Batches of embedded recordings, and their form as the arrays of ``Vectors``."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.disk_arrays import Spool
+from fastfa.embeddings.protocol import Embedded
+from fastfa.io.labels import Labels
+from fastfa.io.vectors import Vectors
+
+Batch = dict[str, Embedded]  # each embedding of the same recordings, by its array's name
+
+OCCUPANCY = "counts"  # its name in files
+_VALUES_PER_CHUNK = 2**22
+
+
+def shapes_in(vectors: Vectors) -> dict[str, tuple[int, ...]]:
+    """The shape of one recording's values in each array that may be an embedding."""
+    shapes = {name: array.shape[1:] for name, array in vectors.arrays.items()}
+    return {name: shape for name, shape in shapes.items() if shape and name != OCCUPANCY}
+
+
+def batches_of(vectors: Vectors, names: Iterable[str]) -> Chunks[Batch]:
+    """Some of the embeddings in ``vectors``, in chunks with their ``rows``."""
+    names = list(dict.fromkeys(names))
+    size = sum(math.prod(vectors.arrays[name].shape[1:]) for name in names)
+    count = math.ceil(len(vectors) / max(1, _VALUES_PER_CHUNK // size))
+    parts = np.array_split(np.arange(len(vectors)), count)
+    return Chunks.of(parts).map(partial(_batch, vectors.arrays, names))
+
+
+def _batch(arrays: Mapping[str, Array], names: list[str], rows: Array) -> Batch:
+    occupancy, seconds = (arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds"))
+    return {name: Embedded(arrays[name][rows], occupancy, seconds, rows) for name in names}
+
+
+def as_arrays(batch: Batch) -> dict[str, Array]:
+    """A batch under the names of ``Vectors.arrays``, with its ``rows``."""
+    first = next(iter(batch.values()))
+    shared = {"seconds": first.seconds, OCCUPANCY: first.occupancy, "rows": first.rows}
+    values = {name: embedded.values for name, embedded in batch.items()}
+    return values | {name: array for name, array in shared.items() if array is not None}
+
+
+def collect_vectors(
+    parts: Iterable[Mapping[str, Array]], labels: Labels, most_bytes: float = math.inf
+) -> Vectors:
+    """Join what ``as_arrays`` gave. An array of over ``most_bytes`` goes to a temporary file."""
+    spools: dict[str, Spool] = {}
+    for part in parts:
+        for name, array in part.items():
+            spools.setdefault(name, Spool(most_bytes)).append(array)
+    labels = labels.subset(spools.pop("rows").finish())
+    arrays = {name: spool.finish() for name, spool in spools.items()}
+    vectors = Vectors(arrays.pop("vectors"), labels.ids, extras=arrays, source=labels.source)
+    vectors.labels = labels
+    return vectors

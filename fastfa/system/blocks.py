@@ -1,0 +1,169 @@
+"""Score projected recordings in blocks, so that they need not fit in memory."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from fastfa.backend.cohort import best_scores, cohort_moments
+from fastfa.base import Array
+from fastfa.compute.disk_arrays import Spool
+from fastfa.compute.progress import track
+from fastfa.compute.workspace import Workspace
+from fastfa.system.batches import Batch
+from fastfa.system.scorer import Scorer
+
+_BLOCK_VALUES = 2**22
+_COPIES = 10  # of a block, while it is scored
+_MATRIX_ROWS, _MATRIX_COLUMNS = 1024, 4096  # in one block of a matrix
+
+
+def scoring_memory(values: int) -> int:
+    """The bytes that blocks and their copies take, for embeddings with this many values."""
+    return _COPIES * 8 * min(values, _BLOCK_VALUES)
+
+
+@dataclass(frozen=True)
+class Side:
+    """Projected recordings, or the models that were enrolled from them.
+
+    Attributes
+    ----------
+    parts
+        For each branch, an array or a ``DiskArray`` with a row for each recording or model.
+    seconds
+        The speech in each; NaN if that is unknown.
+    enrolled
+        False if the rows are recordings, which are enrolled one by one where models are needed.
+    """
+
+    parts: list[Any]
+    seconds: Array
+    enrolled: bool = False
+
+    @classmethod
+    def collect(cls, pieces: Iterable[Self], most_rows: int, space: Workspace) -> Self:
+        """Join pieces, in files if memory cannot hold ``most_rows``."""
+        pieces = iter(pieces)
+        first = next(pieces)
+        size = 8 * most_rows * first.width
+        if size <= max(space.free_memory, 8 * _BLOCK_VALUES):
+            space.free_memory -= size
+            spools = [Spool(math.inf) for _ in first.parts]
+        else:
+            space.require_disk(size)
+            spools = [Spool(0, space.temporary_folder()) for _ in first.parts]
+        seconds = []
+        for piece in chain([first], pieces):
+            seconds.append(piece.seconds)
+            for spool, part in zip(spools, piece.parts, strict=True):
+                spool.append(part)
+        return cls([spool.finish() for spool in spools], np.concatenate(seconds), first.enrolled)
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    @property
+    def width(self) -> int:
+        """The values in a row, for all the branches."""
+        return sum(math.prod(part.shape[1:]) for part in self.parts)
+
+    @property
+    def block_rows(self) -> int:
+        """The rows in a block."""
+        return max(1, _BLOCK_VALUES // self.width)
+
+    def blocks(self, most_rows: int) -> list[slice]:
+        """Blocks of no more than ``most_rows``."""
+        step = min(self.block_rows, most_rows)
+        return [slice(start, start + step) for start in range(0, len(self), step)]
+
+
+class BlockScorer:
+    """Applies a scorer's back ends to sides."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._branches, self._weights = scorer.branches, scorer.weights
+        self._backends = [branch.backend for branch in scorer.branches]
+
+    def project(self, batch: Batch) -> Side:
+        """Project one batch of recordings."""
+        parts = [x.backend.project(batch[x.array]) for x in self._branches]
+        seconds = batch[self._branches[0].array].seconds
+        return Side(parts, np.full(len(parts[0]), np.nan) if seconds is None else seconds)
+
+    def enrol(self, side: Side, groups: Sequence[Array], space: Workspace) -> Side:
+        """Make a model of each group of rows."""
+
+        def enrol_some(some: Sequence[Array]) -> Side:
+            rows = np.concatenate(some)
+            models = np.repeat(np.arange(len(some)), [len(group) for group in some])
+            pairs = zip(self._backends, side.parts, strict=True)
+            parts = [backend.enrol(part[rows], models) for backend, part in pairs]
+            return Side(parts, np.bincount(models, side.seconds[rows]), enrolled=True)
+
+        step = max(1, side.block_rows // max(map(len, groups)))
+        pieces = (enrol_some(groups[k : k + step]) for k in range(0, len(groups), step))
+        return Side.collect(pieces, len(groups), space)
+
+    def pairs(self, enrol: Side, test: Side, left: Array, right: Array) -> Array:
+        """Each branch's score (N, branches) of ``enrol[left[i]]`` against ``test[right[i]]``."""
+        step = enrol.block_rows
+        if max(len(enrol), len(test)) <= step:
+            return self._pairs(enrol, slice(None), test, slice(None), left, right)
+        cells = (left // step).astype(np.int64) * (len(test) // step + 1) + right // step
+        order, scores = np.argsort(cells), np.empty((len(left), len(self._backends)))
+        for trials in track(np.split(order, np.flatnonzero(np.diff(cells[order])) + 1), "scores"):
+            rows, row_places = _distinct_in_block(left[trials])
+            columns, column_places = _distinct_in_block(right[trials])
+            scores[trials] = self._pairs(enrol, rows, test, columns, row_places, column_places)
+        return scores
+
+    def matrices(self, enrol: Side, test: Side) -> Iterator[tuple[slice, slice, Array]]:
+        """The raw scores of every row against every test: each block, after its place."""
+        for rows in track(enrol.blocks(_MATRIX_ROWS), "scores"):
+            models = self._models(enrol, rows)
+            for columns in test.blocks(_MATRIX_COLUMNS):
+                branches = zip(self._weights, self._backends, models, test.parts, strict=True)
+                weighted = (w * x.matrix(own, part[columns]) for w, x, own, part in branches)
+                yield rows, columns, sum(weighted, start=next(weighted))
+
+    def cohort_moments(self, side: Side, cohort: Side, top: int) -> Array:
+        """Each row's ``cohort_moments``."""
+        moments, best = np.empty((len(side), 2)), np.empty(0)
+        for rows, columns, scores in self.matrices(side, cohort):
+            best = best_scores(np.hstack([best, scores]) if columns.start else scores, top)
+            if columns.stop >= len(cohort):
+                moments[rows] = cohort_moments(best, top)
+        return moments
+
+    def _models(self, side: Side, rows: Array | slice) -> list[Array]:
+        parts = [part[rows] for part in side.parts]
+        if side.enrolled:
+            return parts
+        singles = np.arange(len(parts[0]))
+        return [x.enrol(part, singles) for x, part in zip(self._backends, parts, strict=True)]
+
+    def _pairs(
+        self,
+        enrol: Side,
+        rows: Array | slice,
+        test: Side,
+        columns: Array | slice,
+        left: Array,
+        right: Array,
+    ) -> Array:
+        branches = zip(self._backends, self._models(enrol, rows), test.parts, strict=True)
+        scores = [x.pairs(models, part[columns], left, right) for x, models, part in branches]
+        return scores[0][:, None] if len(scores) == 1 else np.column_stack(scores)
+
+
+def _distinct_in_block(rows: Array) -> tuple[Array, Array]:
+    """The distinct rows of one block, and each row's place among them, with no sort."""
+    first = rows.min()
+    used = np.zeros(rows.max() - first + 1, bool)
+    used[rows - first] = True
+    return np.flatnonzero(used) + first, (np.cumsum(used) - 1)[rows - first]

@@ -1,0 +1,151 @@
+"""From recordings to vectors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.run import running
+from fastfa.compute.workspace import Workspace
+from fastfa.embeddings.protocol import Embedded, Embedding
+from fastfa.errors import FastfaError
+from fastfa.features.front_end import FrameSteps
+from fastfa.gmm.stats import Stats
+from fastfa.gmm.ubm import UBM
+from fastfa.io.corpus import Corpus
+from fastfa.system.batches import Batch
+from fastfa.system.budget import Budget
+from fastfa.system.inputs import Data, as_corpus
+from fastfa.system.speech import Failures, Frames, Speech, report_unusable
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Extractor:
+    """The half of a trained system that turns recordings into vectors: ``Verifier.extractor_``.
+
+    Parameters
+    ----------
+    front_end, ubm
+        The trained stages that all the embeddings share.
+    embeddings
+        The trained embeddings, by the names of their arrays in ``Vectors``.
+    keeps_occupancy
+        Whether its vectors come with the frames in each Gaussian.
+    """
+
+    front_end: FrameSteps
+    ubm: UBM
+    embeddings: dict[str, Embedding]
+    keeps_occupancy: bool
+
+    def __repr__(self) -> str:
+        return f"<Extractor: {self.describe()}>"
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each embedding of one recording."""
+        return {name: x.shape(*self.ubm.means_.shape) for name, x in self.embeddings.items()}
+
+    def describe(self) -> str:
+        """Name the stages and their sizes.
+
+        Returns
+        -------
+        str
+        """
+        ubm = f"{self.ubm.components} Gaussians ({self.ubm.covariance})"
+        embeddings = [embedding.describe() for embedding in self.embeddings.values()]
+        return ", ".join([self.front_end.describe(), ubm, *embeddings])
+
+    def frames(self, data: Data, **run: Any) -> Iterator[Array]:
+        """Compute features, to work on with the stages themselves.
+
+        Parameters
+        ----------
+        data
+            A corpus, its path, or a list of audio.
+        **run
+            As in ``Verifier.fit``.
+
+        Returns
+        -------
+        iterator
+            The voiced frames (T, F) of each recording, in order.
+        """
+        corpus = as_corpus(data)
+        with running(**run) as space:
+            for chunk in frame_chunks(self, corpus, space).each("features"):
+                report_unusable(corpus, [chunk.failures], skip=False)
+                yield from (chunk.values[start:stop] for start, stop in pairwise(chunk.edges))
+
+
+def require_extractor(extractor: Extractor | None) -> Extractor:
+    """Refuse audio for a system that has no extractor."""
+    if extractor is None:
+        raise FastfaError("this model is only a back end, so it takes vectors and not audio")
+    return extractor
+
+
+def frame_chunks(
+    extractor: Extractor, corpus: Corpus, space: Workspace, other_memory: float = 0
+) -> Chunks[Frames]:
+    """A corpus's frames, in chunks that leave ``other_memory`` bytes for what is done next."""
+    speech, embeddings = Speech(corpus, space), extractor.embeddings.values()
+    stages = extractor.front_end, extractor.ubm.components, embeddings
+    batch = Budget(speech, *stages, other_memory, training=False).reserve()
+    return speech.chunks(extractor.front_end, batch)
+
+
+def extract(
+    extractor: Extractor,
+    corpus: Corpus,
+    space: Workspace,
+    skip_unusable: bool,
+    other_memory: float = 0,
+) -> Iterator[Batch]:
+    """The vectors of a corpus's usable recordings, in order, with their ``rows``."""
+    chunks = frame_chunks(extractor, corpus, space, other_memory)
+    failures, any_failed = [], False
+    for batch, failed in chunks.map(partial(_embed_frames, extractor)).each("vectors"):
+        failures.append(failed)
+        any_failed = any_failed or len(failed[0]) > 0
+        if batch and (skip_unusable or not any_failed):  # else only to report them all together
+            yield batch
+    report_unusable(corpus, failures, skip_unusable)
+
+
+def _embed_frames(extractor: Extractor, frames: Frames) -> tuple[Batch, Failures]:
+    if not len(frames.rows):
+        return {}, frames.failures
+    stats = frames.stats(extractor.ubm)
+    batch = {name: embedder(extractor, x)(stats) for name, x in extractor.embeddings.items()}
+    return batch, frames.failures
+
+
+def embedder(extractor: Extractor, embedding: Embedding) -> Callable[[Stats], Embedded]:
+    """The step that applies one embedding. It holds no other stage, so it is cheap to send."""
+    shape = embedding.shape(*extractor.ubm.means_.shape)
+    hop_seconds = extractor.front_end.hop_seconds
+    return partial(_embed_stats, embedding, shape, hop_seconds, extractor.keeps_occupancy)
+
+
+def _embed_stats(
+    embedding: Embedding,
+    shape: tuple[int, ...],
+    hop_seconds: float,
+    keeps_occupancy: bool,
+    stats: Stats,
+) -> Embedded:
+    values = np.asarray(embedding.transform(stats), np.float32)
+    if values.shape != (len(stats), *shape):
+        raise FastfaError(
+            f"{embedding.describe()} gave values of shape {values.shape} for {len(stats)} "
+            f"recordings, but its shape method says {shape} for each"
+        )
+    seconds = (stats.n.sum(axis=1, dtype=float) * hop_seconds).astype(np.float32)
+    return Embedded(values, stats.n if keeps_occupancy else None, seconds, stats.rows)

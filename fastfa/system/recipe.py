@@ -1,0 +1,366 @@
+"""The options of a whole system, and the untrained stages that they describe.
+
+Each builder takes the options that it uses. One that was given, and that nothing took, is an error.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
+
+from fastfa.backend.comparison import LinearPLDA
+from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
+from fastfa.backend.linear import LDA, WCCN, Reduction
+from fastfa.backend.lvm_paper import PAPER_RANK, PLDABank, SupervectorPLDA
+from fastfa.backend.plda import PLDA
+from fastfa.backend.protocol import Backend
+from fastfa.backend.subspace_plda import SubspacePLDA
+from fastfa.backend.tied_plda import TiedPLDA
+from fastfa.backend.vector_backend import VectorBackend
+from fastfa.base import check_choice, check_count
+from fastfa.compute.checkpoint import fingerprint
+from fastfa.embeddings.ivector import TotalVariability
+from fastfa.embeddings.lvm import LocalVariability
+from fastfa.embeddings.protocol import Embedding
+from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, clone
+from fastfa.features.front_end import FrameSteps
+from fastfa.gmm.ubm import UBM
+from fastfa.io.labels import Labels
+from fastfa.io.vectors import MALE, STANDARD_ARRAYS
+from fastfa.system.branch import Branch
+from fastfa.system.choices import CHOICES
+
+Shape = tuple[int, ...]
+
+COMPONENTS, RANK = 256, 200
+_SECONDS_PER_GAUSSIAN, _RECORDINGS_PER_RANK, _LEAST_RANK = 20, 6, 10
+_REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
+_PLDA_OPTIONS = ("speaker_rank", "channel_rank", "residual", "shrinkage")
+_BACKEND_OPTIONS = ("reduction", "dim", "useful", "alpha", "scoring", *_PLDA_OPTIONS)
+_NEEDS = {
+    "dim": "a `reduction`",
+    "useful": "the reduction hlda, shlda or uhlda",
+    "alpha": "the reduction hlda, shlda or uhlda",
+    "shrinkage": "a simplified PLDA, with no `channel_rank` or diagonal `residual`",
+    **dict.fromkeys(("speaker_rank", "channel_rank", "residual"), "a PLDA that has it"),
+    **dict.fromkeys(("reduction", "scoring"), "plain vectors, or `lvm_backend='bank'`"),
+    **dict.fromkeys(("lvm_rank", "lvm_solver", "lvm_backend"), "an `embedding` with the LVM"),
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class Recipe(Estimator):
+    """What to train. ``Verifier`` describes the options."""
+
+    embedding: str = "ivector"
+    branches: list[Branch] | None = None
+    extractor_only: bool = False
+    front_end: FrameSteps | None = None
+    components: int | None = None
+    covariance: str | None = None
+    prune: float = UBM.prune
+    rank: int | None = None
+    iterations: int | None = None
+    lvm_rank: int | None = None
+    lvm_solver: str = "exact"
+    lvm_backend: str | None = None
+    reduction: str = "none"
+    dim: int | None = None
+    useful: int | Literal["auto"] | None = None
+    alpha: float | None = None
+    scoring: str = "plda"
+    speaker_rank: int | None = None
+    channel_rank: int | None = None
+    residual: str | None = None
+    shrinkage: float | Literal["auto"] = "auto"
+    calibration: bool = True
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) != getattr(Recipe, name):
+                check_choice(name, getattr(self, name), choices)
+        for name in ("components", "rank", "iterations", "lvm_rank", "dim", "speaker_rank"):
+            check_count(name, getattr(self, name))
+        check_count("random_state", self.random_state, least=0)
+        _kinds_in(self.embedding)
+        if self.branches is not None:
+            listed = isinstance(self.branches, list | tuple)
+            if not (listed and self.branches and all(isinstance(x, Branch) for x in self.branches)):
+                raise FastfaError("`branches` must be a list of one or more fastfa.Branch")
+            if len({branch.name for branch in self.branches}) < len(self.branches):
+                raise FastfaError("each of the `branches` needs a name of its own")
+
+
+class Options:
+    """A recipe's options, and which of those that were given are still unused."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self.seed = recipe, recipe.random_state
+        names = [field.name for field in fields(Recipe) if field.name != "random_state"]
+        self._unused = [x for x in names if getattr(recipe, x) != getattr(Recipe, x)]
+        self._hidden: set[str] = set()
+
+    def peek(self, name: str) -> Any:
+        """An option's value, without using it."""
+        return getattr(Recipe if name in self._hidden else self._recipe, name)
+
+    def given(self, *names: str) -> bool:
+        """Whether any of these options differs from its default."""
+        return any(self.peek(name) != getattr(Recipe, name) for name in names)
+
+    def take(self, name: str, default: Any = None) -> Any:
+        """Use an option: its value, or ``default`` for None."""
+        if name in self._unused and name not in self._hidden:
+            self._unused.remove(name)
+        return default if self.peek(name) is None else self.peek(name)
+
+    def hide(self, *names: str) -> None:
+        """Let later builders see only the defaults of these options."""
+        self._hidden.update(names)
+
+    def refuse_unused(self, situation: str | None) -> None:
+        """Refuse the first unused option. ``situation`` says why most cannot apply, if so."""
+        for name in self._unused:
+            if name in _NEEDS and not (self._recipe.branches or self._recipe.extractor_only):
+                raise FastfaError(f"`{name}` would have no effect: it needs {_NEEDS[name]}")
+            reasons = [situation] if situation else []
+            if self._recipe.branches:
+                reasons.append("`branches` describes the embeddings and back ends")
+            if self._recipe.extractor_only:
+                reasons.append("no back end is trained")
+            reason = f", as {' and '.join(reasons)}" if reasons else ""
+            raise FastfaError(f"`{name}` would have no effect{reason}: leave it out")
+
+
+class _Sizes(NamedTuple):
+    """What a builder may suit its stage to."""
+
+    shape: Shape  # the UBM's (C, F) for an embedding, and the embedding's for a back end
+    speakers: int
+    recordings: int
+    has_occupancy: bool = True
+
+
+def _total_variability(options: Options, sizes: _Sizes) -> Embedding:
+    wanted = [options.peek(name) for name in ("dim", "useful", "speaker_rank")]
+    needed = [size for size in wanted if isinstance(size, int)]
+    supported = max(sizes.recordings // _RECORDINGS_PER_RANK, _LEAST_RANK, *needed)
+    rank = options.take("rank", min(RANK, supported, math.prod(sizes.shape)))
+    options.hide("rank")
+    iterations = options.take("iterations", TotalVariability.iterations)
+    return TotalVariability(rank=rank, iterations=iterations, random_state=options.seed)
+
+
+def _local_variability(options: Options, sizes: _Sizes) -> Embedding:
+    return LocalVariability(
+        rank=options.take("lvm_rank") or options.take("rank"),
+        iterations=options.take("iterations", LocalVariability.iterations),
+        solver=options.take("lvm_solver"),
+    )
+
+
+def _reduction(options: Options) -> Reduction | None:
+    name = options.take("reduction")
+    if name == "none":
+        return None
+    names = ("dim", "useful", "alpha") if name.endswith("hlda") else ("dim",)
+    return _REDUCTIONS[name](**{x: options.take(x) for x in names if options.given(x)})
+
+
+def _subspace_plda(options: Options, speaker_rank: int | None, channel_rank: int) -> SubspacePLDA:
+    return SubspacePLDA(
+        speaker_rank=options.take("speaker_rank", speaker_rank),
+        channel_rank=options.take("channel_rank", channel_rank),
+        residual=options.take("residual", "diag"),
+        random_state=options.seed,
+    )
+
+
+def _plda(options: Options) -> LinearPLDA | None:
+    if options.take("scoring") == "cosine":
+        return None
+    if options.take("channel_rank") or options.take("residual") == "diag":
+        return _subspace_plda(options, None, 0)
+    return PLDA(rank=options.take("speaker_rank"), shrinkage=options.take("shrinkage"))
+
+
+def _vector_backend(options: Options, sizes: _Sizes) -> VectorBackend:
+    return VectorBackend(reduction=_reduction(options), plda=_plda(options))
+
+
+def _lvm_backend(options: Options, sizes: _Sizes) -> Backend:
+    can_tie = sizes.has_occupancy and not options.given(*_BACKEND_OPTIONS)
+    kind = options.take("lvm_backend", "tied" if can_tie else "bank")
+    if kind == "tied":
+        return TiedPLDA()
+    if kind == "bank":
+        return PLDABank(stream=_vector_backend(options, sizes))
+    most = min(PAPER_RANK, math.prod(sizes.shape))
+    ranks = min(most, sizes.speakers - 1), min(most, sizes.recordings - sizes.speakers)
+    return SupervectorPLDA(plda=_subspace_plda(options, *ranks))
+
+
+class _Builders(NamedTuple):
+    embedding: Callable[[Options, _Sizes], Embedding]
+    backend: Callable[[Options, _Sizes], Backend]
+
+
+# The names in the option ``embedding``. In a fusion, the first here gets ``rank`` and the back
+# end's options.
+EMBEDDINGS = {
+    "ivector": _Builders(_total_variability, _vector_backend),
+    "lvm": _Builders(_local_variability, _lvm_backend),
+}
+
+
+def _kinds_in(embedding: str) -> list[str]:
+    """The names in a value like "ivector+lvm", in the order of ``EMBEDDINGS``."""
+    names = str(embedding).split("+")
+    kinds = [kind for kind in EMBEDDINGS if kind in names]
+    if len(kinds) != len(names):
+        raise FastfaError(
+            f"`embedding` must be one of {', '.join(EMBEDDINGS)}, or different ones joined by +, "
+            f"not {embedding!r}"
+        )
+    return kinds
+
+
+def _array_names(names: list[str]) -> list[str]:
+    """The arrays of ``Vectors`` that hold the embeddings of these names."""
+    for name in names[1:]:
+        if name in {*STANDARD_ARRAYS, "rows", "extras"} - {"lvm"} or name.startswith(MALE):
+            raise FastfaError(f"files of vectors use the name {name!r}: rename that branch")
+    return ["vectors", *names[1:]]
+
+
+class Plan(NamedTuple):
+    """The stages to train, or a given UBM. Each branch's ``embedding`` names an array."""
+
+    ubm: UBM
+    embeddings: dict[str, Embedding]
+    branches: list[Branch]
+
+
+def plan_for_audio(
+    recipe: Recipe, labels: Labels, seconds: float, dim: int, given_ubm: UBM | None
+) -> Plan:
+    """Plan a whole system for ``seconds`` of audio with ``dim`` features."""
+    options = Options(recipe)
+    options.take("front_end")
+    ubm = given_ubm or _ubm(options, seconds)
+    if given_ubm is not None and given_ubm.means_.shape[1] != dim:
+        raise FastfaError(
+            f"the UBM has {given_ubm.means_.shape[1]} features, and the front end {dim}: give the "
+            "front end that the UBM was trained with"
+        )
+    sizes = _Sizes((ubm.components, dim), len(set(labels.speakers)), len(labels))
+    branches = options.take("branches")
+    if branches:
+        embeddings, branches = _share_embeddings(branches)
+    else:
+        kinds = _kinds_in(options.take("embedding"))
+        built = [EMBEDDINGS[kind].embedding(options, sizes) for kind in kinds]
+        embeddings = dict(zip(_array_names(kinds), built, strict=True))
+    shapes = {name: embedding.shape(ubm.components, dim) for name, embedding in embeddings.items()}
+
+    if options.take("extractor_only"):
+        branches = []
+    else:
+        branches = branches or _branches(options, kinds_of(embeddings), shapes, sizes)
+        _check_branches(options, branches, shapes, sizes)
+    options.refuse_unused(None if given_ubm is None else "the UBM is given")
+    return Plan(ubm, embeddings, branches)
+
+
+def plan_for_vectors(
+    recipe: Recipe,
+    labels: Labels,
+    shapes: Mapping[str, Shape],
+    has_occupancy: bool,
+    kinds: Mapping[str, str | None] | None = None,
+) -> list[Branch]:
+    """Plan back ends for arrays of these shapes. ``kinds`` are known from a trained extractor."""
+    options = Options(recipe)
+    if recipe.extractor_only:
+        raise FastfaError("with `extractor_only=True`, give audio and no trained extractor")
+    sizes = _Sizes((), len(set(labels.speakers)), len(labels), has_occupancy)
+    if branches := options.take("branches"):
+        if own := [x.name for x in branches if isinstance(x.embedding, Embedding)]:
+            raise FastfaError(
+                f"the branch {own[0]} has an embedding to train, but the vectors are given: put "
+                "None in its place, or the name of their array"
+            )
+        branches = [Branch(branch.name, branch.array, clone(branch.backend)) for branch in branches]
+    else:
+        if options.given("embedding"):
+            named = _kinds_in(options.take("embedding"))
+            arrays = [named[0] if named[0] in shapes else "vectors", *named[1:]]
+            kinds = dict(zip(arrays, named, strict=True))
+        branches = _branches(options, kinds or {"vectors": None}, shapes, sizes)
+    _check_branches(options, branches, shapes, sizes)
+    options.refuse_unused("only the back end is trained")
+    return branches
+
+
+def kinds_of(embeddings: Mapping[str, Embedding]) -> dict[str, str | None]:
+    """The kind of the embedding in each array."""
+    return {name: embedding.kind for name, embedding in embeddings.items()}
+
+
+def _ubm(options: Options, seconds: float) -> UBM:
+    supported = 2 ** max(2, int(math.log2(max(1, seconds / _SECONDS_PER_GAUSSIAN))))
+    prune, by_rows = options.take("prune"), options.peek("lvm_solver") == "rows"
+    return UBM(
+        components=options.take("components", min(COMPONENTS, supported)),
+        covariance=options.take("covariance", "diag" if by_rows else UBM.covariance),
+        prune=prune,
+        shortlist=UBM.shortlist if prune else None,
+        random_state=options.seed,
+    )
+
+
+def _share_embeddings(branches: list[Branch]) -> tuple[dict[str, Embedding], list[Branch]]:
+    """Copies of the distinct embeddings by their arrays, and the branches that read those."""
+    owners: dict[str, Branch] = {}  # the first branch with each embedding
+    for branch in branches:
+        if not isinstance(branch.embedding, Embedding):
+            raise FastfaError(f"to train on audio, the branch {branch.name} needs an embedding")
+        owners.setdefault(fingerprint(clone(branch.embedding)), branch)
+    arrays = dict(zip(owners, _array_names([x.name for x in owners.values()]), strict=True))
+    embeddings: dict[str, Any] = {arrays[key]: clone(x.embedding) for key, x in owners.items()}
+    readers = [
+        Branch(branch.name, arrays[fingerprint(clone(branch.embedding))], clone(branch.backend))
+        for branch in branches
+    ]
+    return embeddings, readers
+
+
+def _branches(
+    options: Options, kinds: Mapping[str, str | None], shapes: Mapping[str, Shape], sizes: _Sizes
+) -> list[Branch]:
+    """A branch for each array, with the usual back end for its kind or else for its shape."""
+    branches = []
+    for array, kind in kinds.items():
+        shape = _shape_of(array, shapes)
+        builders = EMBEDDINGS[kind or ("ivector" if len(shape) == 1 else "lvm")]
+        backend = builders.backend(options, sizes._replace(shape=shape))
+        branches.append(Branch(kind if kind and array == "vectors" else array, array, backend))
+        options.hide(*_BACKEND_OPTIONS)
+    return branches
+
+
+def _shape_of(array: str, shapes: Mapping[str, Shape]) -> Shape:
+    if array not in shapes:
+        raise FastfaError(f"there is no embedding {array!r} to train on, only {', '.join(shapes)}")
+    return shapes[array]
+
+
+def _check_branches(
+    options: Options, branches: list[Branch], shapes: Mapping[str, Shape], sizes: _Sizes
+) -> None:
+    options.take("calibration")
+    for branch in branches:
+        shape = _shape_of(branch.array, shapes)
+        branch.backend.check_sizes(shape, sizes.speakers, sizes.recordings)

@@ -1,0 +1,150 @@
+"""Score trials, or a matrix, with a trained system."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastfa.backend.cohort import TOP, normalise_scores
+from fastfa.base import Array
+from fastfa.compute.threads import thread_map
+from fastfa.compute.workspace import Workspace
+from fastfa.errors import FastfaError
+from fastfa.io.corpus import Corpus
+from fastfa.io.vectors import Vectors
+from fastfa.system.batches import batches_of, shapes_in
+from fastfa.system.blocks import BlockScorer, Side, scoring_memory
+from fastfa.system.budget import EACH_ID, PROGRAM
+from fastfa.system.extractor import Extractor, extract, require_extractor
+from fastfa.system.matching import MatchedTrials
+from fastfa.system.scorer import Scorer, check_vectors
+
+_TRIALS_PER_JOB = 2**16
+
+Adjuster = Callable[[Array, Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What kind of scores are wanted. ``Verifier.score`` describes the fields."""
+
+    raw: bool = False
+    cohort: Corpus | Vectors | None = None
+    top: int = TOP
+    skip_unusable: bool = False
+    by_branch: bool = False
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether calibration applies, if the system has any."""
+        return not (self.raw or self.by_branch) and self.cohort is None
+
+
+class Scoring:
+    """One run of scoring."""
+
+    def __init__(
+        self, extractor: Extractor | None, scorer: Scorer, request: Request, space: Workspace
+    ) -> None:
+        self._extractor, self._scorer, self._request = extractor, scorer, request
+        self._space, self._blocks = space, BlockScorer(scorer)
+
+    def trials(self, matched: MatchedTrials) -> Array:
+        """The scores (N, 1), or (N, branches). A trial that must be skipped gets NaN."""
+        enrol, enrol_rows = test, test_rows = self._project(matched.test)
+        if matched.enrol is not matched.test:
+            enrol, enrol_rows = self._project(matched.enrol)
+        if not self._request.skip_unusable:
+            return self._score_pairs(enrol, test, matched)
+        usable, remaining = matched.among(enrol_rows, test_rows)
+        columns = len(self._scorer.branches) if self._request.by_branch else 1
+        scores = np.full((len(usable), columns), np.nan)
+        if usable.any():
+            scores[usable] = self._score_pairs(enrol, test, remaining)
+        return scores
+
+    def matrix(
+        self,
+        enrol_data: Corpus | Vectors,
+        groups: Sequence[Array] | None,
+        test_data: Corpus | Vectors,
+    ) -> Array:
+        """The score of each recording, or each group of them, against each test."""
+        enrol = test = self._project(test_data)[0]
+        if enrol_data is not test_data:
+            enrol, _ = self._project(enrol_data)
+        if groups is not None:
+            enrol = self._blocks.enrol(enrol, groups, self._space)
+        adjust, scores = self._adjuster(enrol, test), np.empty((len(enrol), len(test)))
+        for rows, columns, raw in self._blocks.matrices(enrol, test):
+            left, right = np.indices(raw.shape).reshape(2, -1)
+            adjusted = _in_jobs(adjust, raw.ravel(), left + rows.start, right + columns.start)
+            scores[rows, columns] = adjusted.reshape(raw.shape)
+        return scores
+
+    def _score_pairs(self, enrol: Side, test: Side, matched: MatchedTrials) -> Array:
+        if matched.groups is not None:
+            enrol = self._blocks.enrol(enrol, matched.groups, self._space)
+        columns = self._blocks.pairs(enrol, test, matched.left, matched.right)
+        if self._request.by_branch:
+            return columns
+        raw = columns[:, 0] if columns.shape[1] == 1 else columns @ self._scorer.weights
+        return _in_jobs(self._adjuster(enrol, test), raw, matched.left, matched.right)[:, None]
+
+    def _adjuster(self, enrol: Side, test: Side) -> Adjuster:
+        """What turns the raw scores of some rows of two sides into those that are wanted."""
+        request, calibration = self._request, self._scorer.calibration
+        if request.cohort is not None:
+            cohort, _ = self._project(request.cohort)
+            of_enrol = of_test = self._blocks.cohort_moments(test, cohort, request.top)
+            if enrol is not test:
+                of_enrol = self._blocks.cohort_moments(enrol, cohort, request.top)
+            return lambda raw, left, right: normalise_scores(raw, of_enrol[left], of_test[right])
+        if calibration is None or request.raw:
+            return lambda raw, left, right: raw
+
+        def calibrate(raw: Array, left: Array, right: Array) -> Array:
+            seconds = np.column_stack([enrol.seconds.take(left), test.seconds.take(right)])
+            return calibration.transform(raw, seconds)
+
+        return calibrate
+
+    def _project(self, data: Corpus | Vectors) -> tuple[Side, Array]:
+        """The usable recordings, projected, and their rows."""
+        arrays = {branch.array for branch in self._scorer.branches}
+        if isinstance(data, Corpus):
+            extractor = require_extractor(self._extractor)
+            memory = self._memory(data, extractor.shapes)
+            batches = extract(extractor, data, self._space, self._request.skip_unusable, memory)
+        else:
+            check_vectors(self._scorer, data, calibrated=self._request.calibrated)
+            memory = self._memory(data, shapes_in(data))
+            self._space.reserve(PROGRAM + EACH_ID * len(data) + memory, "scoring")
+            batches = batches_of(data, arrays).each()
+        rows: list[Any] = []
+
+        def pieces() -> Iterator[Side]:
+            for batch in batches:
+                rows.append(next(iter(batch.values())).rows)
+                yield self._blocks.project(batch)
+
+        return Side.collect(pieces(), len(data), self._space), np.concatenate(rows)
+
+    def _memory(self, data: Corpus | Vectors, shapes: Mapping[str, tuple[int, ...]]) -> int:
+        width = sum(math.prod(shapes[branch.array]) for branch in self._scorer.branches)
+        return scoring_memory(len(data) * width)
+
+
+def _in_jobs(adjust: Adjuster, raw: Array, left: Array, right: Array) -> Array:
+    """Adjust raw scores in place, on all threads."""
+
+    def work(start: int) -> None:
+        part = slice(start, start + _TRIALS_PER_JOB)
+        if not np.isfinite(raw[part]).all():
+            raise FastfaError("some vectors are too large to score: check their scale")
+        raw[part] = adjust(raw[part], left[part], right[part])
+
+    thread_map(work, range(0, len(raw), _TRIALS_PER_JOB))
+    return raw

@@ -1,0 +1,70 @@
+"""A system for each sex has the methods of any other."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastfa
+from fastfa import Corpus, FastfaError, SexDependentVerifier, Verifier
+from fastfa.facade import System
+from fastfa.synthetic import write_corpus
+
+HER, SHE, HIM, HE = "v1x000-0-0", "v1x002-1-0", "v1x001-0-0", "v1x001-1-0"
+PAIRS = [(HER, SHE), (HIM, HE), (HER, HIM)]
+
+
+@pytest.fixture(scope="module")
+def model(voices, tmp_path_factory):
+    path = tmp_path_factory.mktemp("by-sex") / "model"
+    SexDependentVerifier(template=Verifier(components=8)).fit(voices / "train").save(path)
+    return fastfa.load(path)
+
+
+@pytest.fixture(scope="module")
+def expected(model, voices):
+    train = Corpus.read(voices / "train")
+    women = Verifier(components=8).fit(train.subset(np.array(train.labels.sexes) == "f"))
+    female, male = (system.score(voices / "test", PAIRS) for system in (women, model["m"]))
+    return [female[0], male[1], (female[2] + male[2]) / 2]
+
+
+def test_each_sex_is_scored_by_its_own_system(model, expected, voices, tmp_path):
+    assert_allclose(model.score(voices / "test", PAIRS), expected, atol=1e-3)
+    model.embed_to(tmp_path / "v.npz", voices / "test")
+    assert_allclose(model.score(tmp_path / "v.npz", PAIRS), expected, atol=1e-3)
+    with pytest.raises(FastfaError, match="two sets of vectors"):
+        model.embed_to(tmp_path / "v.ark", voices / "test")
+
+
+def test_its_matrix_and_branches_agree_with_its_list(model, expected, voices):
+    test = model.embed(voices / "test")
+    left, right = (test.labels.index.rows(side, "") for side in zip(*PAIRS, strict=True))
+    assert_allclose(model.score_matrix(test)[left, right], expected, atol=1e-3)
+    raw = model.score(test, PAIRS, raw=True)
+    assert_allclose(model.score_branches(test, PAIRS)["ivector"], raw)
+
+
+def test_verify_takes_the_sex_or_judges_it(model, expected, voices):
+    files = {path.stem: path for path in (voices / "test").rglob("*.wav")}
+    scores = [model.verify(files[a], files[b]).score for a, b in PAIRS]
+    assert_allclose(scores, expected, atol=1e-3)
+    as_a_man = model["m"].verify(files[HER], files[SHE]).score
+    assert model.verify(files[HER], files[SHE], sex="male").score == pytest.approx(as_a_man)
+
+
+def test_it_is_recalibrated_adapted_and_retrained_by_sex(model, expected, voices, tmp_path):
+    dev = model.embed(write_corpus(tmp_path, 24, recordings=2, seconds=1, random_state=2))
+    adapted = model.adapted(dev)
+    assert (model.calibrated, adapted.calibrated) == (True, False)
+    assert adapted.calibrate(dev).calibrated
+    assert not np.allclose(adapted.score(voices / "test", PAIRS), expected, atol=0.01)
+
+    again = SexDependentVerifier().fit(model.embed(voices / "train"), extractor=model)
+    raw = [x.score(voices / "test", PAIRS, raw=True) for x in (again, model)]
+    assert_allclose(*raw, atol=0.01)
+
+
+def test_it_lacks_no_method():
+    methods = {name for name in dir(Verifier) if callable(getattr(Verifier, name))}
+    assert methods - set(dir(SexDependentVerifier)) <= {"from_kaldi", "_scorer"}
+    assert issubclass(SexDependentVerifier, System)

@@ -1,0 +1,103 @@
+"""scikit-learn's contract."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import Pipeline
+
+import fastfa
+import sampling
+from fastfa import LDA, PLDA, FastfaError, VectorBackend, Verifier
+from fastfa.estimator import Estimator, learned_values
+
+PUBLIC = [getattr(fastfa, name) for name in fastfa.__all__]
+STAGES = [x for x in PUBLIC if isinstance(x, type) and issubclass(x, Estimator)]
+
+
+@pytest.fixture
+def data(rng):
+    """Speakers differ in 3 of 24 dimensions."""
+    return sampling.speakers(rng, [5] * 60, np.diag([6.0] * 3 + [1e-3] * 21), np.eye(24))
+
+
+@pytest.mark.parametrize("kind", STAGES, ids=lambda kind: kind.__name__)
+def test_every_stage_is_cloned_and_pickled_with_its_options(kind):
+    stage = kind("a", None, VectorBackend()) if kind is fastfa.Branch else kind()
+    for copy in (clone(stage), fastfa.clone(stage), pickle.loads(pickle.dumps(stage))):
+        assert copy is not stage
+        assert repr(copy.get_params()) == repr(stage.get_params())
+    with pytest.raises(FastfaError, match="no option 'colour'"):
+        stage.set_params(colour=1)
+
+
+def test_a_clone_is_untrained(data):
+    backend = VectorBackend(reduction=LDA(dim=3)).fit(*data)
+    assert repr(clone(backend)) == "VectorBackend(reduction=LDA(dim=3))"
+    with pytest.raises(fastfa.NotFittedError):
+        clone(backend).transform(data[0])
+
+
+def test_a_pipeline_is_its_steps_in_turn(data):
+    x, speakers = data
+    steps = [("white", fastfa.Whitener()), ("lda", LDA(dim=3)), ("plda", PLDA())]
+    y = fastfa.Whitener().fit(x).transform(x)
+    y = LDA(dim=3).fit(y, speakers).transform(y)
+    assert_allclose(
+        Pipeline(steps).fit(x, speakers).transform(x), PLDA().fit(y, speakers).transform(y)
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimator", "option"),
+    [
+        (VectorBackend(reduction=LDA()), "reduction__dim"),
+        (Verifier(reduction="lda", calibration=False), "dim"),
+        (Pipeline([("lda", LDA()), ("plda", PLDA())]), "lda__dim"),
+    ],
+    ids=["back end", "verifier", "pipeline"],
+)
+def test_a_grid_search_finds_the_true_dimension(data, estimator, option):
+    x, speakers = data
+    folds = {"scoring": fastfa.negative_eer, "cv": GroupKFold(3), "error_score": "raise"}
+    search = GridSearchCV(estimator, {option: [1, 3]}, **folds).fit(x, speakers, groups=speakers)
+    assert search.best_params_ == {option: 3}
+
+
+def test_a_grid_search_on_audio_files(voices):
+    paths = sorted((voices / "train").rglob("*.wav"))
+    speakers = [path.stem.split("-")[0] for path in paths]
+    folds = {"scoring": fastfa.negative_eer, "cv": GroupKFold(2), "error_score": "raise"}
+    search = GridSearchCV(Verifier(components=4, calibration=False), {"rank": [1, 12]}, **folds)
+    assert search.fit(paths, speakers, groups=speakers).best_params_ == {"rank": 12}
+
+
+def test_fit_leaves_its_arguments_untrained(voices):
+    backend = VectorBackend(reduction=LDA(dim=3))
+    embedding, front_end = fastfa.TotalVariability(rank=5), fastfa.FrontEnd()
+    branches = [fastfa.Branch("a", embedding, backend)]
+    Verifier(components=4, front_end=front_end, branches=branches).fit(voices / "train")
+    backend.fit(np.random.default_rng(0).normal(size=(60, 5)), np.arange(60) % 10)
+    assert not any(map(learned_values, [embedding, backend.reduction, backend.plda]))
+    assert front_end.sample_rate is None
+
+
+def test_setting_an_attribute_deletes_no_other(data):
+    plda = PLDA().fit(*data)
+    before = plda.score(data[0], data[0])
+    plda.note = "mine"
+    plda.iterations = 3
+    plda.mean_ = plda.mean_.copy()
+    assert plda.note == "mine"
+    assert_array_equal(plda.score(data[0], data[0]), before)
+
+
+def test_reprs_are_short(voices, trained, trials):
+    corpus, extractor = fastfa.Corpus.read(voices / "train"), trained.extractor_
+    stats = extractor.ubm.stats(list(extractor.frames(corpus)))
+    things = [corpus, corpus.labels, trials, trained, trained.embed(corpus), trained.scorer_]
+    things += [stats, extractor, extractor.ubm, *trained.scorer_.branches]
+    assert [repr(thing)[:200] for thing in things if len(repr(thing)) > 160] == []
