@@ -7,10 +7,10 @@ import fastfa
 from .common import DIM, THREADS, Benchmark, random_vectors, sizes
 
 
-def _error_rate(backend, vectors, labels, counts=None) -> float:
-    x = backend.transform(vectors, counts)
-    scores = backend.comparison.matrix(x, x, np.ones(len(x)))
-    left, right = np.triu_indices(len(x), 1)
+def _error_rate(backend, vectors, labels, occupancy=None) -> float:
+    both = (occupancy, occupancy) if backend.needs_occupancy else None
+    scores = backend.score_matrix(vectors, vectors, both)
+    left, right = np.triu_indices(len(labels), 1)
     return fastfa.eer(scores[left, right], labels[left] == labels[right])
 
 
@@ -57,9 +57,9 @@ class Local(Benchmark):
         self.kind, self.data = kind, self.sample(100, components)
         self.fit(*self.sample(3, 2))
 
-    def fit(self, vectors, labels, counts):
+    def fit(self, vectors, labels, occupancy):
         if self.kind == "tied":
-            return fastfa.TiedPLDA().fit(vectors, labels, counts)
+            return fastfa.TiedPLDA().fit(vectors, labels, occupancy)
         kind = fastfa.PLDABank if self.kind == "bank" else fastfa.SupervectorPLDA
         return kind().fit(vectors, labels)
 

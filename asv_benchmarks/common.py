@@ -53,10 +53,15 @@ def fastest(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
+def matrix_product() -> float:
+    """Run the float32 product whose speed is the machine's peak, and count its operations."""
+    square = np.ones((3072, 3072), np.float32)
+    return 2.0 * len(square @ square) ** 3
+
+
 def gemm_peak() -> float:
-    """The float32 operations a second of one large matrix product, on the present threads."""
-    a = np.ones((3072, 3072), np.float32)
-    return 2 * len(a) ** 3 / fastest(lambda: a @ a)
+    """The operations a second of that product, on the present threads."""
+    return matrix_product() / fastest(matrix_product)
 
 
 def posterior_operations(frames: int, components: int, dim: int = DIM) -> float:

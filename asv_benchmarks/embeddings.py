@@ -22,7 +22,7 @@ RECORDINGS = 512
 
 
 class _Embedding(Benchmark):
-    def finish(self, model: fastfa.TotalVariability | fastfa.LocalVariability) -> None:
+    def warm_up(self, model: fastfa.TotalVariability | fastfa.LocalVariability) -> None:
         self.model = model
         self.sums = model.accumulate(self.stats)
         copy(model).update(self.sums)
@@ -54,7 +54,7 @@ class IVector(_Embedding):
         self.ubm = random_ubm(self.rng, components)
         self.stats = random_stats(self.rng, components, RECORDINGS)
         loadings = self.rng.normal(0, 0.3 / np.sqrt(rank), (components, DIM, rank))
-        self.finish(fastfa.TotalVariability(rank=rank).set_parameters(loadings, self.ubm))
+        self.warm_up(fastfa.TotalVariability(rank=rank).set_parameters(loadings, self.ubm))
         fastfa.TotalVariability(rank=2, iterations=0).fit(self.stats[:4], self.ubm)
 
     def time_svd_start(self, size: tuple[int, int], *_: object) -> None:
@@ -73,4 +73,4 @@ class LVM(_Embedding):
         self.ubm = random_ubm(self.rng, components, full=solver == "exact")
         self.stats = random_stats(self.rng, components, RECORDINGS)
         model = fastfa.LocalVariability(solver=solver)
-        self.finish(model.set_parameters(0.3 * np.eye(DIM), self.ubm))
+        self.warm_up(model.set_parameters(0.3 * np.eye(DIM), self.ubm))

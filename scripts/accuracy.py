@@ -11,6 +11,8 @@ import numpy as np
 import fastfa
 from fastfa import Verifier
 
+RAW, DEFAULT = "PLDA with shrinkage, raw", "Calibrated (the default)"
+
 
 def systems(train: str, test: str, trials: fastfa.Trials, work: str) -> tuple[dict, np.ndarray]:
     """Each system's scores and the name of its baseline, and each trial's shorter side."""
@@ -26,21 +28,67 @@ def systems(train: str, test: str, trials: fastfa.Trials, work: str) -> tuple[di
     plain, streams = (default.embed(train), vectors), (lvm.embed(train), local)
     fused, both = trained(embedding="ivector+lvm")
     diagonal, theirs = trained(covariance="diag")
-    raw = "PLDA with shrinkage, raw"
     table = {
         "i-vectors, cosine": (back_end(plain, scoring="cosine"), None),
         "PLDA without shrinkage": (back_end(plain, shrinkage=0), "i-vectors, cosine"),
-        raw: (default.score(vectors, trials, raw=True), "PLDA without shrinkage"),
-        "with diagonal covariances": (diagonal.score(theirs, trials, raw=True), raw),
-        "with LDA to 100": (back_end(plain, reduction="lda", dim=100), raw),
-        "with AS-norm": (default.score(vectors, trials, cohort=plain[0]), raw),
-        "Calibrated (the default)": (default.score(vectors, trials), raw),
+        RAW: (default.score(vectors, trials, raw=True), "PLDA without shrinkage"),
+        "with diagonal covariances": (diagonal.score(theirs, trials, raw=True), RAW),
+        "with LDA to 100": (back_end(plain, reduction="lda", dim=100), RAW),
+        "with AS-norm": (default.score(vectors, trials, cohort=plain[0]), RAW),
+        DEFAULT: (default.score(vectors, trials), RAW),
         "LVM, bank of PLDAs": (back_end(streams, lvm_backend="bank"), None),
         "LVM, tied PLDA, calibrated": (lvm.score(local, trials), "LVM, bank of PLDAs"),
-        "ivector+lvm, calibrated": (fused.score(both, trials), "Calibrated (the default)"),
+        "ivector+lvm, calibrated": (fused.score(both, trials), DEFAULT),
     }
     seconds = vectors.arrays["seconds"][vectors.labels.index.rows(trials.names, trials.source)]
     return table, np.minimum(seconds[trials.enrol], seconds[trials.test])
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def print_systems(table: dict, trials: fastfa.Trials) -> None:
+    rows = []
+    for number, (name, (scores, baseline)) in enumerate(table.items(), 1):
+        found = fastfa.confidence_intervals(scores, trials)
+        eer, low, high = 100 * np.array(found["eer"])
+        row = [str(number), name, f"{eer:.2f} [{low:.1f}, {high:.1f}]"]
+        if baseline:
+            changes = fastfa.confidence_intervals(scores, trials, baseline=table[baseline][0])
+            change, low, high = 100 * np.array(changes["eer"])
+            row += [
+                str(list(table).index(baseline) + 1),
+                f"{change:+.2f} [{low:+.2f}, {high:+.2f}]",
+            ]
+        else:
+            row += ["", ""]
+        cllr = f"{found['cllr'].value:.3f}" if "calibrated" in name.lower() else ""
+        rows.append(
+            [*row, f"{found['min_dcf08'].value:.3f}", cllr, f"{found['min_cllr'].value:.3f}"]
+        )
+    print_table(
+        ["#", "System", "EER %", "Against", "Change in EER", "minDCF08", "Cllr", "minCllr"], rows
+    )
+
+
+def print_durations(
+    raw: np.ndarray, default: np.ndarray, labels: np.ndarray, seconds: np.ndarray
+) -> None:
+    """The best line is the most that one slope and offset can do: it is fitted on these trials."""
+    best_line, rows = fastfa.Calibration().fit(raw, labels).transform(raw), []
+    for low, high in ((0, 2), (2, 4), (4, 8), (8, np.inf)):
+        chosen = (low <= seconds) & (seconds < high)
+        if len(set(labels[chosen])) == 2:
+            found = fastfa.evaluate(default[chosen], labels[chosen])
+            costs = fastfa.cllr(best_line[chosen], labels[chosen]), found["cllr"], found["min_cllr"]
+            row = [f"{low} to {high} s", str(chosen.sum()), f"{100 * found['eer']:.2f}"]
+            rows.append(row + [f"{cost:.3f}" for cost in costs])
+    print_table(
+        ["Shorter side", "Trials", "EER %", "Cllr, best line", "Cllr, default", "minCllr"], rows
+    )
 
 
 def main() -> None:
@@ -52,56 +100,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         table, seconds = systems(options.train, options.test, trials, work)
     if options.kaldi_scores:
-        table["Kaldi"] = (
-            fastfa.read_scores(options.kaldi_scores, trials),
-            "Calibrated (the default)",
-        )
-
-    print(
-        "| # | System | EER % | Against | Change in EER | minDCF08 | Cllr | minCllr |\n"
-        + "| --- " * 8
-        + "|"
-    )
-    for number, (name, (scores, baseline)) in enumerate(table.items(), 1):
-        found = fastfa.confidence_intervals(scores, trials)
-        cells = [
-            str(number),
-            name,
-            "{:.2f} [{:.1f}, {:.1f}]".format(*100 * np.array(found["eer"])),
-            "",
-            "",
-        ]
-        if baseline:
-            change = fastfa.confidence_intervals(scores, trials, baseline=table[baseline][0])["eer"]
-            cells[3:] = (
-                str(list(table).index(baseline) + 1),
-                "{:+.2f} [{:+.2f}, {:+.2f}]".format(*100 * np.array(change)),
-            )
-        cllr = f"{found['cllr'].value:.3f}" if "alibrated" in name else ""
-        cells += [f"{found['min_dcf08'].value:.3f}", cllr, f"{found['min_cllr'].value:.3f}"]
-        print(f"| {' | '.join(cells)} |")
-
-    # The best that one slope and offset could do, as they are fitted on these very trials.
-    raw, labels = table["PLDA with shrinkage, raw"][0], trials.is_target
-    blind, aware = (
-        fastfa.Calibration().fit(raw, labels).transform(raw),
-        table["Calibrated (the default)"][0],
-    )
-    print(
-        "\n| Shorter side | Trials | EER % | Cllr, best line | Cllr, default | minCllr |\n"
-        + "| --- " * 6
-        + "|"
-    )
-    for low, high in ((0, 2), (2, 4), (4, 8), (8, np.inf)):
-        rows = (low <= seconds) & (seconds < high)
-        if len(set(labels[rows])) == 2:
-            got = fastfa.evaluate(aware[rows], labels[rows])
-            costs = fastfa.cllr(blind[rows], labels[rows]), got["cllr"], got["min_cllr"]
-            print(
-                f"| {low} to {high} s | {rows.sum()} | {100 * got['eer']:.2f} | "
-                + " | ".join(f"{x:.3f}" for x in costs)
-                + " |"
-            )
+        table["Kaldi"] = fastfa.read_scores(options.kaldi_scores, trials), DEFAULT
+    print_systems(table, trials)
+    print_durations(table[RAW][0], table[DEFAULT][0], trials.is_target, seconds)
 
 
 if __name__ == "__main__":

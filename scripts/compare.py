@@ -20,10 +20,11 @@ import soundfile
 from sklearn.mixture import GaussianMixture
 
 import fastfa
-from asv_benchmarks.common import ivector_operations, posterior_operations
+from asv_benchmarks.common import ivector_operations, matrix_product, posterior_operations
+from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
-from fastfa.gmm.stats import BATCH, as_chunks
+from fastfa.gmm.stats import BATCH, in_batches
 from fastfa.io.names import without_suffix
 from fastfa.system.speech import Frames, Speech
 from scripts.kaldi_recipe import Recipe
@@ -73,14 +74,15 @@ class Comparison:
         yield "Kaldi, audio to scores", f"{total:.0f} s, EER {kaldi['eer']:.2%}", ""
         same = "--components", o.components, "--rank", o.rank, "--iterations", o.iterations
         for name, settings in {"Kaldi's sizes": same, "the defaults": ()}.items():
-            train, models = ("train", self.work / "train", *settings), (self.model, self.other)
+            train = "train", self.work / "train", *settings
             training, scoring, alone = in_turn(
                 command(*train, "-o", self.model),
                 command("score", self.model, self.work / "test", o.trials, "-o", self.work / "out"),
                 command(*train, "-o", self.other, "--threads", 1),
                 repeats=o.repeats,
             )
-            scores, others = (fastfa.load(x).score(self.test, self.trials) for x in models)
+            scores = fastfa.read_scores(self.work / "out", self.trials)
+            others = fastfa.load(self.other).score(self.test, self.trials)
             eer = fastfa.eer(scores, self.trials.is_target)
             seconds = training.seconds + scoring.seconds
             ratio = f"{total / seconds:.1f} × Kaldi"
@@ -95,18 +97,18 @@ class Comparison:
         yield "Starting Python and `import fastfa`", f"{loading.seconds:.2f} s", ""
 
     def stages(self) -> Iterator[Line]:
-        o, square = self.options, np.ones((3072, 3072), np.float32)
+        o, product_operations = self.options, matrix_product()
 
         def product(threads: int | None = None) -> None:
             with fastfa.use_threads(threads):
-                square @ square
+                matrix_product()
 
         def features(corpus: fastfa.Corpus) -> list[Frames]:
             speech = Speech(corpus, Workspace())
             return list(speech.chunks(speech.front_end(None), BATCH).each())
 
         def share(operations: float, work: Timing, peak: Timing) -> str:
-            speed = 2 * len(square) ** 3 / peak.seconds
+            speed = product_operations / peak.seconds
             return f"{operations / work.seconds / speed:.0%} of {speed / 1e9:.0f} GFLOP/s"
 
         peak, alone = in_turn(product, partial(product, 1), repeats=5)
@@ -132,12 +134,13 @@ class Comparison:
         operations = posterior_operations(len(frames), o.components)
         yield "Posteriors and statistics", str(ours), share(operations, ours, peak)
 
-        stats = as_chunks(ubm.stats_of_joined(frames, edges), *ubm.means_.shape)
+        stats = ubm.stats_of_joined(frames, edges)
+        batches = Chunks.of(in_batches(stats))
         models = (
             fastfa.TotalVariability(rank=o.rank, iterations=0, start="random").fit(stats, ubm),
             fastfa.LocalVariability(iterations=0).fit(stats, ubm),
         )
-        iterations = (lambda m=m: m.update(stats.sum(m.accumulate)) for m in models)
+        iterations = (lambda m=m: m.update(batches.sum(m.accumulate)) for m in models)
         total, local, peak = in_turn(*iterations, product, repeats=5)
         operations = ivector_operations(len(self.train), o.components, o.rank)
         yield "One i-vector iteration", str(total), share(operations, total, peak)

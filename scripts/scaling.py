@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ import psutil
 
 import fastfa
 from fastfa.evaluation.plots import new_figure, save_figure
+from scripts.timing import take_turns
 
 
 def link_copies(source: Path, target: Path, copies: int) -> None:
@@ -90,14 +92,15 @@ def main() -> None:
     split = words.index("--") if "--" in words else len(words)
     options = parser.parse_args(words[:split], argparse.Namespace(settings=words[split + 1 :]))
     cases = list(product(options.copies, options.workers))
-    rounds = [[train(options, *case) for case in cases] for _ in range(options.repeats)]
+    results = take_turns([partial(train, options, *case) for case in cases], options.repeats)
+    fastest = [min(runs) for runs in results]
     print("| Copies | Workers | Seconds | Peak memory, G | Peak disk, G | Traffic, G | All runs |")
     print("| --: " * 7 + "|")
-    for case, runs in zip(cases, zip(*rounds, strict=True), strict=True):
-        cells = *case, *(f"{x:.3g}" for x in min(runs)), ", ".join(f"{x[0]:.1f}" for x in runs)
-        print(f"| {' | '.join(map(str, cells))} |")
+    for case, best, runs in zip(cases, fastest, results, strict=True):
+        cells = [*map(str, case), *(f"{value:.3g}" for value in best)]
+        cells.append(", ".join(f"{seconds:.1f}" for seconds, *_ in runs))
+        print(f"| {' | '.join(cells)} |")
     if options.plot:
-        fastest = [*map(min, zip(*rounds, strict=True))]
         plot(options.plot, options.copies, fastest[:: len(options.workers)])
 
 

@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastfa.compute.threads import thread_count
 
 Work = Callable[[], object]
+Result = TypeVar("Result")
 
 
 class Timing(NamedTuple):
@@ -32,10 +33,15 @@ def timed(work: Work) -> Timing:
     return Timing(time.perf_counter() - start, sum(os.times()[:4]) - cpu)
 
 
+def take_turns(works: Sequence[Callable[[], Result]], repeats: int) -> list[list[Result]]:
+    """Each work's results. They take turns, so that a slow spell falls on all alike."""
+    rounds = [[work() for work in works] for _ in range(repeats)]
+    return [list(results) for results in zip(*rounds, strict=True)]
+
+
 def in_turn(*works: Work, repeats: int) -> list[Timing]:
-    """The fastest run of each. They take turns, so that a slow spell falls on all alike."""
-    rounds = [[timed(work) for work in works] for _ in range(repeats)]
-    return [min(runs) for runs in zip(*rounds, strict=True)]
+    """The fastest run of each."""
+    return [min(runs) for runs in take_turns([partial(timed, work) for work in works], repeats)]
 
 
 def command(*words: object) -> Work:

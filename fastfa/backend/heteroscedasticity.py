@@ -43,14 +43,20 @@ class Heteroscedasticity(NamedTuple):
         return _running_share(self.eigenvalues)
 
     def useful_dim(self, share: float = 0.9) -> int:
-        """The fewest dimensions with this share of what is above chance, or 0 if nothing is."""
-        return dimensions_for(self.unbiased[self.unbiased > self.ceiling], share)
+        """Choose HLDA's p.
 
+        Parameters
+        ----------
+        share
+            Of the eigenvalues that are above chance.
 
-def dimensions_for(eigenvalues: Array, share: float = 0.9) -> int:
-    """The fewest of some eigenvalues, from the first, that hold a share of their sum."""
-    needed = int(np.searchsorted(_running_share(eigenvalues), share)) + 1
-    return min(needed, int(np.count_nonzero(eigenvalues)))
+        Returns
+        -------
+        int
+            The fewest dimensions that hold that share, or 0 if nothing is above chance.
+        """
+        real = self.unbiased[self.unbiased > self.ceiling]
+        return int(min(np.searchsorted(_running_share(real), share) + 1, np.count_nonzero(real)))
 
 
 def _running_share(values: Array) -> Array:

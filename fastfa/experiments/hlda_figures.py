@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastfa import Heteroscedasticity, dimensions_for
+from fastfa import Heteroscedasticity
 from fastfa.evaluation.plots import new_figure, save_figure
 from fastfa.experiments.report import Row
 
@@ -25,7 +25,8 @@ def eigenvalues(analysis: Heteroscedasticity, path: Path) -> None:
     figure, places = new_figure(11, 4.4), np.arange(1, len(analysis.eigenvalues) + 1)
     left, right = figure.subplots(1, 2)
     for name, values in (("Real", analysis.eigenvalues), ("Shuffled", analysis.shuffled)):
-        left.plot(places, values, label=f"{name} speakers: 90 % at p = {dimensions_for(values)}")
+        p = np.searchsorted(np.cumsum(values), 0.9 * values.sum()) + 1
+        left.plot(places, values, label=f"{name} speakers: 90 % at p = {p}")
     label = f"Real speakers: 90 % of what is above chance at p = {analysis.useful_dim()}"
     right.plot(places, analysis.unbiased, label=label)
     right.axhline(analysis.ceiling, color="C1", label="The most that shuffled speakers give")
