@@ -140,7 +140,20 @@ def learned_values(stage: Estimator) -> dict[str, Any]:
 
 
 def clone(value: Value, **changes: Any) -> Value:
-    """An untrained copy of a stage, or of a list of stages, with some options changed."""
+    """Make an untrained copy.
+
+    Parameters
+    ----------
+    value
+        A stage, or a list of stages.
+    **changes
+        Options that the copy is to have instead.
+
+    Returns
+    -------
+    object
+        Of the same class.
+    """
     if isinstance(value, Estimator):
         options = {name: clone(x) for name, x in value.get_params(deep=False).items()}
         return type(value)(**options | changes)

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastfa import UBM, FastfaError, Vectors
 from fastfa.compute.disk_arrays import DiskArray
+from fastfa.files import check_writable, protecting_inputs
 from fastfa.io import vectors as vector_files
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.kaldi_objects import read_kaldi_plda
@@ -232,3 +233,22 @@ def test_vectors_of_nothing_but_zeros_are_refused_or_skipped(caplog):
         Vectors(x[:2], "ab")
     assert Vectors(x, "abcd", skip_unusable=True).ids == ["b"]
     assert all(f"skipped {name}" in caplog.text for name in "acd")
+
+
+def test_an_index_whose_key_has_left_the_archive_is_refused(tmp_path):
+    Vectors(np.eye(3) + 1, "abc").write(tmp_path / "x.scp")
+    index = (tmp_path / "x.scp").read_text()
+    Vectors(np.eye(3)[1:] + 1, "bc").write(tmp_path / "x.ark")
+    (tmp_path / "old.scp").write_text(index)
+    with pytest.raises(FastfaError, match="written again after this index"):
+        Vectors.read(tmp_path / "old.scp", only=["a"])
+
+
+def test_an_archive_is_an_input_even_if_none_of_it_is_needed(tmp_path):
+    for name in "ab":
+        Vectors([[1.0, 2.0]], name).write(tmp_path / f"{name}.scp")
+    (tmp_path / "all.scp").write_text("".join((tmp_path / f"{x}.scp").read_text() for x in "ab"))
+    with protecting_inputs():
+        Vectors.read(tmp_path / "all.scp", only=["a"])
+        with pytest.raises(FastfaError, match="is an input"):
+            check_writable(tmp_path / "b.ark")

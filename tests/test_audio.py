@@ -138,20 +138,20 @@ def test_without_pyav_the_extra_is_named(shared, monkeypatch, name):
 
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 48000).astype(np.float32)
 LIBSNDFILE = ["WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST", "FLAC", "OGG", "MP3"]
-FFMPEG = {"ipod": "aac", "webm": "libopus", "adts": "aac"}
+FFMPEG = {"ipod": "aac", "webm": "libopus", "adts": "aac", "oga": "flac"}
 
 
 @cache
-def encoded(container):
-    """The bytes of three seconds of noise at 16 kHz."""
-    file = io.BytesIO()
+def encoded(container, repeats=1, start=0):
+    """The bytes of three seconds of noise at 16 kHz, repeated."""
+    file, noise = io.BytesIO(), np.tile(NOISE, repeats)
     if container in LIBSNDFILE:
-        soundfile.write(file, NOISE, 16000, format=container)
+        soundfile.write(file, noise, 16000, format=container)
         return file.getvalue()
     with av.open(file, "w", container) as output:
         stream = output.add_stream(FFMPEG[container], 16000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(NOISE[None], "flt", "mono")
-        frame.sample_rate, frame.pts = 16000, 0
+        frame = av.AudioFrame.from_ndarray(noise[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 16000, 16000 * start
         output.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
 
@@ -230,3 +230,31 @@ def test_resampling_from_an_odd_rate_takes_little_memory():
     tracemalloc.stop()
     assert peak < 2**25
     assert_allclose(out[500:-500], np.sin(np.pi * np.arange(8000) / 8)[500:-500], atol=0.03)
+
+
+def test_a_long_note_after_a_wav_is_not_audio_and_another_format_is_refused(tmp_path):
+    assert (
+        seconds_in(tmp_path / "a", encoded("WAV") + b"<take n='1'>Anna's notes</take>" * 300) == 3
+    )
+    with pytest.raises(FastfaError, match="joins files of different formats"):
+        seconds_in(tmp_path / "a", encoded("WAV") + encoded("FLAC"))
+
+
+@pytest.mark.parametrize("container", ["OGG", "FLAC", "MP3", "ipod", "webm"])
+@pytest.mark.parametrize("shares", [(0.4, 0.75), (0.6, 1)], ids=["hole", "tail"])
+def test_an_unfinished_download_is_refused(tmp_path, container, shares):
+    data = bytearray(encoded(container, repeats=4))
+    start, stop = (int(share * len(data)) for share in shares)
+    data[start:stop] = bytes(stop - start)
+    with pytest.raises(FastfaError, match="truncated or damaged"):
+        seconds_in(tmp_path / "a", data)
+
+
+def test_a_webm_may_start_late(tmp_path):
+    assert seconds_in(tmp_path / "a", encoded("webm", start=5)) == pytest.approx(3, abs=0.1)
+
+
+def test_amr_keeps_its_pauses(tmp_path):
+    speech, comfort_noise, nothing = b"\x3c" + bytes(range(31)), b"\x44" + bytes(5), b"\x7c"
+    frames = speech * 50 + (comfort_noise + nothing * 7) * 5 + speech * 10
+    assert seconds_in(tmp_path / "a", b"#!AMR\n" + frames) == 2

@@ -82,7 +82,7 @@ def test_a_model_is_adapted_and_then_calibrated_again(here, cli):
         ("train nowhere -o m", "cannot find the corpus nowhere"),
         ("train train -o no/m", "make the folder no"),
         ("train train -o m --components 0", "components must be"),
-        ("train train -o m --dim 5", "--dim would have no effect: it needs a --reduction"),
+        ("train train -o m -q --dim 5", "--dim would have no effect: it needs a --reduction"),
         ("train train -o m --threads 0", "threads must be"),
         ("train train -o m --max-memory much", "like 3G"),
         ("score model.npz train trials -o s", "unknown recording"),
@@ -274,3 +274,9 @@ def test_eval_takes_labelled_infinite_and_reversed_scores(here, cli, caplog):
     (here / "s").write_text("a b -inf tgt\na c 1.5 imp\n")
     assert json.loads(cli("eval", "s", "--json"))["cllr"] is None
     assert "with the sign reversed, the EER would be 0.00%" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["a b 1\na c 0\n", "1 a b\n0 a c\n"])
+def test_a_trial_list_alone_is_not_taken_for_scores(here, cli, text):
+    (here / "list").write_text(text)
+    assert "lacks scores or labels" in cli("eval", "list", fails=True)

@@ -223,3 +223,37 @@ def test_speechbrains_and_nemos_manifests_cut_the_same_audio(tmp_path):
 def test_bad_manifests_name_the_line(tmp_path, name, text, message):
     with pytest.raises(FastfaError, match=message):
         Corpus.read(make(tmp_path, {name: text}) / name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,start_sec,end_sec\na.wav,0,1\na.wav,1,2.5",
+        "path,start_ms,end_ms\na.wav,0,1000\na.wav,1000,2500",
+        "path,offset_ms,duration_ms\na.wav,0,1000\na.wav,1000,1500",
+        "path,start,stop\na.wav,0,1\na.wav,1,2.5",
+    ],
+)
+def test_a_manifests_times_come_in_any_unit(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text)
+    cuts = [(x.start, x.end, x.in_samples) for x in Corpus.read(tmp_path / "m.csv").recordings]
+    assert cuts == [(0, 1, False), (1, 2.5, False)]
+
+
+def test_a_manifests_other_columns_are_never_mistaken(tmp_path):
+    def read(name, text):
+        (tmp_path / name).write_text(text)
+        return Corpus.read(tmp_path / name).labels
+
+    assert read("m.csv", "path,segment\na.wav,\nb.wav,Benchmark").ids == ["a.wav", "b.wav"]
+    assert read("m.csv", "path,utterance\na.wav,Good day\nb.wav,No").ids == ["a.wav", "b.wav"]
+    assert read("m.csv", "path,utterance\na.wav,u1\nb.wav,u2").ids == ["u1", "u2"]
+    assert read("m.jsonl", '{"path": "a.wav", "speaker": null, "label": "sad"}').speakers == [""]
+    with pytest.raises(FastfaError, match=r"line 3 lists the same audio as .*line 2"):
+        read("m.csv", "id,path,from,to\nu1,a.wav,0,1\nu2,a.wav,1,2")
+
+
+@pytest.mark.parametrize("sides", ["AB", "12", "01"])
+def test_a_manifest_picks_channels(tmp_path, sides):
+    (tmp_path / "m.csv").write_text("path,channel\n" + "".join(f"a.wav,{x}\n" for x in sides))
+    assert [x.channel for x in Corpus.read(tmp_path / "m.csv").recordings] == [1, 2]

@@ -132,4 +132,9 @@ def test_the_compile_cache_survives_upgrades_and_damage(tmp_path):
         for path in package.rglob(pattern):
             path.write_bytes(b"")
         assert value_and_hits() == ["22", "0"]
+    for path in package.rglob("*.nbc"):  # inside the machine code, where a pickle still loads
+        data = bytearray(path.read_bytes())
+        data[300:400] = bytes(100)
+        path.write_bytes(data)
+    assert value_and_hits() == ["22", "0"]
     assert value_and_hits() == ["22", "1"]

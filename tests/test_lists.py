@@ -302,3 +302,33 @@ def test_sides_stay_apart_in_score_files(saved, tmp_path):
     assert read_scores(saved(nist), trials).tolist() == [1, 2, 3]
     with pytest.raises(FastfaError, match="missing 1"):
         read_scores(saved(nist.replace("other,b", "other,a")), trials)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("enrol test channel\nm x 2", ["m", "x:b"]),
+        ("enrol,test,side1,side2\nm,x,b,a", ["m:b", "x:a"]),
+        ("enrol test channel\nm x phone", ["m", "x"]),
+    ],
+)
+def test_no_column_of_sides_is_dropped(saved, text, names):
+    assert Trials.read(saved(text)).full_names == names
+
+
+def test_channels_from_zero_are_refused(saved):
+    with pytest.raises(FastfaError, match="has the side '0': use a or b, or 1 or 2"):
+        Trials.read(saved("enrol test channel\nm x 0\nm y 1"))
+
+
+@pytest.mark.parametrize(
+    ("text", "models"),
+    [
+        ("m\tLee,Ann/1.wav", {"m": ["Lee,Ann/1.wav"]}),
+        ("Speaker 1,101,102", {"Speaker 1": ["101", "102"]}),
+        ("spk1 enrol.wav,x1.wav", {"spk1": ["enrol.wav", "x1.wav"]}),
+        ("model recordings\nm a,b,c", {"m": ["a", "b", "c"]}),
+    ],
+)
+def test_commas_in_an_enrolment_map(saved, text, models):
+    assert read_enrolment(saved(text)) == models

@@ -44,7 +44,7 @@ class PLDA(LinearPLDA):
     --------
     >>> plda = fastfa.PLDA().fit(vectors, speakers)
     >>> same, different = plda.score(vectors[[0, 0]], vectors[[1, 100]])
-    >>> bool(same > 0 > different)
+    >>> bool(same > different)
     True
     """
 

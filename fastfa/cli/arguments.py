@@ -230,6 +230,7 @@ def _calibrate(parser: Parser) -> None:
         help="each system's, to learn from",
     )
     add("--dev-trials", required=True, metavar="TRIALS", help="the labels of --dev-scores")
+    add("--skip-missing", action="store_true", help="leave out the trials that lack a score")
     add("--prior", type=float, default=0.5, metavar="P", help="the targets' weight in learning")
 
 

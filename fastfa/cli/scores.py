@@ -67,6 +67,17 @@ def _labelled(path: str) -> Trials:
     return trials
 
 
+def _scored(
+    trials: Trials, known: list[Array], paths: list[str], skip_missing: bool
+) -> tuple[Trials, list[Array]]:
+    """The trials that every file scores, and for those the ``known`` columns and each file's."""
+    columns = known + [read_scores(path, trials, skip_missing=skip_missing) for path in paths]
+    scored = ~np.isnan(columns).any(axis=0)
+    if scored.all():
+        return trials, columns
+    return trials.subset(scored), [column[scored] for column in columns]
+
+
 def run_trials(options: Namespace) -> None:
     data = Corpus.read(options.corpus, options.utt2spk)
     check_writable(options.output)
@@ -79,11 +90,17 @@ def run_trials(options: Namespace) -> None:
 
 
 def run_eval(options: Namespace) -> None:
-    cost, trials = cost_of(options), _labelled(options.trials or options.scores)
-    paths = [path for path in (options.scores, options.baseline) if path]
-    scores = [read_scores(path, trials, skip_missing=options.skip_missing) for path in paths]
-    if not (scored := ~np.isnan(scores).any(axis=0)).all():
-        trials, scores = trials.subset(scored), [values[scored] for values in scores]
+    cost, paths = cost_of(options), [path for path in (options.scores, options.baseline) if path]
+    if options.trials:
+        trials, scores = _scored(_labelled(options.trials), [], paths, options.skip_missing)
+    else:
+        trials, own = read_score_file(options.scores)
+        if trials.labels is None:
+            raise FastfaError(
+                f"{options.scores} lacks scores or labels: give both SCORES and TRIALS"
+            )
+        trials, scores = _scored(trials, [own], paths[1:], options.skip_missing)
+    as_targets(trials.is_target, len(trials), trials.source)
     results: dict[str, Any] = evaluate(scores[0], trials.is_target, cost)
     if options.intervals or options.baseline:
         speakers = options.utt2spk and _speakers(options.utt2spk, trials)
@@ -120,11 +137,12 @@ def run_calibrate(options: Namespace) -> None:
             f"there are {len(options.scores)} score file(s) but {len(options.dev_scores)} in "
             "--dev-scores: give one of each for every system, in the same order"
         )
-    dev = _labelled(options.dev_trials)
-    dev_columns = [_refuse_infinite(x, dev, read_scores(x, dev)) for x in options.dev_scores]
+    skip = options.skip_missing
+    dev, dev_columns = _scored(_labelled(options.dev_trials), [], options.dev_scores, skip)
     trials, first = read_score_file(options.scores[0])
-    found = [first, *(read_scores(path, trials) for path in options.scores[1:])]
-    columns = [_refuse_infinite(x, trials, y) for x, y in zip(options.scores, found, strict=True)]
+    trials, columns = _scored(trials, [first], options.scores[1:], skip)
+    _refuse_infinite(options.dev_scores, dev, dev_columns)
+    _refuse_infinite(options.scores, trials, columns)
     check_writable(options.output)
     calibration = Calibration(prior=options.prior).fit(np.column_stack(dev_columns), dev.is_target)
     write_scores(options.output, trials, calibration.transform(np.column_stack(columns)))
@@ -133,10 +151,10 @@ def run_calibrate(options: Namespace) -> None:
     print(f"offset {calibration.offset_:+.6g}")
 
 
-def _refuse_infinite(path: str, trials: Trials, scores: Array) -> Array:
-    if len(infinite := np.flatnonzero(np.isinf(scores))):
-        raise FastfaError(
-            f"{path} has infinite scores, which no weight can calibrate: "
-            f"{trials.describe(infinite)}. Replace them by large numbers"
-        )
-    return scores
+def _refuse_infinite(paths: list[str], trials: Trials, columns: list[Array]) -> None:
+    for path, scores in zip(paths, columns, strict=True):
+        if len(infinite := np.flatnonzero(np.isinf(scores))):
+            raise FastfaError(
+                f"{path} has infinite scores, which no weight can calibrate: "
+                f"{trials.describe(infinite)}. Replace them by large numbers"
+            )

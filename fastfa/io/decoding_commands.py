@@ -19,13 +19,13 @@ _GRAMMARS = {
     "sox": (
         _SOX_INPUT,
         rf"{_SOX_INPUT}|-|(-b|--bits)\n?(16|24|32)|(-e|--encoding)\n?(signed|float)[-a-z]*"
-        rf"|(-r|--rate|rate(\n-[hv])?)\n?{_RATE}|(?P<mix>(-c|--channels|channels)\n?1|remix\n-)"
+        rf"|(-r|--rate|rate(\n-[hv])?)\n?{_RATE}|(?P<mix>(-c|--channels|channels)\n?1|remix\n(-|1,2|1-2))"
         r"|remix\n(?P<channel>[1-9])",
     ),
     "ffmpeg": (
-        r"-(v|loglevel)\n\w+|-(nostdin|hide_banner|y|i)",
-        r"-(v|loglevel)\n\w+|-(nostdin|hide_banner|y|vn)|-|pipe:1?|/dev/stdout|-f\nwav"
-        rf"|-(acodec|c:a)\npcm_[sf](16|24|32)le|-ar\n{_RATE}|(?P<mix>-ac\n1)"
+        r"-(v|loglevel|threads)\n\w+|-(nostdin|hide_banner|y|i)",
+        r"-(v|loglevel|threads|ab|b:a)\n\w+|-(nostdin|hide_banner|y|vn)|-|pipe:1?|/dev/stdout"
+        rf"|-f\nwav|-(acodec|c:a|codec:a)\npcm_[sf](16|24|32)le|-ar\n{_RATE}|(?P<mix>-ac\n1)"
         r"|-map_channel\n0\.0\.(?P<from_zero>\d)",
     ),
 }

@@ -40,6 +40,11 @@ def side_fit(field: str) -> Fit:
     return Fit.WEAK if field.lower() in ("a", "b", "") else Fit.NONE
 
 
+def channel_fit(field: str) -> Fit:
+    """Under the heading "channel", a number is a side too, and a word is a kind of microphone."""
+    return Fit.WEAK if field.isdigit() else side_fit(field)
+
+
 def parse_sex(field: str) -> str | None:
     """Read f, m, female or male in any letter case."""
     return _SEXES.get(field.lower())

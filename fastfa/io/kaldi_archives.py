@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,7 +13,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.files import PathLike, open_binary, places_for, write_whole
+from fastfa.files import PathLike, note_inputs, open_binary, places_for, write_whole
 from fastfa.io.kaldi_objects import KaldiReader, is_token
 from fastfa.io.text import COMMENT, read_lines
 
@@ -72,9 +72,14 @@ def read_ark(path: PathLike, only: Container[str] | None = None) -> Iterator[tup
 
 
 def read_script(
-    path: PathLike, only: Container[str] | None = None
+    path: PathLike,
+    only: Container[str] | None = None,
+    passed_over: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[str, str, str]]:
-    """Each line of an scp file as its place for messages, its key and the rest."""
+    """Each line of an scp file as its place for messages, its key and the rest.
+
+    ``passed_over`` gets the rest of each line whose key is not in ``only``.
+    """
     seen = set()
     for where, line in read_lines(path):
         key, *rest = line.split(maxsplit=1)
@@ -87,6 +92,8 @@ def read_script(
         if only is None or key in only:
             seen.add(key)
             yield where, key, rest[0]
+        elif passed_over is not None:
+            passed_over(rest[0])
 
 
 def find_archive(written: str, script: PathLike, key: str, offset: int, where: str) -> str:
@@ -109,7 +116,8 @@ def _listed_entries(
     path: PathLike, only: Container[str] | None
 ) -> Iterator[tuple[str, str, ArchiveEntry]]:
     archives: dict[str, str] = {}
-    for where, key, place in read_script(path, only):
+    unread: set[str] = set()  # they belong to the input all the same
+    for where, key, place in read_script(path, only, lambda x: unread.add(_archive_in(x))):
         if place.endswith("|"):
             raise FastfaError(f"{where}: commands are never run. Save its output, and list that")
         match = _PLACE.fullmatch(place)
@@ -119,34 +127,44 @@ def _listed_entries(
             archives[written] = find_archive(written, path, key, offset, where)
         rows, columns = ((int(match[k]), int(match[k + 1])) if match[k] else None for k in (3, 5))
         yield where, key, ArchiveEntry(archives[written], offset, rows, columns)
+    note_inputs([str(place) for written in unread for place in places_for(written, path)])
 
 
-def _offsets_of_keys(archive: str) -> dict[str, int]:
+def _archive_in(place: str) -> str:
+    """The file in a place like "a.ark:12[0:3]"."""
+    return place.partition("[")[0].rpartition(":")[0] or place
+
+
+def _refuse_outdated(index: PathLike, archive: str) -> None:
+    """An index may rename its keys. It is wrong only if the archive has one of them elsewhere."""
     offsets = {}
     with suppress(FastfaError):  # any damage is reported when that entry is read
         for key, offset, _ in _scan(archive):
             offsets[key] = offset
-    return offsets
+    for where, key, entry in _listed_entries(index, offsets):
+        if entry.path == archive and entry.offset != offsets[key]:
+            raise FastfaError(
+                f"{where}: {archive} has {key} at another place, so it was written again after "
+                "this index. Read the archive itself, or index it again"
+            )
 
 
 def _open_entries(
     path: PathLike, only: Container[str] | None
 ) -> Iterator[tuple[str, ArchiveEntry, KaldiReader]]:
     """Each key and entry of an index, with its open archive. An outdated index is refused."""
-    scanned: dict[str, dict[str, int]] = {}
+    checked = set()
     for archive, entries in groupby(_listed_entries(path, only), lambda item: item[2].path):
         with open_binary(archive) as file:
             reader = KaldiReader(file, archive)
-            for where, key, entry in entries:
-                # An index may rename its keys. It is wrong only if the archive has one elsewhere.
-                if entry.offset and not reader.has_key(key, entry.offset):
-                    if archive not in scanned:
-                        scanned[archive] = _offsets_of_keys(archive)
-                    if scanned[archive].get(key, entry.offset) != entry.offset:
-                        raise FastfaError(
-                            f"{where}: {archive} has {key} at another place, so it was written "
-                            "again after this index. Read the archive itself, or index it again"
-                        )
+            for _, key, entry in entries:
+                if (
+                    entry.offset
+                    and archive not in checked
+                    and not reader.has_key(key, entry.offset)
+                ):
+                    _refuse_outdated(path, archive)
+                    checked.add(archive)
                 yield key, entry, reader
 
 

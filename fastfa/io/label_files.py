@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.fields import parse_sex, sex_fit, side_fit
+from fastfa.io.fields import channel_fit, parse_sex, sex_fit
 from fastfa.io.names import without_suffix
 from fastfa.io.table import Line, Table, open_table
 from fastfa.io.table_layout import Form, Row, matching_columns
@@ -35,7 +35,7 @@ _ENROLMENT = Form(
         "side": SIDE_HEADINGS,
     },
     required=("model", "recording"),
-    fits={"side": side_fit},
+    fits={"side": channel_fit},
 )
 _LIST_MARK = re.compile(r"[,;](?! )")  # between the recordings of 'model a,b,c'
 
@@ -111,7 +111,7 @@ def _named_rows(table: Table) -> Iterator[Row]:
         block.names("recording")  # refuses an empty one
         recordings = with_sides(block, "recording", "side")
         for model, recording in zip(block.names("model"), recordings, strict=True):
-            yield [model, recording.strip()]
+            yield [model, *_split_list(recording.strip())]
 
 
 def _unnamed_rows(table: Table) -> Iterator[Row]:
@@ -136,16 +136,23 @@ def _unnamed_rows(table: Table) -> Iterator[Row]:
 def _split_lists(line: Line, separator: str) -> Row:
     """The fields of a line that blanks or a tab separate, with lists such as a,b,c taken apart."""
     if separator == "\t":
-        return [line.fields[0], *_LIST_MARK.split(line.fields[1])]
+        return [line.fields[0], *_split_list(line.fields[1])]
     return [name for field in line.fields for name in _LIST_MARK.split(field)]
+
+
+def _split_list(field: str) -> Row:
+    """The names in a field like a,b,c. In "Lee,Ann/1.wav" only the last is a file: it is one."""
+    names = _LIST_MARK.split(field)
+    return names if len({without_suffix(name) == name for name in names}) == 1 else [field]
 
 
 def _blank_after_model(rows: list[Row]) -> bool:
     """Tell 'model a,b,c' from 'Ann Lee,b,c': there the word after the blank is like the others."""
 
-    def look(name: str) -> tuple[bool, ...]:
-        has_digit = any(letter.isdigit() for letter in name)
-        return without_suffix(name) != name, has_digit, name.isdigit(), name[:1].isupper()
+    def look(name: str) -> tuple[int, ...]:
+        if without_suffix(name) != name:
+            return ()
+        return any(map(str.isdigit, name)), len(name) if name.isdigit() else 0, name[:1].isupper()
 
     lists = [row for row in rows if len(row) > 1]
     if not all(" " in row[0] for row in lists):

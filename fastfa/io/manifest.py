@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any
@@ -22,19 +23,20 @@ from fastfa.io.text import read_lines
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
+_TIMES = {"offset": "offset", "duration": "duration", "start": "(start|begin)", "end": "(end|stop)"}
 _MANIFEST = Form(
     description="'path speaker'",
     headings={
         "path": (PATH_HEADING,),
         "speaker": HEADINGS["speaker"],
-        "id": ("(utt|utterance|segment)(id)?", "id|key"),
+        "id": ("(utt|utterance|segment)id|utt", "id|key"),
+        "maybe id": ("utterance|segment",),  # or else a transcript, or a part of the corpus
         "session": HEADINGS["session"],
         "sex": HEADINGS["sex"],
-        "offset": ("offset",),
-        "duration": ("duration",),
-        "start": ("(start|begin)(time)?",),
-        "end": ("end(time)?",),
+        "channel": ("channel|side",),
         "stop": ("stop",),
+        **{role: (f"{words}(time)?(s|secs?|seconds)?",) for role, words in _TIMES.items()},
+        **{f"{role} in ms": (f"{words}(time)?(ms|msec)",) for role, words in _TIMES.items()},
     },
     required=("path",),
     orders=(("path", "speaker"),),
@@ -47,24 +49,35 @@ Entry = dict[str, str]  # the field of each role that has one
 def read_manifest(path: Path) -> tuple[list[Audio], Labels]:
     """The recordings that a manifest lists, and their labels."""
     read = _json_entries if path.suffix.lower().startswith(".json") else _table_entries
-    recordings, entries = [], []
-    for where, entry in read(path):
+    rows = list(read(path))
+    entries = [entry for _, entry in rows]
+    in_samples = all(x.get(role, "0").isdigit() for x in entries for role in ("start", "stop"))
+    recordings: dict[Audio, str] = {}
+    for (where, entry), channel in zip(rows, _channels(entries), strict=True):
         if "path" not in entry:
             raise FastfaError(f"{where} has no path: give one, named path, wav or audio_filepath")
-        recordings.append(_audio(entry, _find(entry["path"], path), where))
-        entries.append(entry)
+        audio = _audio(entry, _find(entry["path"], path), where, in_samples and "stop" in entry)
+        audio = replace(audio, channel=channel)
+        if recordings.setdefault(audio, where) != where:
+            raise FastfaError(
+                f"{where} lists the same audio as {recordings[audio]}: remove one or, if they are "
+                "cuts, name their columns of seconds start and end"
+            )
 
+    names = {entry.get("maybe id", " ") for entry in entries}
+    if len(names) == len(entries) and not any(" " in name for name in names):
+        entries = [{"id": entry["maybe id"]} | entry for entry in entries]
     rows_of_file = Counter(audio.path for audio in recordings)
     ids, sessions = [], []
     for entry, audio in zip(entries, recordings, strict=True):
         is_cut = rows_of_file[audio.path] > 1
-        ids.append(entry.get("id", entry["path"] + (f"@{audio.start:.15g}" if is_cut else "")))
+        ids.append(entry.get("id", _name_of_cut(entry["path"], audio) if is_cut else entry["path"]))
         session = entry.get("session") or _session_folder(entry)
         sessions.append(entry["path"] if is_cut and not session else session)
     speakers = [entry.get("speaker", "") for entry in entries]
     warn_of_near_twins(set(speakers), path)
     labels = Labels.of(ids, str(path), speakers=speakers, sessions=sessions, sexes=_sexes(entries))
-    return recordings, labels
+    return list(recordings), labels
 
 
 def _table_entries(path: Path) -> Iterator[tuple[str, Entry]]:
@@ -100,8 +113,9 @@ def _json_entries(path: Path) -> Iterator[tuple[str, Entry]]:
     for where, fields in _json_objects(path):
         if not isinstance(fields, dict):
             raise FastfaError(f"{where} is not a JSON object: write one on each line")
-        keys = [key for key, value in fields.items() if isinstance(value, str | int | float)]
-        found = {role: str(fields[key]).strip() for role, key in _roles(tuple(keys)).items()}
+        keys = tuple(key for key, value in fields.items() if not isinstance(value, list | dict))
+        values = {role: fields[key] for role, key in _roles(keys).items()}
+        found = {role: str(value).strip() for role, value in values.items() if value is not None}
         yield where, {role: text for role, text in found.items() if text}
 
 
@@ -109,7 +123,11 @@ def _json_entries(path: Path) -> Iterator[tuple[str, Entry]]:
 def _roles(keys: tuple[str, ...]) -> dict[str, str]:
     """The key of a JSON object that has each role."""
     found = {role: matching_columns(keys, x) for role, x in _MANIFEST.headings.items()}
-    return {role: keys[columns[0]] for role, columns in found.items() if columns}
+    owners: dict[str, str] = {}  # the first role that fits each key
+    for role, columns in found.items():
+        if columns:
+            owners.setdefault(keys[columns[0]], role)
+    return {role: key for key, role in owners.items()}
 
 
 def _find(written: str, manifest: Path) -> str:
@@ -121,19 +139,19 @@ def _find(written: str, manifest: Path) -> str:
     return find_listed(written, manifest)
 
 
-def _audio(entry: Entry, file: str, where: str) -> Audio:
+def _audio(entry: Entry, file: str, where: str, in_samples: bool) -> Audio:
     """NeMo cuts by offset and duration, SpeechBrain by start and stop in samples."""
 
     def number(role: str) -> float | None:
         if role not in entry:
-            return None
+            milliseconds = None if role.endswith(" in ms") else number(f"{role} in ms")
+            return milliseconds and milliseconds / 1000
         (value,) = parse_numbers([entry[role]]).tolist()
         if not 0 <= value < math.inf:
             raise FastfaError(f"{where}: the {role} {entry[role]!r} should be a number from 0")
         return float(value)
 
-    in_samples = entry.get("stop", "").isdigit() and entry.get("start", "0").isdigit()
-    start = number("offset") if "offset" in entry else number("start")
+    start = number("start") if (offset := number("offset")) is None else offset
     end = number("stop") if "stop" in entry else number("end")
     if end is None and start is not None and (duration := number("duration")):
         end = start + duration
@@ -142,6 +160,18 @@ def _audio(entry: Entry, file: str, where: str) -> Audio:
     if end is not None and end <= (start or 0):
         raise FastfaError(f"{where} ends at {end:g}, which is not after its start: correct it")
     return Audio(file, start=start or 0.0, end=end, in_samples=in_samples)
+
+
+def _channels(entries: list[Entry]) -> list[int | None]:
+    """From letters or numbers, which count from 0 if any is 0. A word names a microphone."""
+    fields = [entry.get("channel", "").lower() for entry in entries]
+    first = 0 if "0" in fields else 1
+    known = {"a": 1, "b": 2} | {str(first + k): 1 + k for k in range(64)}
+    return [known.get(field) for field in fields]
+
+
+def _name_of_cut(path: str, audio: Audio) -> str:
+    return f"{path}@{audio.start:.15g}" + (f"-{audio.channel}" if audio.channel else "")
 
 
 def _session_folder(entry: Entry) -> str:

@@ -80,9 +80,14 @@ class NameIndex:
                 return rows[0]
         return None
 
-    def find_side(self, name: str) -> tuple[int | None, int]:
-        """The row that a name like "call:b" stands for, and the channel to take from it, or 0."""
+    def find_side(self, name: str, has_channels: bool) -> tuple[int | None, int]:
+        """The row that a name like "call:b" stands for, and the channel to take from it, or 0.
+
+        Audio has channels. Where it lacks "call", and for vectors, an id like "call-b" serves.
+        """
         recording, channel = split_side(name)
+        if has_channels and name not in self._exact and (row := self.find(recording)) is not None:
+            return row, channel
         for own in [name, *_names_of_side(recording, channel)] if channel else []:
             if (row := self.find(own)) is not None:
                 return row, 0

@@ -38,6 +38,8 @@ class Form:
         The roles of the columns in a table without a header, likeliest first. "" is ignored.
     fits
         For the roles that are not free text, how well a field suits each.
+    headed_fits
+        The same below a heading, for roles whose fields may then take more forms.
     """
 
     description: str
@@ -45,6 +47,7 @@ class Form:
     required: Sequence[str]
     orders: Sequence[Sequence[str]] = ()
     fits: Mapping[str, Callable[[str], Fit]] = field(default_factory=dict)
+    headed_fits: Mapping[str, Callable[[str], Fit]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,8 @@ def _from_header(rows: Sequence[Row], form: Form) -> Layout | None:
             free = [k for k in matching_columns(header, patterns) if k not in columns.values()]
             if role in form.fits:  # a heading as vague as "type" counts only if its fields fit
                 certain = matching_columns(header, patterns[:1])
-                free = [k for k in free if k in certain or _holds(below, k, form.fits[role])]
+                fit = form.headed_fits.get(role, form.fits[role])
+                free = [k for k in free if k in certain or _holds(below, k, fit)]
             if free:
                 columns[role] = free[0]
         if not all(role in columns for role in form.required):

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fastfa.base import Array, as_flags
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.fields import label_fit, parse_label, parse_side, score_fit, side_fit
+from fastfa.io.fields import channel_fit, label_fit, parse_label, parse_side, score_fit, side_fit
 from fastfa.io.names import split_side
 from fastfa.io.table import Block, Names, open_table
 from fastfa.io.table_layout import Form
@@ -22,7 +22,7 @@ from fastfa.io.table_writing import write_pairs
 
 _RECORDING = "(id|name|file|filename|path|wav|audio|utt|utterance|segment|recording)*"
 _ENROL, _TEST = "(enroll?(ment)?|enrolled|model|ref|reference)", "(test|segment|probe|query|com)"
-SIDE_HEADINGS = ("(test|segment)?side", "(test|segment)?channel")
+SIDE_HEADINGS = ("(test|segment)?side|side[2b]", "(test|segment)?channel|channel[2b]")
 LABELLED_SCORES = (
     ("enrol", "test", "score", "label"),
     ("enrol", "test", "label", "score"),
@@ -45,7 +45,7 @@ TRIAL_LIST = Form(
             "key|type|class|answer",
         ),
         "score": ("scores?|llr|similarity",),
-        "enrol side": (f"{_ENROL}side", f"{_ENROL}channel"),
+        "enrol side": (f"{_ENROL}side|side[1a]", f"{_ENROL}channel|channel[1a]"),
         "side": SIDE_HEADINGS,
     },
     required=("enrol", "test"),
@@ -58,6 +58,7 @@ TRIAL_LIST = Form(
         *LABELLED_SCORES,
     ),
     fits={"label": label_fit, "score": score_fit, "side": side_fit, "enrol side": side_fit},
+    headed_fits={"side": channel_fit, "enrol side": channel_fit},
 )
 _LABEL_FIELDS = np.array(["nontarget\n", "target\n"], object)
 
@@ -240,7 +241,7 @@ def with_sides(block: Block, role: str, side_role: str) -> Sequence[str]:
     """A column of names, as "name:a" or "name:b" where the table has a column of sides."""
     if side_role not in block.table.columns:
         return block[role]
-    sides = block.parse(side_role, parse_side, "use a or b")
+    sides = block.parse(side_role, parse_side, "use a or b, or 1 or 2")
     return list(map(operator.add, block.names(role), sides))
 
 

@@ -175,7 +175,8 @@ def _select(
 ) -> tuple[Corpus | Vectors, Array]:
     """The distinct recordings that some names stand for, and each name's row among them."""
     index = data.labels.index
-    found = [index.find_side(name) for name in names]
+    has_channels = isinstance(data, Corpus) and data.has_audio
+    found = [index.find_side(name, has_channels) for name in names]
     unknown = [name for name, (row, _) in zip(names, found, strict=True) if row is None]
     wanted = sorted({(row, channel) for row, channel in found if row is not None})
     if skip_unusable and wanted and isinstance(data, Vectors):  # as embed leaves them out

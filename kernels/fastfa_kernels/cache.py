@@ -1,6 +1,8 @@
 """Numba's cache of compiled kernels, made safe from upgrades and from damaged files."""
 
 import hashlib
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -19,6 +21,20 @@ def _sources_digest() -> str:
     return digest.hexdigest()
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """Adds a checksum: machine code with a few wrong bytes would still load, and then crash."""
+
+    def _save_data(self, name: str, data: Any) -> None:
+        pickled = self._dump(data)
+        super()._save_data(name, (zlib.crc32(pickled), pickled))
+
+    def _load_data(self, name: str) -> Any:
+        checksum, pickled = super()._load_data(name)
+        if zlib.crc32(pickled) != checksum:
+            raise ValueError(f"{name} is damaged")
+        return pickle.loads(pickled)
+
+
 class KernelCache(FunctionCache):
     """A cache that is valid only for the present text of every file in this package.
 
@@ -29,7 +45,7 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         name = self._impl.filename_base
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, _sources_digest())
+        self._cache_file = _CheckedFiles(self.cache_path, name, _sources_digest())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """The compiled kernel, or None if it must be compiled."""

@@ -7,6 +7,7 @@ could not fill in, and stops at the end of the first of several files that were 
 import re
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ _FFMPEG_SIGNATURES = {
     "amr": rb"#!AMR",
     "asf": rb"\x30\x26\xb2\x75",
 }
+_OTHER_CONTAINER = rb"RIFF|RF64|FORM|caff|fLaC|OggS|NIST|\.snd|....ftyp|\x1a\x45\xdf\xa3"
+_OGG_FOR_FFMPEG = rb"\x7fFLAC|Speex   "  # codecs that libsndfile lacks in these two containers
+_CAF_FOR_FFMPEG = (b"alac", b"aac ", b"opus", b"ima4")
+_END_OF_STREAM = 4  # a flag of an Ogg page
 _SLACK = 512  # bytes that a size may overstate, as when a writer counts its header
 _MAX_TRAILER = 4096  # bytes after the audio that may be a recorder's own notes
 _SPHERE_HEADER = 1024
@@ -75,6 +80,8 @@ def find_parts(data: Bytes, path: str, offset: int | None = None) -> list[Part]:
     start = after_id3(data, 0)
     head = data[start : start + 16]
     whole = [Part(start, len(data))]
+    if head.startswith(b"caff") and data[start + 28 : start + 32] in _CAF_FOR_FFMPEG:
+        return [replace(x, demuxer="caf") for x in _joined(_chunked_part, data, path, start)]
     if head[:4] in _CHUNKED:
         return _joined(_chunked_part, data, path, start)
     if head.startswith(b"NIST"):
@@ -192,14 +199,22 @@ def _chunked_part(data: Bytes, path: str, start: int) -> Part:
         rest = _after_chunks(data, chunks, chunks.after(place, declared))
         if data[rest : rest + 4] == magic:
             return Part(start, rest)
-        is_tag = data[rest : rest + 3] in (b"ID3", b"TAG")
-        if rest >= end or is_tag or (declared and end - rest <= _MAX_TRAILER):
+        if re.match(_OTHER_CONTAINER, data[rest : rest + 8]):
+            raise FastfaError(f"{path} joins files of different formats: convert each to WAV first")
+        is_short = declared and end - rest <= _MAX_TRAILER
+        if rest >= end or is_short or _is_note(data[rest : rest + _MAX_TRAILER]):
             return Part(start, end)
     # The audio runs to the end: the header was written to a pipe, or before the recording ended.
     size = present + chunks.size_includes
     if size >= 2 ** (8 * struct.calcsize(size_format)):
         raise FastfaError(f"{path} is too large for its container: convert it to RF64 or FLAC")
     return Part(start, end, patch=(size_place, struct.pack(size_format, size)))
+
+
+def _is_note(rest: bytes) -> bool:
+    """Whether what follows the audio is a tag or text. A-law silence is one letter, repeated."""
+    is_text = re.match(rb"[\s -~]{256}", rest) and len(set(rest)) > 8
+    return rest.startswith((b"ID3", b"TAG", b"APETAGEX", b"<?xml")) or bool(is_text)
 
 
 def _after_chunks(data: Bytes, chunks: _Chunks, place: int) -> int:
@@ -236,6 +251,11 @@ def _ogg_parts(data: Bytes, path: str, start: int) -> list[Part]:
         page = max(part.start, data.rfind(b"OggS\0", part.start, part.stop))
         table = page + 27  # the header's last byte counts the sizes in this table
         count = data[table - 1] if table <= part.stop else 0
-        if table + count + sum(data[table : table + count]) > part.stop:
+        stop = table + count + sum(data[table : table + count])
+        if stop > part.stop:
             raise truncated(path, "it ends within a page")
+        if stop + _SLACK < part.stop and not data[page + 5] & _END_OF_STREAM:
+            raise truncated(path, f"its last {part.stop - stop} bytes are not audio")
+    if re.search(_OGG_FOR_FFMPEG, data[start : start + 40]):
+        return [replace(part, demuxer="ogg") for part in parts]
     return parts

@@ -1,7 +1,9 @@
 """Decode one part of a file: with libsndfile or, where that cannot, with FFmpeg."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from itertools import chain
 from typing import IO, Any, Protocol
 
@@ -17,12 +19,17 @@ _UNKNOWN_LENGTH = 2**62  # libsndfile gives more than this
 _MP3_FRAME = 1152  # samples
 _SLACK_SECONDS = 0.25  # by which a declared length may exceed the audio, for a codec's padding
 _PREROLL_SECONDS = 0.5  # decoded before a segment, because a frame depends on those before it
+_GUESSED_SHARE = 0.9  # of a WMA's duration that must be there, as a streamed one has only a guess
+_HOLE = bytes(4096)  # as an unfinished download leaves
+_AMR_PAUSE, _AMR_FRAME_SECONDS = 6, 0.02  # the most bytes in a frame that holds no speech
 _FORMAT_NAMES = {
     "mov": "MP4 or M4A audio",
     "matroska": "WebM or Matroska audio",
     "aac": "AAC audio",
     "amr": "AMR audio",
     "asf": "WMA audio",
+    "ogg": "FLAC or Speex in Ogg",
+    "caf": "compressed CAF audio",
     "mp3": "a variable-rate MP3 with no header to give its length",
 }
 
@@ -116,7 +123,7 @@ class _Ffmpeg:
                 f"{path} is {_FORMAT_NAMES[str(part.demuxer)]}: install fastfa with the extra "
                 "[ffmpeg], or convert it to WAV or FLAC"
             ) from None
-        self._av, self._path = av, path
+        self._av, self._path, self._source = av, path, source
         source.seek(0)
         with self._errors():
             self._container: Any = av.open(source, "r", part.demuxer, metadata_errors="ignore")
@@ -136,10 +143,18 @@ class _Ffmpeg:
         """The duration, in containers that state it. In the others FFmpeg only guesses."""
         if part.demuxer == "mov" and self._stream.duration:
             return float(self._stream.duration * self._stream.time_base)
-        only_audio = len(self._container.streams) == 1
-        if part.demuxer in ("matroska", "asf") and only_audio and self._container.duration:
-            return float(self._container.duration / self._av.time_base)
-        return None
+        if part.demuxer not in ("matroska", "asf"):
+            return None
+        if stated := re.fullmatch(
+            r"(\d+):(\d+):(\d+\.?\d*)", self._stream.metadata.get("DURATION", "")
+        ):
+            end = 3600 * int(stated[1]) + 60 * int(stated[2]) + float(stated[3])
+        elif len(self._container.streams) == 1 and self._container.duration:
+            end = self._container.duration / self._av.time_base
+        else:
+            return None
+        seconds = end - float((self._stream.start_time or 0) * self._stream.time_base)
+        return _GUESSED_SHARE * seconds if part.demuxer == "asf" else seconds
 
     def close(self) -> None:
         self._container.close()
@@ -161,6 +176,27 @@ class _Ffmpeg:
                 if place + len(block) >= stop:
                     return
 
+    @cached_property
+    def _has_hole(self) -> bool:
+        place = self._source.tell()
+        self._source.seek(0)
+        blocks = iter(partial(self._source.read, _BLOCK), b"")
+        found = any(_HOLE in block for block in blocks)
+        self._source.seek(place)
+        return found
+
+    def _frames(self) -> Iterator[Any]:
+        """The decoded frames. FFmpeg cannot decode AMR's pauses, which become silence."""
+        is_amr = self._stream.codec_context.name.startswith("amr")
+        for packet in self._container.demux(self._stream):
+            if is_amr and 0 < packet.size <= _AMR_PAUSE:
+                zeros = np.zeros((1, round(_AMR_FRAME_SECONDS * self.rate)), np.float32)
+                silence = self._av.AudioFrame.from_ndarray(zeros, "fltp", self._stream.layout)
+                silence.sample_rate, silence.pts = self.rate, packet.pts
+                yield silence
+            else:
+                yield from packet.decode()
+
     def _blocks_from(self, start: int) -> Iterator[tuple[int, Array]]:
         """Blocks of a second, each with its first sample's number, from before ``start``."""
         stream, origin = self._stream, self._stream.start_time or 0
@@ -170,13 +206,15 @@ class _Ffmpeg:
             self._container.seek(origin + int(seconds / tick), stream=stream)
         converter = self._av.AudioResampler("flt", frame_size=self.rate)
         place, reached = None, seconds
-        for frame in chain(self._container.decode(stream), [None]):
+        for frame in chain(self._frames(), [None]):
             if frame is not None:
                 if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
                     raise _unreadable(self._path, "its rate or its channels change part way")
                 time = reached if frame.pts is None else (frame.pts - origin) * tick
                 if place is None:
                     place = round(time * self.rate) if seconds else 0
+                elif time > reached + _SLACK_SECONDS and self._has_hole:  # else it is a pause
+                    raise truncated(self._path, f"it lacks {reached:.1f} to {time:.1f} s")
                 reached = time + frame.samples / self.rate
             elif self._seconds is not None and reached < self._seconds - _SLACK_SECONDS:
                 raise truncated(self._path, f"it has {reached:.1f} of its {self._seconds:.1f} s")
