@@ -42,7 +42,7 @@ def test_training_and_scoring_keep_to_the_least_cap_that_they_accept(voices, tra
     corpus.mkdir()
     for speaker in (voices / "train").glob("v*"):
         (corpus / speaker.name).mkdir()
-        for copy in range(24):
+        for copy in range(40):
             (corpus / speaker.name / f"copy{copy}").symlink_to(speaker)
     train = "train", corpus, "-o", model, "--embedding", "ivector+lvm", "--iterations", 1
     train += "--components", 256, "--rank", 50
