@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array
+from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.run import RunOptions
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
@@ -26,7 +27,7 @@ from fastfa.system.matching import MatchedTrials
 from fastfa.system.scoring import Request
 from fastfa.verifier import Verifier
 
-_SEXES = ("f", "m")
+_SEXES, _PEOPLE = ("f", "m"), {"f": "women", "m": "men"}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -84,8 +85,11 @@ class SexDependentVerifier(System):
         ubms, extractors, systems = _for_each_sex(ubm), _for_each_sex(extractor), []
         for sex in _SEXES:
             part, own_dev = parts[sex], held.get(sex)
-            if extractors["f"] is not extractors["m"]:  # vectors then have a set for each sex
-                part, own_dev = _made_by(sex, part), own_dev and _made_by(sex, own_dev)
+            if extractor is not None and _differ(extractors["f"], extractors["m"]):
+                part, own_dev = (
+                    _made_by(sex, part),
+                    None if own_dev is None else _made_by(sex, own_dev),
+                )
             given = {"dev": own_dev, "ubm": ubms[sex], "extractor": extractors[sex]}
             systems.append(
                 clone(self.template).fit(part, **given, skip_unusable=skip_unusable, **run)
@@ -128,20 +132,22 @@ class SexDependentVerifier(System):
         return model
 
     def _arrays(
-        self, corpus: Corpus, space: Workspace, skip_unusable: bool
+        self, corpus: Corpus, workspace: Workspace, skip_unusable: bool
     ) -> Iterator[Mapping[str, Array]]:
         """Every recording gets both systems' vectors. The male one's names start with ``m_``."""
         rows = []
-        for batch in self["f"]._arrays(corpus, space, skip_unusable):
+        for batch in self["f"]._arrays(corpus, workspace, skip_unusable):
             rows.append(batch["rows"])
             yield batch
-        for batch in self["m"]._arrays(corpus.subset(np.concatenate(rows)), space, False):
+        for batch in self["m"]._arrays(corpus.subset(np.concatenate(rows)), workspace, False):
             yield {MALE + name: array for name, array in batch.items() if name != "rows"}
 
     def _check_archive(self, path: PathLike) -> None:
         raise FastfaError(f"{path}: a sex-dependent model has two sets of vectors. Write .npz")
 
-    def _score_trials(self, matched: MatchedTrials, request: Request, space: Workspace) -> Array:
+    def _score_trials(
+        self, matched: MatchedTrials, request: Request, workspace: Workspace
+    ) -> Array:
         left = _sexes_of_models(matched.enrol, matched.groups)[matched.left]
         right = _sexes_of_models(matched.test, None)[matched.right]
         columns = len(self.branch_names) if request.by_branch else 1
@@ -152,7 +158,9 @@ class SexDependentVerifier(System):
                 part = matched.subset(own)
                 enrol, test = self._views(sex, part.enrol, part.test)
                 part = replace(part, enrol=enrol, test=test)
-                total[own] += self[sex]._score_trials(part, self._request_for(sex, request), space)
+                total[own] += self[sex]._score_trials(
+                    part, self._request_for(sex, request), workspace
+                )
                 votes[own] += 1
         return total / np.where(votes > 0, votes, np.nan)
 
@@ -162,7 +170,7 @@ class SexDependentVerifier(System):
         groups: Sequence[Array] | None,
         test: Corpus | Vectors,
         request: Request,
-        space: Workspace,
+        workspace: Workspace,
     ) -> Array:
         rows, columns = _sexes_of_models(enrol, groups)[:-1, None], _sexes(test)
         total = np.zeros((len(rows), len(columns)))
@@ -171,28 +179,26 @@ class SexDependentVerifier(System):
             if share.any():
                 models, tests = self._views(sex, enrol, test)
                 wanted = self._request_for(sex, request)
-                total += share * self[sex]._score_matrix(models, groups, tests, wanted, space)
+                total += share * self[sex]._score_matrix(models, groups, tests, wanted, workspace)
         return total
 
     def _request_for(self, sex: str, request: Request) -> Request:
         """A cohort is of the system's sex, and both systems' scores must be on one scale."""
-        cohort = request.cohort and self._view(sex, _split(request.cohort)[sex])
+        cohort = None if request.cohort is None else self._view(sex, _split(request.cohort)[sex])
         return replace(request, cohort=cohort, raw=request.raw or not self.calibrated)
 
     def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
-        if sex is None and audio is None:
-            side.labels.require(side.labels.sexes, "sex", "This model needs their `sex`")
-            return side
-        if sex is None:
-            assert audio is not None
+        if sex is None and audio is not None and _differ(self["f"], self["m"], "ubm"):
             sex = max(_SEXES, key=lambda candidate: _fit_to_ubm(self[candidate], audio))
-        side = copy(side)
-        side.labels = replace(side.labels, sexes=[as_sex(sex, "`sex`")] * len(side))
+        side = super()._with_sex(side, audio, sex)
+        if not all(side.labels.sexes):
+            raise FastfaError("this model cannot judge a speaker's sex from this: give their `sex`")
         return side
 
     def _view(self, sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
-        """The data as one system takes it. Back ends that were trained on vectors share them."""
-        return _made_by(sex, data) if self.takes_audio else data
+        """The data as one system takes it. Without extractors of their own, both take the same."""
+        two_sets = self.takes_audio and isinstance(data, Vectors) and _differ(self["f"], self["m"])
+        return _made_by(sex, data) if two_sets else data
 
     def _views(
         self, sex: str, enrol: Corpus | Vectors, test: Corpus | Vectors
@@ -203,7 +209,10 @@ class SexDependentVerifier(System):
 
 
 def _sexes(data: Corpus | Vectors) -> Array:
-    remedy = "A sex-dependent model needs every speaker in CORPUS/spk2gender or CORPUS.spk2gender"
+    remedy = (
+        "A sex-dependent model needs every speaker in CORPUS/spk2gender or CORPUS.spk2gender, or "
+        "in the sexes of Vectors or Corpus.from_files"
+    )
     data.labels.require(data.labels.sexes, "sex", remedy)
     return np.array(data.labels.sexes)
 
@@ -211,14 +220,32 @@ def _sexes(data: Corpus | Vectors) -> Array:
 def _sexes_of_models(data: Corpus | Vectors, groups: Sequence[Array] | None) -> Array:
     """The sex of each recording, or of each group of them, and last "" for one that is missing."""
     sexes = np.append(_sexes(data), "")
-    return sexes if groups is None else sexes[[*(group[-1] for group in groups), -1]]
+    if groups is None:
+        return sexes
+    return np.append([sexes[group.max()] for group in groups], "")
 
 
 def _split(data: Corpus | Vectors) -> dict[str, Corpus | Vectors]:
     sexes = _sexes(data)
     if len(set(sexes)) < 2:
         raise FastfaError(f"{data.labels.source} has only one sex, and this model needs both")
-    return {sex: data.subset(sexes == sex) for sex in _SEXES}
+    return {sex: _named(data.subset(sexes == sex), _PEOPLE[sex]) for sex in _SEXES}
+
+
+def _named(part: Corpus | Vectors, people: str) -> Corpus | Vectors:
+    """One sex's part of some data, which messages then call by that name."""
+    labels = replace(part.labels, source=f"{part.labels.source} ({people})")
+    if isinstance(part, Corpus):
+        return replace(part, labels=labels)
+    part.labels = labels
+    return part
+
+
+def _differ(female: Any, male: Any, part: str = "embeddings") -> bool:
+    """Whether the extractors of two systems, or two extractors, differ in a part."""
+    found = [getattr(getattr(x, "extractor_", x), part) for x in (female, male)]
+    stages = [list(x.values()) if isinstance(x, dict) else [x] for x in found]
+    return fingerprint(*stages[0]) != fingerprint(*stages[1])
 
 
 def _for_each_sex(given: Any) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Estimator:
         Parameters
         ----------
         deep
-            Also give the options of stages within this one, named like ``plda__rank``.
+            Also give the options of stages within this one, named like ``plda__rank`` or
+            ``branches__lvm__embedding__rank``.
 
         Returns
         -------
@@ -42,10 +43,20 @@ class Estimator:
             Each option by name.
         """
         options = {name: getattr(self, name) for name in _defaults(type(self))}
-        for name, value in list(options.items()):
-            if deep and isinstance(value, Estimator):
-                options |= {f"{name}__{key}": x for key, x in value.get_params().items()}
+        if deep:
+            for path, stage in self._inner_stages().items():
+                options |= {f"{path}__{key}": x for key, x in stage.get_params().items()}
         return options
+
+    def _inner_stages(self) -> dict[str, "Estimator"]:
+        """The stages among the options. One in a list, such as a branch, goes by its ``name``."""
+        stages = {}
+        for name, value in self.get_params(deep=False).items():
+            if isinstance(value, Estimator):
+                stages[name] = value
+            elif isinstance(value, list | tuple):
+                stages |= {f"{name}__{x.name}": x for x in value if isinstance(x, Estimator)}  # type: ignore[attr-defined]
+        return stages
 
     def set_params(self, **options: Any) -> Self:
         """Change options, and check them as the constructor does.
@@ -60,21 +71,19 @@ class Estimator:
         Self
             This stage.
         """
-        nested: dict[str, dict[str, Any]] = {}
-        for key, value in options.items():
-            name, _, inner = key.partition("__")
-            if name not in _defaults(type(self)):
-                known = ", ".join(_defaults(type(self)))
-                raise FastfaError(f"{type(self).__name__} has no option {name!r}, only {known}")
-            if inner:
-                nested.setdefault(name, {})[inner] = value
-            else:
-                setattr(self, name, value)
-        for name, inner_options in nested.items():
-            if not isinstance(stage := getattr(self, name), Estimator):
-                raise FastfaError(f"{name} is {stage!r}, which has no options: set it to a stage")
-            stage.set_params(**inner_options)
-        self.__post_init__()
+        own = {key: x for key, x in options.items() if key in _defaults(type(self))}
+        type(self)(**self.get_params(deep=False) | own)  # refuses them before anything changes
+        for name, value in own.items():
+            setattr(self, name, value)
+        rest = {key: x for key, x in options.items() if key not in own}
+        for path, stage in self._inner_stages().items():
+            keys = [key for key in rest if key.startswith(f"{path}__")]
+            stage.set_params(**{key.removeprefix(f"{path}__"): rest.pop(key) for key in keys})
+        if rest:
+            known = ", ".join(self.get_params())
+            raise FastfaError(
+                f"{type(self).__name__} has no option {next(iter(rest))!r}, only {known}"
+            )
         return self
 
     def __post_init__(self) -> None:
@@ -109,8 +118,8 @@ class Estimator:
         return Tags(None, TargetTags(required=False), transformer_tags=transformer)
 
 
-def _once_per_class(function: Callable[[type], Value]) -> Callable[[type], Value]:
-    return cache(function)
+# ``cache``, typed so that mypy takes a class for a hashable argument.
+_once_per_class: Callable[[Callable[[type], Any]], Callable[[type], Any]] = cache
 
 
 @_once_per_class
@@ -132,6 +141,12 @@ def _defaults(kind: type) -> dict[str, str | None]:
 def _derived_names(kind: type) -> frozenset[str]:
     members = (item for parent in kind.__mro__ for item in vars(parent).items())
     return frozenset(name for name, member in members if isinstance(member, cached_property))
+
+
+def require_methods(stage: Estimator, base: type, *names: str) -> None:
+    """Refuse a stage of the user's that leaves one of these methods to its base class."""
+    if missing := [name for name in names if getattr(type(stage), name) is getattr(base, name)]:
+        raise FastfaError(f"{type(stage).__name__} needs the method(s) {', '.join(missing)}")
 
 
 def learned_values(stage: Estimator) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -17,6 +19,7 @@ from fastfa.evaluation.metrics import Cost
 from fastfa.files import PathLike, protecting_inputs
 from fastfa.io.audio import read_audio
 from fastfa.io.corpus import Corpus, Sound
+from fastfa.io.labels import as_sex
 from fastfa.io.samples import Channel
 from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors, check_vector_output, write_vectors
@@ -75,7 +78,7 @@ class System(Estimator):
         raise NotImplementedError
 
     def _arrays(
-        self, corpus: Corpus, space: Workspace, skip_unusable: bool
+        self, corpus: Corpus, workspace: Workspace, skip_unusable: bool
     ) -> Iterator[Mapping[str, Array]]:
         """The arrays of a corpus's ``Vectors``, in batches with their ``rows``."""
         raise NotImplementedError
@@ -84,7 +87,9 @@ class System(Estimator):
         """Say what would be lost in a Kaldi archive, which holds one array for each recording."""
         raise NotImplementedError
 
-    def _score_trials(self, matched: MatchedTrials, request: Request, space: Workspace) -> Array:
+    def _score_trials(
+        self, matched: MatchedTrials, request: Request, workspace: Workspace
+    ) -> Array:
         """As ``Scoring.trials``."""
         raise NotImplementedError
 
@@ -94,13 +99,17 @@ class System(Estimator):
         groups: Sequence[Array] | None,
         test: Corpus | Vectors,
         request: Request,
-        space: Workspace,
+        workspace: Workspace,
     ) -> Array:
         """As ``Scoring.matrix``."""
         raise NotImplementedError
 
     def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
         """One speaker's vectors, labelled as the system needs them."""
+        if sex is None:
+            return side
+        side = copy(side)
+        side.labels = replace(side.labels, sexes=[as_sex(sex, "`sex`")] * len(side))
         return side
 
     def embed(
@@ -126,8 +135,24 @@ class System(Estimator):
         ['a.wav', 'b.wav']
         """
         corpus = as_corpus(data)
-        with running(**run) as space:
-            return collect_vectors(self._arrays(corpus, space, skip_unusable), corpus.labels)
+        with running(**run) as workspace:
+            return collect_vectors(self._arrays(corpus, workspace, skip_unusable), corpus.labels)
+
+    def transform(self, data: Data) -> Array:
+        """Embed recordings, as a step of scikit-learn's ``Pipeline``.
+
+        Parameters
+        ----------
+        data
+            As in ``embed``.
+
+        Returns
+        -------
+        array (R, D)
+            Only the first embedding, flattened.
+        """
+        vectors = self.embed(data)
+        return np.asarray(vectors).reshape(len(vectors), -1)
 
     def embed_to(
         self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
@@ -152,8 +177,10 @@ class System(Estimator):
             check_vector_output(path)
         if not str(path).lower().endswith(".npz"):
             self._check_archive(path)
-        with running(**run) as space:
-            return write_vectors(path, corpus.labels, self._arrays(corpus, space, skip_unusable))
+        with running(**run) as workspace:
+            return write_vectors(
+                path, corpus.labels, self._arrays(corpus, workspace, skip_unusable)
+            )
 
     def score(
         self,
@@ -164,7 +191,7 @@ class System(Estimator):
         enrol_from: Data | None = None,
         raw: bool = False,
         cohort: Data | None = None,
-        top: int = TOP,
+        top: int | None = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Array:
@@ -183,8 +210,8 @@ class System(Estimator):
         raw
             Leave out calibration.
         cohort, top
-            Normalise raw scores by each side's ``top`` scores against other speakers (AS-norm).
-            They are then no likelihood ratios.
+            Normalise raw scores by each side's ``top`` scores against other speakers (AS-norm),
+            by default 200. They are then no likelihood ratios.
         skip_unusable
             Give NaN to a trial that has no usable recording on one side.
         **run
@@ -201,8 +228,7 @@ class System(Estimator):
         >>> model.score("eval", trials).shape == (len(trials),)
         True
         """
-        others = None if cohort is None else as_data(cohort, skip_unusable=skip_unusable)
-        request = Request(raw, others, top, skip_unusable)
+        request = _request(raw, cohort, top, skip_unusable)
         return self._score_list(data, trials, enrolment, enrol_from, request, run)[:, 0]
 
     def score_branches(
@@ -246,8 +272,8 @@ class System(Estimator):
         read = partial(as_data, only=[*names_in(trials, enrolment)], skip_unusable=skip_unusable)
         left_side = None if enrol_from is None else read(enrol_from)
         matched = MatchedTrials.of(trials, read(data), enrolment, left_side, skip_unusable)
-        with running(**run) as space:
-            scores = self._score_trials(matched, request, space)
+        with running(**run) as workspace:
+            scores = self._score_trials(matched, request, workspace)
         if skip_unusable and len(lost := np.flatnonzero(np.isnan(scores[:, 0]))):
             if len(lost) == len(trials):
                 raise FastfaError(
@@ -266,7 +292,7 @@ class System(Estimator):
         enrolment: Enrolment | None = None,
         raw: bool = False,
         cohort: Data | None = None,
-        top: int = TOP,
+        top: int | None = None,
         **run: Unpack[RunOptions],
     ) -> Array:
         """Score every recording of one set against every recording of another.
@@ -294,9 +320,9 @@ class System(Estimator):
         tests = models if test is None or test is enrol else as_data(test)
         if enrolment is not None:
             models, groups = match_models(models, enrolment)
-        request = Request(raw, None if cohort is None else as_data(cohort), top)
-        with running(**run) as space:
-            return self._score_matrix(models, groups, tests, request, space)
+        request = _request(raw, cohort, top)
+        with running(**run) as workspace:
+            return self._score_matrix(models, groups, tests, request, workspace)
 
     def enrol(
         self,
@@ -445,3 +471,14 @@ class System(Estimator):
             A copy. It is uncalibrated, as the old calibration no longer holds.
         """
         raise NotImplementedError
+
+
+def _request(
+    raw: bool, cohort: Data | None, top: int | None, skip_unusable: bool = False
+) -> Request:
+    if cohort is None:
+        if top is not None:
+            raise FastfaError("`top` needs a `cohort`")
+        return Request(raw, skip_unusable=skip_unusable)
+    others = as_data(cohort, skip_unusable=skip_unusable)
+    return Request(raw, others, TOP if top is None else top, skip_unusable)

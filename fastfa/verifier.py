@@ -45,7 +45,8 @@ class Verifier(System, Recipe):
     Parameters
     ----------
     embedding
-        "ivector", "lvm", or several joined by "+", whose scores are fused.
+        "ivector", "lvm", or several joined by "+", whose scores are fused. By default it is
+        i-vectors, or all that a given extractor has.
     branches
         Your own list of embeddings and back ends, in place of the options that describe those.
     extractor_only
@@ -81,7 +82,7 @@ class Verifier(System, Recipe):
     speaker_rank
         The dimensions of the PLDA's speaker space; by default, all.
     channel_rank, residual
-        A channel space, or a "diag" residual, chooses ``SubspacePLDA``.
+        A channel workspace, or a "diag" residual, chooses ``SubspacePLDA``.
     shrinkage
         As in ``PLDA``.
     calibration
@@ -157,8 +158,8 @@ class Verifier(System, Recipe):
         whole = isinstance(data, Corpus) and extractor is None
         if ubm is not None and not whole:
             raise FastfaError("`ubm` would have no effect, as only the back end is trained")
-        with running(**run) as space:
-            training = Training(self, dev, skip_unusable, space)
+        with running(**run) as workspace:
+            training = Training(self, dev, skip_unusable, workspace)
             if isinstance(data, Corpus) and whole:
                 trained = training.on_audio(data, *_ubm_and_front_end(ubm))
             else:
@@ -215,8 +216,8 @@ class Verifier(System, Recipe):
 
     def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
         scorer, data = self._scorer(), as_data(dev)
-        with running(**run) as space:
-            self.scorer_ = recalibrate(self.extractor_, scorer, data, self.random_state, space)
+        with running(**run) as workspace:
+            self.scorer_ = recalibrate(self.extractor_, scorer, data, self.random_state, workspace)
         return self
 
     def adapted(
@@ -225,8 +226,8 @@ class Verifier(System, Recipe):
         branch, *others = self._scorer().branches
         if others:
             raise FastfaError("only a single PLDA can be adapted, and this model fuses several")
-        with running(**run) as space:
-            vectors = embedded(as_data(data), self.extractor_, space)
+        with running(**run) as workspace:
+            vectors = embedded(as_data(data), self.extractor_, workspace)
             check_vectors(self._scorer(), vectors)
             backend = branch.backend.adapted(vectors.arrays[branch.array], within, between)
         verifier = copy(self)
@@ -242,18 +243,20 @@ class Verifier(System, Recipe):
         return self.scorer_
 
     def _arrays(
-        self, corpus: Corpus, space: Workspace, skip_unusable: bool
+        self, corpus: Corpus, workspace: Workspace, skip_unusable: bool
     ) -> Iterator[Mapping[str, Array]]:
         extractor = require_extractor(self.extractor_)
-        return map(as_arrays, extract(extractor, corpus, space, skip_unusable))
+        return map(as_arrays, extract(extractor, corpus, workspace, skip_unusable))
 
     def _check_archive(self, path: PathLike) -> None:
         extractor = require_extractor(self.extractor_)
         if len(extractor.embeddings) > 1 or extractor.keeps_occupancy:
             log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
 
-    def _score_trials(self, matched: MatchedTrials, request: Request, space: Workspace) -> Array:
-        return Scoring(self.extractor_, self._scorer(), request, space).trials(matched)
+    def _score_trials(
+        self, matched: MatchedTrials, request: Request, workspace: Workspace
+    ) -> Array:
+        return Scoring(self.extractor_, self._scorer(), request, workspace).trials(matched)
 
     def _score_matrix(
         self,
@@ -261,9 +264,11 @@ class Verifier(System, Recipe):
         groups: Sequence[Array] | None,
         test: Corpus | Vectors,
         request: Request,
-        space: Workspace,
+        workspace: Workspace,
     ) -> Array:
-        return Scoring(self.extractor_, self._scorer(), request, space).matrix(enrol, groups, test)
+        return Scoring(self.extractor_, self._scorer(), request, workspace).matrix(
+            enrol, groups, test
+        )
 
 
 def _ubm_and_front_end(given: Any) -> tuple[UBM | None, FrameSteps | None]:

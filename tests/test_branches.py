@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfa
 from fastfa import Branch, Corpus, FastfaError, TiedPLDA, TotalVariability, VectorBackend, Verifier
+from fastfa.compute.checkpoint import fingerprint
 from fastfa.system import budget
 
 
@@ -188,3 +189,69 @@ def test_files_arrays_and_corpora_give_the_same_vectors(voices, trained):
     expected = trained.embed(corpus).vectors
     for vectors in (trained.embed(paths), trained.embed(pairs), trained.enrol(paths)):
         assert_array_equal(vectors.vectors, expected)
+
+
+def test_different_embeddings_are_never_merged(voices):
+    def variant(sign):
+        class Variant(Offsets):
+            def transform(self, stats):
+                return sign * super().transform(stats)
+
+        return Variant()
+
+    embeddings = (
+        variant(1),
+        variant(-1),
+        TotalVariability(rank=3, random_state=1),
+        TotalVariability(rank=3),
+    )
+    branches = [Branch(f"b{k}", x, Cosine()) for k, x in enumerate(embeddings)]
+    model = Verifier(components=2, branches=branches, calibration=False).fit(voices / "train")
+    assert len(model.extractor_.embeddings) == 4
+
+
+def test_a_subclass_is_trained_by_its_own_method(voices):
+    class Mine(TotalVariability):
+        def fit_chunks(self, stats, ubm, speakers, resume):
+            TRAINED_ON.append(len(speakers))
+            super().fit_chunks(stats, ubm, speakers, resume)
+
+    TRAINED_ON.clear()
+    Verifier(components=2, branches=[Branch("a", Mine(rank=3), Cosine())]).fit(voices / "train")
+    assert len(TRAINED_ON) == 5
+
+
+def test_mistakes_in_a_stage_are_named():
+    with pytest.raises(FastfaError, match=r"Backend needs the method\(s\) project, matrix"):
+        Branch("a", None, fastfa.Backend())
+    with pytest.raises(FastfaError, match="must be one of refit, none, not 'Refit'"):
+        type("Mine", (fastfa.Embedding,), {"holding_out": "Refit"})
+    with pytest.raises(FastfaError, match=r"must add with \+"):
+        fastfa.Chunks.of([1]).sum(lambda chunk, total: (chunk, chunk))
+
+
+def test_an_edited_stage_does_not_resume_the_old_ones_work():
+    methods = [
+        lambda self, stats: stats.n + 1,
+        lambda self, stats: stats.n + 1,
+        lambda self, stats: stats.n + 2,
+    ]
+    first, same, edited = (
+        fingerprint(type("Mine", (Offsets,), {"transform": x})()) for x in methods
+    )
+    assert first == same != edited
+
+
+def test_one_embedding_is_chosen_from_a_fused_extractor(voices):
+    fused = Verifier(components=4, embedding="ivector+lvm", extractor_only=True).fit(
+        voices / "train"
+    )
+    for embedding, names in {
+        None: ["ivector", "lvm"],
+        "ivector": ["ivector"],
+        "lvm": ["lvm"],
+    }.items():
+        assert (
+            Verifier(embedding=embedding).fit(voices / "train", extractor=fused).branch_names
+            == names
+        )

@@ -68,3 +68,11 @@ def test_it_lacks_no_method():
     methods = {name for name in dir(Verifier) if callable(getattr(Verifier, name))}
     assert methods - set(dir(SexDependentVerifier)) <= {"from_kaldi", "_scorer"}
     assert issubclass(SexDependentVerifier, System)
+
+
+def test_systems_on_one_extractor_take_its_vectors_and_need_the_sex(voices, trained):
+    model = SexDependentVerifier().fit(trained.embed(voices / "train"), extractor=trained)
+    from_audio = model.score(voices / "test", PAIRS)
+    assert_allclose(model.score(trained.embed(voices / "test"), PAIRS), from_audio, atol=1e-4)
+    with pytest.raises(FastfaError, match="give their `sex`"):
+        model.verify(*sorted((voices / "test").rglob("*.wav"))[:2])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import Pipeline
 
@@ -101,3 +102,26 @@ def test_reprs_are_short(voices, trained, trials):
     things = [corpus, corpus.labels, trials, trained, trained.embed(corpus), trained.scorer_]
     things += [stats, extractor, extractor.ubm, *trained.scorer_.branches]
     assert [repr(thing)[:200] for thing in things if len(repr(thing)) > 160] == []
+
+
+def test_options_within_branches_are_reached_and_a_refused_one_changes_nothing():
+    model = Verifier(branches=[fastfa.Branch("a", fastfa.TotalVariability(), VectorBackend())])
+    model = clone(model).set_params(branches__a__embedding__rank=7, calibration=False)
+    with pytest.raises(FastfaError, match="`rank` must be"):
+        model.set_params(branches__a__embedding__rank=-1)
+    assert (
+        model.get_params()["branches__a__embedding__rank"] == model.branches[0].embedding.rank == 7
+    )
+
+
+def test_an_extractor_is_a_step_before_any_classifier(voices):
+    train, test = (fastfa.Corpus.read(voices / part) for part in ("train", "test"))
+    steps = [
+        ("ivectors", Verifier(components=8, extractor_only=True)),
+        ("sex", LogisticRegression()),
+    ]
+    paths = [[x.path for x in corpus.recordings] for corpus in (train, test)]
+    extractor = Verifier(components=8, extractor_only=True).fit(train)
+    classifier = LogisticRegression().fit(extractor.embed(train).vectors, train.labels.sexes)
+    got = Pipeline(steps).fit(paths[0], train.labels.sexes).predict_proba(paths[1])
+    assert_allclose(got, classifier.predict_proba(extractor.embed(test).vectors), atol=1e-6)

@@ -159,8 +159,10 @@ class HLDA(Reduction):
         super().__post_init__()
         check_count("useful", None if self.useful == "auto" else self.useful)
         check_count("iterations", self.iterations)
-        if not (0 <= self.alpha <= 1 and 0 < self.floor <= 1):
-            raise FastfaError("`alpha` must be from 0 to 1, and `floor` above 0 and at most 1")
+        if not 0 <= self.alpha <= 1:
+            raise FastfaError(f"`alpha` must be from 0 to 1, not {self.alpha}")
+        if not 0 < self.floor <= 1:
+            raise FastfaError(f"`floor` must be above 0 and at most 1, not {self.floor}")
 
     def check_sizes(self, size: int, speakers: int) -> None:
         super().check_sizes(size, speakers)

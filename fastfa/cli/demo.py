@@ -17,10 +17,10 @@ _TRAINING_VOICES, _TEST_VOICES = 48, 16
 
 
 def run_demo(options: Namespace) -> None:
-    with Workspace() as space:
+    with Workspace() as workspace:
         log.info(f"synthesising {_TRAINING_VOICES} voices to train on and {_TEST_VOICES} to test")
-        train = Corpus.read(write_corpus(space.temporary_folder(), _TRAINING_VOICES))
-        test = Corpus.read(write_corpus(space.temporary_folder(), _TEST_VOICES, random_state=1))
+        train = Corpus.read(write_corpus(workspace.temporary_folder(), _TRAINING_VOICES))
+        test = Corpus.read(write_corpus(workspace.temporary_folder(), _TEST_VOICES, random_state=1))
         log.info("training (the first run also compiles the kernels)")
         verifier = Verifier().fit(train, threads=options.threads)
         trials = draw_trials(test.labels)

@@ -74,8 +74,6 @@ def run_embed(options: Namespace) -> None:
 
 
 def run_score(options: Namespace) -> None:
-    if options.top is not None and not options.cohort:
-        raise FastfaError("--top needs a --cohort")
     model, trials = load(options.model), Trials.read(options.trials)
     enrolment = options.enrol and read_enrolment(options.enrol)
     names = list(names_in(trials, enrolment))

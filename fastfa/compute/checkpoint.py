@@ -4,6 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,30 @@ def _pieces(parts: Iterable[object]) -> Iterator[bytes]:
     for part in parts:
         if isinstance(part, Estimator):
             state = dict(sorted((part.get_params(deep=False) | learned_values(part)).items()))
-            yield from _pieces([type(part).__qualname__, list(state), *state.values()])
+            yield from _pieces([*_definition(type(part)), *state, *state.values()])
+        elif isinstance(part, list) and any(isinstance(x, Estimator | np.ndarray) for x in part):
+            yield from _pieces([len(part), *part])
         elif isinstance(part, np.ndarray):
             yield from _pieces([part.dtype.str, part.shape])
             yield part.tobytes()
         else:
             yield repr(part).encode(errors="backslashreplace") + b"\0"
+
+
+def _definition(kind: type) -> Iterator[object]:
+    """A class's name and, unless fastfa's version stands for it, the code of its methods."""
+    yield f"{kind.__module__}.{kind.__qualname__}"
+    for parent in kind.__mro__:
+        if not parent.__module__.startswith("fastfa."):
+            for method in vars(parent).values():
+                if isinstance(method, FunctionType):
+                    yield from _instructions(method.__code__)
+
+
+def _instructions(code: CodeType) -> Iterator[object]:
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        yield from _instructions(constant) if isinstance(constant, CodeType) else [constant]
 
 
 class Checkpoint:

@@ -134,6 +134,8 @@ class Chunks(Generic[Chunk]):
         with blas_threads(1):
             for index in track(range(self.count), label):
                 total = accumulate(self.make(index), total)
+                if isinstance(total, tuple | list | dict):  # + would join two workers' totals
+                    raise FastfaError("a total must add with +: use an array, or a fastfa.Sums")
         return total
 
     def sum_later(

@@ -26,15 +26,18 @@ def running(
     max_memory: int | str | None = None,
     work_dir: PathLike | None = None,
     scheduler: Any = None,
+    **unknown: Any,
 ) -> Iterator[Workspace]:
     """The workspace for one run, which is cleaned up afterwards."""
+    if unknown:
+        raise TypeError(f"this method takes no keyword {next(iter(unknown))!r}")
     cap = int(0.7 * available_memory()) if max_memory is None else parse_size(max_memory)
     with use_threads(threads):
         if scheduler is None:
-            space = Workspace(work_dir, cap)
+            workspace = Workspace(work_dir, cap)
         else:
             from fastfa.compute.cluster import Cluster
 
-            space = Cluster(scheduler, work_dir, cap)
-        with space:
-            yield space
+            workspace = Cluster(scheduler, work_dir, cap)
+        with workspace:
+            yield workspace

@@ -133,13 +133,18 @@ class _Kept(Chunks[Chunk]):
         self,
         source: Chunks[Chunk],
         kind: Callable[..., Chunk],
-        space: Workspace,
+        workspace: Workspace,
         name: str | None,
         reusable: Callable[[Chunk], bool] | None,
     ) -> None:
         super().__init__(source.count, self._fetch)
-        self._source, self._kind, self._space, self._reusable = source, kind, space, reusable
-        self._folder = space.folder / name if space.folder and name else None
+        self._source, self._kind, self._workspace, self._reusable = (
+            source,
+            kind,
+            workspace,
+            reusable,
+        )
+        self._folder = workspace.folder / name if workspace.folder and name else None
         self._lasting = self._folder is not None
         self._in_memory: dict[int, Chunk] = {}
         self._trusted: set[int] = set()  # the files that this run wrote or checked
@@ -149,10 +154,10 @@ class _Kept(Chunks[Chunk]):
             return self._in_memory[index]
         stored = self._read(index)
         chunk = self._source.make(index) if stored is None else stored
-        fits = _size(chunk) <= min(self._space.free_memory, _LARGEST_IN_MEMORY)
+        fits = _size(chunk) <= min(self._workspace.free_memory, _LARGEST_IN_MEMORY)
         if fits:
             self._in_memory[index] = chunk
-            self._space.free_memory -= _size(chunk)
+            self._workspace.free_memory -= _size(chunk)
         if stored is None and (self._lasting or not fits):
             self._write(index, chunk)
         return chunk
@@ -168,13 +173,13 @@ class _Kept(Chunks[Chunk]):
         return chunk
 
     def _write(self, index: int, chunk: Chunk) -> None:
-        self._folder = self._folder or self._space.temporary_folder()
+        self._folder = self._folder or self._workspace.temporary_folder()
         os.makedirs(self._folder, exist_ok=True)
         write_chunk(self._folder / f"{index}.chunk", chunk, lasting=self._lasting)
         self._trusted.add(index)
 
     def release(self) -> None:
-        self._space.free_memory += sum(map(_size, self._in_memory.values()))
+        self._workspace.free_memory += sum(map(_size, self._in_memory.values()))
         self._in_memory.clear()
         if self._folder is not None and not self._lasting:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -77,7 +77,6 @@ class TotalVariability(FactorModel):
     (40, 5)
     """
 
-    kind = "ivector"
     title = "i-vectors"
     holding_out = "sums"
 

@@ -65,7 +65,6 @@ class LocalVariability(FactorModel):
     (40, 2, 4)
     """
 
-    kind = "lvm"
     title = "LVM"
     holding_out = "none"  # V has only F × J values
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_codes
+from fastfa.base import Array, as_codes, check_choice
 from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint
 from fastfa.compute.chunks import Chunks
 from fastfa.errors import FastfaError
@@ -73,16 +73,20 @@ class Embedding(Estimator):
 
     Attributes
     ----------
-    kind
-        Its name in the option ``embedding``, if it has one.
     holding_out
         How calibration gets vectors of speakers that the embedding has not seen. "refit" trains
         it again for each fold, which is always right. "none" is for one too small to fit its own
-        speakers, and "sums" for one that can leave a fold out of its last M-step.
+        speakers. ``TotalVariability`` has a faster way of its own, "sums".
     """
 
-    kind: ClassVar[str | None] = None
     holding_out: ClassVar[Literal["refit", "sums", "none"]] = "refit"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "fit_chunks" in vars(cls) and "holding_out" not in vars(cls):
+            cls.holding_out = "refit"  # what held for its parent's training may not for its own
+        ways = ("refit", "none", "sums") if hasattr(cls, "without") else ("refit", "none")
+        check_choice("holding_out", cls.holding_out, ways)
 
     def shape(self, components: int, dim: int) -> tuple[int, ...]:
         """Give the shape of one recording's values, or refuse sizes that cannot work.

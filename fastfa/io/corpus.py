@@ -120,6 +120,8 @@ class Corpus:
         paths: Iterable[Sound],
         speakers: ArrayLike | None = None,
         *,
+        sessions: ArrayLike | None = None,
+        sexes: ArrayLike | None = None,
         channel: Channel = None,
         upsample: bool = False,
     ) -> Self:
@@ -130,8 +132,8 @@ class Corpus:
         paths
             Files, whose paths become their ids; or pairs of samples and their rate, whose ids
             are their places in the list.
-        speakers
-            Each recording's speaker, if known.
+        speakers, sessions, sexes
+            Each recording's labels, where they are known.
         channel, upsample
             As for the class.
 
@@ -147,7 +149,9 @@ class Corpus:
             else:
                 ids.append(str(number))
                 recordings.append(Samples.of(*sound))
-        labels = Labels.of(ids, "the audio given", speakers=speakers)
+        labels = Labels.of(
+            ids, "the audio given", speakers=speakers, sessions=sessions, sexes=sexes
+        )
         return cls(recordings, labels, channel, upsample)
 
     @classmethod

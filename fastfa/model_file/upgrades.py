@@ -29,8 +29,9 @@ def _from_version_1(node: Node) -> None:
     """Version 1 had fixed places for two embeddings, and trained a back end's options in place."""
     match node["class"]:
         case "Verifier":
-            if node["covariance"] == "whitened":  # the default, which is None now
-                node["covariance"] = None
+            for option, default in {"embedding": "ivector", "covariance": "whitened"}.items():
+                if node[option] == default:  # which is None now
+                    node[option] = None
             if "scorer_" in node:
                 _name_branches(node["scorer_"], node["extractor_"] is not None)
         case "Extractor":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from typing import Any, Self
 
@@ -45,17 +46,17 @@ class Side:
     enrolled: bool = False
 
     @classmethod
-    def collect(cls, pieces: Iterable[Self], most_rows: int, space: Workspace) -> Self:
+    def collect(cls, pieces: Iterable[Self], most_rows: int, workspace: Workspace) -> Self:
         """Join pieces, in files if memory cannot hold ``most_rows``."""
         pieces = iter(pieces)
         first = next(pieces)
         size = 8 * most_rows * first.width
-        if size <= max(space.free_memory, 8 * _BLOCK_VALUES):
-            space.free_memory -= size
+        if size <= max(workspace.free_memory, 8 * _BLOCK_VALUES):
+            workspace.free_memory -= size
             spools = [Spool(math.inf) for _ in first.parts]
         else:
-            space.require_disk(size)
-            spools = [Spool(0, space.temporary_folder()) for _ in first.parts]
+            workspace.require_disk(size)
+            spools = [Spool(0, workspace.temporary_folder()) for _ in first.parts]
         seconds = []
         for piece in chain([first], pieces):
             seconds.append(piece.seconds)
@@ -95,7 +96,7 @@ class BlockScorer:
         seconds = batch[self._branches[0].array].seconds
         return Side(parts, np.full(len(parts[0]), np.nan) if seconds is None else seconds)
 
-    def enrol(self, side: Side, groups: Sequence[Array], space: Workspace) -> Side:
+    def enrol(self, side: Side, groups: Sequence[Array], workspace: Workspace) -> Side:
         """Make a model of each group of rows."""
 
         def enrol_some(some: Sequence[Array]) -> Side:
@@ -107,7 +108,7 @@ class BlockScorer:
 
         step = max(1, side.block_rows // max(map(len, groups)))
         pieces = (enrol_some(groups[k : k + step]) for k in range(0, len(groups), step))
-        return Side.collect(pieces, len(groups), space)
+        return Side.collect(pieces, len(groups), workspace)
 
     def pairs(self, enrol: Side, test: Side, left: Array, right: Array) -> Array:
         """Each branch's score (N, branches) of ``enrol[left[i]]`` against ``test[right[i]]``."""
@@ -128,8 +129,8 @@ class BlockScorer:
             models = self._models(enrol, rows)
             for columns in test.blocks(_MATRIX_COLUMNS):
                 branches = zip(self._weights, self._backends, models, test.parts, strict=True)
-                weighted = (w * x.matrix(own, part[columns]) for w, x, own, part in branches)
-                yield rows, columns, sum(weighted, start=next(weighted))
+                weighted = [w * x.matrix(model, part[columns]) for w, x, model, part in branches]
+                yield rows, columns, reduce(np.add, weighted)
 
     def cohort_moments(self, side: Side, cohort: Side, top: int) -> Array:
         """Each row's ``cohort_moments``."""

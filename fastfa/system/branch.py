@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fastfa.backend.protocol import Backend
 from fastfa.embeddings.protocol import Embedding
 from fastfa.errors import FastfaError
-from fastfa.estimator import Estimator
+from fastfa.estimator import Estimator, require_methods
 
 
 @dataclass(eq=False)
@@ -46,6 +46,9 @@ class Branch(Estimator):
                 f"{self.name}: {self.backend!r} is not a fastfa.Backend. A reduction or a PLDA "
                 "goes inside a VectorBackend"
             )
+        require_methods(self.backend, Backend, "project", "matrix")
+        if isinstance(self.embedding, Embedding):
+            require_methods(self.embedding, Embedding, "shape", "fit_chunks", "transform")
 
     @property
     def array(self) -> str:

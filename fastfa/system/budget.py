@@ -36,11 +36,11 @@ class Budget:
 
     def reserve(self) -> int:
         """Set the memory aside, and return how many recordings a chunk may hold."""
-        batch, space = BATCH, self.speech.space
-        while batch > _LEAST_BATCH and self._peak(batch) > space.max_memory:
+        batch, workspace = BATCH, self.speech.workspace
+        while batch > _LEAST_BATCH and self._peak(batch) > workspace.max_memory:
             batch //= 2
         purpose = "training this model" if self.training else "running this model"
-        space.reserve(self._peak(batch), purpose)
+        workspace.reserve(self._peak(batch), purpose)
         return batch
 
     def embedded(self) -> float:

@@ -25,7 +25,7 @@ from fastfa.compute.chunks import Chunks, make_all
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
-from fastfa.embeddings.ivector import IVectorSums
+from fastfa.embeddings.ivector import IVectorSums, TotalVariability
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone
@@ -166,40 +166,45 @@ def train_embedding(
     stats: Chunks[Stats],
     speakers: Array | None,
     folds: list[Fold],
-    space: Workspace,
+    workspace: Workspace,
     work: str,
 ) -> TrainingVectors:
     """Train one of an extractor's embeddings, whose vectors are then made when needed.
 
     ``work`` is a name for the statistics.
     """
-    embedding, ubm = extractor.embeddings[name], extractor.ubm
+    embedding, shape, ubm = extractor.embeddings[name], extractor.shapes[name], extractor.ubm
     work = f"{type(embedding).__name__}-{fingerprint(work, embedding, speakers)}"
 
     def vectors_by(trained: Any) -> Chunks[Embedded]:
-        return space.keep(stats.map(embedder(extractor, trained)), Embedded)
+        return workspace.keep(stats.map(embedder(extractor, trained)), Embedded)
 
-    unseen, refitted = [], []
     if folds and embedding.holding_out == "sums":
-        unseen = _train_leaving_out_sums(extractor, embedding, stats, folds, space, work)
-    else:
-        embedding.fit_chunks(stats, ubm, speakers, space.checkpoint(work))
-    for fold in folds if embedding.holding_out == "refit" else []:
-        assert speakers is not None
+        assert isinstance(embedding, TotalVariability)
+        unseen = _train_leaving_out_sums(extractor, embedding, stats, folds, workspace, work)
+        return TrainingVectors(vectors_by(embedding), shape, unseen=tuple(unseen))
+    embedding.fit_chunks(stats, ubm, speakers, workspace.checkpoint(work))
+    if embedding.holding_out != "refit" or speakers is None:
+        return TrainingVectors(vectors_by(embedding), shape)
+    refitted = []
+    for fold in folds:
         rest, rest_speakers = _without(fold, stats, speakers)
-        resume = space.checkpoint(f"{work}-{fingerprint(fold.held_out)}")
-        refitted.append(vectors_by(clone(embedding).fit_chunks(rest, ubm, rest_speakers, resume)))
+        other, resume = (
+            clone(embedding),
+            workspace.checkpoint(f"{work}-{fingerprint(fold.held_out)}"),
+        )
+        other.fit_chunks(rest, ubm, rest_speakers, resume)
+        refitted.append(vectors_by(other))
         make_all(refitted[-1], "held-out vectors")
-    shape = extractor.shapes[name]
-    return TrainingVectors(vectors_by(embedding), shape, tuple(refitted), tuple(unseen))
+    return TrainingVectors(vectors_by(embedding), shape, refitted=tuple(refitted))
 
 
 def _train_leaving_out_sums(
     extractor: Extractor,
-    model: Any,
+    model: TotalVariability,
     stats: Chunks[Stats],
     folds: list[Fold],
-    space: Workspace,
+    workspace: Workspace,
     work: str,
 ) -> list[Embedded]:
     """Train, with each fold's sums kept apart in the last EM iteration.
@@ -207,7 +212,7 @@ def _train_leaving_out_sums(
     Returns each fold's vectors from the M-step on everyone else's sums.
     """
     last = max(model.iterations, 1)
-    model.iterate(stats, extractor.ubm, space.checkpoint(f"{work}-to-{last - 1}"), last - 1)
+    model.iterate(stats, extractor.ubm, workspace.checkpoint(f"{work}-to-{last - 1}"), last - 1)
     masks = [fold.held_out for fold in folds]
     groups = [np.flatnonzero(mask) for mask in (*masks, ~np.any(masks, axis=0)) if mask.any()]
     work += "-" + fingerprint(model, *groups, *(fold.rows for fold in folds))
@@ -218,32 +223,32 @@ def _train_leaving_out_sums(
         return stats.only(holders).map(partial(_only, rows))
 
     before = copy(model)
-    accumulate = space.share(copy(model).accumulate)
+    accumulate = workspace.share(copy(model).accumulate)
     started: dict[int, Callable[[], IVectorSums]] = {}
 
     def start(k: int) -> None:
         if k < len(groups) and k not in started:
             label = f"{model.title} {last}/{last}, part {k + 1}"
-            started[k] = stats_of(groups[k]).sum_later(accumulate, label)
+            started[k] = stats_of(groups[k]).sum_later(accumulate, label)  # noqa: F821
 
     def sums_of_group(k: int) -> IVectorSums:
         start(k)
         start(k + 1)  # a cluster works on the next group while this one's sums travel
         return started.pop(k)()
 
-    sums = space.keep(Chunks(len(groups), sums_of_group), IVectorSums, f"{work}-sums")
+    sums = workspace.keep(Chunks(len(groups), sums_of_group), IVectorSums, f"{work}-sums")
     total = deepcopy(sums.make(0))
     for k in range(1, sums.count):
         total += sums.make(k)
     started.clear()
-    accumulate = before.accumulate  # frees the other copy's large derived matrices
+    del accumulate  # with its copy of the model, whose derived matrices are large
     mixing = model.update(total)
 
     def unseen_vectors(k: int) -> Embedded:
         step = embedder(extractor, before.without(total, sums.make(k), mixing))
         return join_embedded(stats_of(folds[k].rows).map(step).each(), len(folds[k].rows))
 
-    kept = space.keep(Chunks(len(folds), unseen_vectors), Embedded, f"{work}-vectors")
+    kept = workspace.keep(Chunks(len(folds), unseen_vectors), Embedded, f"{work}-vectors")
     unseen = list(kept.each("held-out vectors"))
     sums.release()
     return unseen
@@ -275,7 +280,8 @@ def calibrate_on_folds(
             chunks = own.refitted[k] if own.refitted else own.chunks
             rest, rest_speakers = _without(fold, chunks, speakers)
             backend = branch.backend.for_fold(int(rest_speakers.max()) + 1, len(rest_speakers))
-            backends.append(backend.fit_chunks(rest, rest_speakers))
+            backend.fit_chunks(rest, rest_speakers)
+            backends.append(backend)
             if own.unseen:
                 held[branch.array] = own.unseen[k]
             elif branch.array not in held:

@@ -78,8 +78,8 @@ class Extractor:
             The voiced frames (T, F) of each recording, in order.
         """
         corpus = as_corpus(data)
-        with running(**run) as space:
-            for chunk in frame_chunks(self, corpus, space).each("features"):
+        with running(**run) as workspace:
+            for chunk in frame_chunks(self, corpus, workspace).each("features"):
                 report_unusable(corpus, [chunk.failures], skip=False)
                 yield from (chunk.values[start:stop] for start, stop in pairwise(chunk.edges))
 
@@ -92,10 +92,10 @@ def require_extractor(extractor: Extractor | None) -> Extractor:
 
 
 def frame_chunks(
-    extractor: Extractor, corpus: Corpus, space: Workspace, other_memory: float = 0
+    extractor: Extractor, corpus: Corpus, workspace: Workspace, other_memory: float = 0
 ) -> Chunks[Frames]:
     """A corpus's frames, in chunks that leave ``other_memory`` bytes for what is done next."""
-    speech, embeddings = Speech(corpus, space), extractor.embeddings.values()
+    speech, embeddings = Speech(corpus, workspace), extractor.embeddings.values()
     stages = extractor.front_end, extractor.ubm.components, embeddings
     batch = Budget(speech, *stages, other_memory, training=False).reserve()
     return speech.chunks(extractor.front_end, batch)
@@ -104,12 +104,12 @@ def frame_chunks(
 def extract(
     extractor: Extractor,
     corpus: Corpus,
-    space: Workspace,
+    workspace: Workspace,
     skip_unusable: bool,
     other_memory: float = 0,
 ) -> Iterator[Batch]:
     """The vectors of a corpus's usable recordings, in order, with their ``rows``."""
-    chunks = frame_chunks(extractor, corpus, space, other_memory)
+    chunks = frame_chunks(extractor, corpus, workspace, other_memory)
     failures, any_failed = [], False
     for batch, failed in chunks.map(partial(_embed_frames, extractor)).each("vectors"):
         failures.append(failed)

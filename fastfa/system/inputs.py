@@ -38,6 +38,12 @@ def as_data(
 
 def as_corpus(data: Data) -> Corpus:
     """``as_data``, where vectors will not do."""
+    if (
+        isinstance(data, list | tuple)
+        and any(isinstance(item, np.ndarray) for item in data)
+        and not sounds_in(data)
+    ):
+        raise FastfaError("samples need their rate: give pairs of (samples, rate)")
     if isinstance(corpus := as_data(data), Vectors):
         raise FastfaError(
             f"{corpus.labels.source}: these are vectors already. Give audio files, or pairs of "

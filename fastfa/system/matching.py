@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Self
 
 import numpy as np
@@ -154,7 +155,9 @@ def _regrouped(rows: Array, members: list[Sequence[str]]) -> list[Array]:
 
 def _members(model: str, enrolment: Enrolment) -> Sequence[str]:
     recordings = enrolment.get(model, model)
-    return [recordings] if isinstance(recordings, str) else recordings
+    return [
+        str(x) for x in ([recordings] if isinstance(recordings, str | PurePath) else recordings)
+    ]
 
 
 def _distinct(trials: Trials, codes: Array) -> tuple[list[str], Array]:

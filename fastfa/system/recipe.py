@@ -5,6 +5,7 @@ Each builder takes the options that it uses. One that was given, and that nothin
 
 import math
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +19,6 @@ from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.backend.vector_backend import VectorBackend
 from fastfa.base import check_choice, check_count
-from fastfa.compute.checkpoint import fingerprint
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.embeddings.protocol import Embedding
@@ -43,7 +43,10 @@ _NEEDS = {
     "useful": "the reduction hlda, shlda or uhlda",
     "alpha": "the reduction hlda, shlda or uhlda",
     "shrinkage": "a simplified PLDA, with no `channel_rank` or diagonal `residual`",
-    **dict.fromkeys(("speaker_rank", "channel_rank", "residual"), "a PLDA that has it"),
+    **dict.fromkeys(
+        ("speaker_rank", "channel_rank", "residual"),
+        "scoring by a PLDA, and not by the cosine or the tied back end",
+    ),
     **dict.fromkeys(("reduction", "scoring"), "plain vectors, or `lvm_backend='bank'`"),
     **dict.fromkeys(("lvm_rank", "lvm_solver", "lvm_backend"), "an `embedding` with the LVM"),
 }
@@ -53,7 +56,7 @@ _NEEDS = {
 class Recipe(Estimator):
     """What to train. ``Verifier`` describes the options."""
 
-    embedding: str = "ivector"
+    embedding: str | None = None
     branches: list[Branch] | None = None
     extractor_only: bool = False
     front_end: FrameSteps | None = None
@@ -84,7 +87,7 @@ class Recipe(Estimator):
         for name in ("components", "rank", "iterations", "lvm_rank", "dim", "speaker_rank"):
             check_count(name, getattr(self, name))
         check_count("random_state", self.random_state, least=0)
-        _kinds_in(self.embedding)
+        _kinds_in(self.embedding or "ivector")
         if self.branches is not None:
             listed = isinstance(self.branches, list | tuple)
             if not (listed and self.branches and all(isinstance(x, Branch) for x in self.branches)):
@@ -148,14 +151,14 @@ def _total_variability(options: Options, sizes: _Sizes) -> Embedding:
     needed = [size for size in wanted if isinstance(size, int)]
     supported = max(sizes.recordings // _RECORDINGS_PER_RANK, _LEAST_RANK, *needed)
     rank = options.take("rank", min(RANK, supported, math.prod(sizes.shape)))
-    options.hide("rank")
     iterations = options.take("iterations", TotalVariability.iterations)
     return TotalVariability(rank=rank, iterations=iterations, random_state=options.seed)
 
 
 def _local_variability(options: Options, sizes: _Sizes) -> Embedding:
+    alone = options.peek("embedding") == "lvm"
     return LocalVariability(
-        rank=options.take("lvm_rank") or options.take("rank"),
+        rank=options.take("lvm_rank") or (options.take("rank") if alone else None),
         iterations=options.take("iterations", LocalVariability.iterations),
         solver=options.take("lvm_solver"),
     )
@@ -203,15 +206,17 @@ def _lvm_backend(options: Options, sizes: _Sizes) -> Backend:
 
 
 class _Builders(NamedTuple):
+    """An embedding's class, and the functions that build it and its usual back end."""
+
+    kind: type
     embedding: Callable[[Options, _Sizes], Embedding]
     backend: Callable[[Options, _Sizes], Backend]
 
 
-# The names in the option ``embedding``. In a fusion, the first here gets ``rank`` and the back
-# end's options.
+# The names in the option ``embedding``. In a fusion, the first here gets the back end's options.
 EMBEDDINGS = {
-    "ivector": _Builders(_total_variability, _vector_backend),
-    "lvm": _Builders(_local_variability, _lvm_backend),
+    "ivector": _Builders(TotalVariability, _total_variability, _vector_backend),
+    "lvm": _Builders(LocalVariability, _local_variability, _lvm_backend),
 }
 
 
@@ -249,7 +254,7 @@ def plan_for_audio(
     """Plan a whole system for ``seconds`` of audio with ``dim`` features."""
     options = Options(recipe)
     options.take("front_end")
-    ubm = given_ubm or _ubm(options, seconds)
+    ubm = _ubm(options, seconds) if given_ubm is None else deepcopy(given_ubm)
     if given_ubm is not None and given_ubm.means_.shape[1] != dim:
         raise FastfaError(
             f"the UBM has {given_ubm.means_.shape[1]} features, and the front end {dim}: give the "
@@ -260,7 +265,7 @@ def plan_for_audio(
     if branches:
         embeddings, branches = _share_embeddings(branches)
     else:
-        kinds = _kinds_in(options.take("embedding"))
+        kinds = _kinds_in(options.take("embedding", "ivector"))
         built = [EMBEDDINGS[kind].embedding(options, sizes) for kind in kinds]
         embeddings = dict(zip(_array_names(kinds), built, strict=True))
     shapes = {name: embedding.shape(ubm.components, dim) for name, embedding in embeddings.items()}
@@ -295,18 +300,29 @@ def plan_for_vectors(
         branches = [Branch(branch.name, branch.array, clone(branch.backend)) for branch in branches]
     else:
         if options.given("embedding"):
-            named = _kinds_in(options.take("embedding"))
-            arrays = [named[0] if named[0] in shapes else "vectors", *named[1:]]
-            kinds = dict(zip(arrays, named, strict=True))
+            kinds = _arrays_for(_kinds_in(options.take("embedding")), kinds, shapes)
         branches = _branches(options, kinds or {"vectors": None}, shapes, sizes)
     _check_branches(options, branches, shapes, sizes)
     options.refuse_unused("only the back end is trained")
     return branches
 
 
+def _arrays_for(
+    wanted: list[str], known: Mapping[str, str | None] | None, shapes: Mapping[str, Shape]
+) -> dict[str, str | None]:
+    """The array that holds each wanted kind: an extractor knows, and else it goes by its name."""
+    if known is None:
+        first = wanted[0] if wanted[0] in shapes else "vectors"
+        return dict(zip([first, *wanted[1:]], wanted, strict=True))
+    if absent := [kind for kind in wanted if kind not in known.values()]:
+        raise FastfaError(f"the extractor has no {absent[0]}: leave out `embedding`")
+    return {array: kind for array, kind in known.items() if kind in wanted}
+
+
 def kinds_of(embeddings: Mapping[str, Embedding]) -> dict[str, str | None]:
-    """The kind of the embedding in each array."""
-    return {name: embedding.kind for name, embedding in embeddings.items()}
+    """The name in ``EMBEDDINGS`` of the embedding in each array, or None for one of the user's."""
+    names = {builders.kind: name for name, builders in EMBEDDINGS.items()}
+    return {array: names.get(type(embedding)) for array, embedding in embeddings.items()}
 
 
 def _ubm(options: Options, seconds: float) -> UBM:
@@ -323,18 +339,33 @@ def _ubm(options: Options, seconds: float) -> UBM:
 
 def _share_embeddings(branches: list[Branch]) -> tuple[dict[str, Embedding], list[Branch]]:
     """Copies of the distinct embeddings by their arrays, and the branches that read those."""
-    owners: dict[str, Branch] = {}  # the first branch with each embedding
+    owners: list[Branch] = []  # the first branch with each embedding
+    places = []
     for branch in branches:
         if not isinstance(branch.embedding, Embedding):
             raise FastfaError(f"to train on audio, the branch {branch.name} needs an embedding")
-        owners.setdefault(fingerprint(clone(branch.embedding)), branch)
-    arrays = dict(zip(owners, _array_names([x.name for x in owners.values()]), strict=True))
-    embeddings: dict[str, Any] = {arrays[key]: clone(x.embedding) for key, x in owners.items()}
+        equal = [k for k, x in enumerate(owners) if _are_equal(x.embedding, branch.embedding)]
+        if not equal:
+            owners.append(branch)
+        places.append(equal[0] if equal else len(owners) - 1)
+    arrays = _array_names([owner.name for owner in owners])
+    embeddings: dict[str, Any] = {
+        x: clone(y.embedding) for x, y in zip(arrays, owners, strict=True)
+    }
     readers = [
-        Branch(branch.name, arrays[fingerprint(clone(branch.embedding))], clone(branch.backend))
-        for branch in branches
+        Branch(x.name, arrays[k], clone(x.backend)) for x, k in zip(branches, places, strict=True)
     ]
     return embeddings, readers
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """Whether two embeddings are one object, or of one class with the same plain options."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    pairs = zip(first.get_params().values(), second.get_params().values(), strict=True)
+    return all(
+        type(a) is type(b) and isinstance(a, str | float | int | None) and a == b for a, b in pairs
+    )
 
 
 def _branches(

@@ -46,14 +46,15 @@ class Scoring:
     """One run of scoring."""
 
     def __init__(
-        self, extractor: Extractor | None, scorer: Scorer, request: Request, space: Workspace
+        self, extractor: Extractor | None, scorer: Scorer, request: Request, workspace: Workspace
     ) -> None:
         self._extractor, self._scorer, self._request = extractor, scorer, request
-        self._space, self._blocks = space, BlockScorer(scorer)
+        self._workspace, self._blocks = workspace, BlockScorer(scorer)
 
     def trials(self, matched: MatchedTrials) -> Array:
         """The scores (N, 1), or (N, branches). A trial that must be skipped gets NaN."""
-        enrol, enrol_rows = test, test_rows = self._project(matched.test)
+        test, test_rows = self._project(matched.test)
+        enrol, enrol_rows = test, test_rows
         if matched.enrol is not matched.test:
             enrol, enrol_rows = self._project(matched.enrol)
         if not self._request.skip_unusable:
@@ -76,7 +77,7 @@ class Scoring:
         if enrol_data is not test_data:
             enrol, _ = self._project(enrol_data)
         if groups is not None:
-            enrol = self._blocks.enrol(enrol, groups, self._space)
+            enrol = self._blocks.enrol(enrol, groups, self._workspace)
         adjust, scores = self._adjuster(enrol, test), np.empty((len(enrol), len(test)))
         for rows, columns, raw in self._blocks.matrices(enrol, test):
             left, right = np.indices(raw.shape).reshape(2, -1)
@@ -86,7 +87,7 @@ class Scoring:
 
     def _score_pairs(self, enrol: Side, test: Side, matched: MatchedTrials) -> Array:
         if matched.groups is not None:
-            enrol = self._blocks.enrol(enrol, matched.groups, self._space)
+            enrol = self._blocks.enrol(enrol, matched.groups, self._workspace)
         columns = self._blocks.pairs(enrol, test, matched.left, matched.right)
         if self._request.by_branch:
             return columns
@@ -117,11 +118,11 @@ class Scoring:
         if isinstance(data, Corpus):
             extractor = require_extractor(self._extractor)
             memory = self._memory(data, extractor.shapes)
-            batches = extract(extractor, data, self._space, self._request.skip_unusable, memory)
+            batches = extract(extractor, data, self._workspace, self._request.skip_unusable, memory)
         else:
             check_vectors(self._scorer, data, calibrated=self._request.calibrated)
             memory = self._memory(data, shapes_in(data))
-            self._space.reserve(PROGRAM + EACH_ID * len(data) + memory, "scoring")
+            self._workspace.reserve(PROGRAM + EACH_ID * len(data) + memory, "scoring")
             batches = batches_of(data, arrays).each()
         rows: list[Any] = []
 
@@ -130,7 +131,7 @@ class Scoring:
                 rows.append(next(iter(batch.values())).rows)
                 yield self._blocks.project(batch)
 
-        return Side.collect(pieces(), len(data), self._space), np.concatenate(rows)
+        return Side.collect(pieces(), len(data), self._workspace), np.concatenate(rows)
 
     def _memory(self, data: Corpus | Vectors, shapes: Mapping[str, tuple[int, ...]]) -> int:
         width = sum(math.prod(shapes[branch.array]) for branch in self._scorer.branches)

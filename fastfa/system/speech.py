@@ -91,18 +91,20 @@ class Speech:
         Each recording's duration.
     """
 
-    def __init__(self, corpus: Corpus, space: Workspace) -> None:
-        self.corpus, self.space = corpus, space
-        space.preload("fastfa.system.training")
+    def __init__(self, corpus: Corpus, workspace: Workspace) -> None:
+        self.corpus, self.workspace = corpus, workspace
+        workspace.preload("fastfa.system.training")
         self.check_visible(range(0, len(corpus), len(corpus) // _CHECKED_ON_WORKERS + 1))
         starts = range(0, len(corpus), _PROBED_TOGETHER)
-        groups = space.chunks([corpus.recordings[k : k + _PROBED_TOGETHER] for k in starts])
+        groups = workspace.chunks([corpus.recordings[k : k + _PROBED_TOGETHER] for k in starts])
         probes = np.concatenate(list(groups.map(_probe_all).each("headers")))
         self.resolutions, self.seconds = probes[:, 0].astype(int), probes[:, 1]
 
     def check_visible(self, rows: Iterable[int]) -> None:
         """Refuse recordings whose files exist here, but not where the passes run."""
-        self.space.check_visible([x for row in rows for x in files_of(self.corpus.recordings[row])])
+        self.workspace.check_visible(
+            [x for row in rows for x in files_of(self.corpus.recordings[row])]
+        )
 
     def front_end(self, wanted: FrameSteps | None) -> FrameSteps:
         """The front end to train with: the one wanted, completed to suit most of the corpus."""
@@ -127,12 +129,12 @@ class Speech:
         corpus, edges = self.corpus, self._edges(batch)
         groups = [(start, corpus.recordings[start:stop]) for start, stop in pairwise(edges)]
         step = partial(_extract, front_end, corpus.channel, corpus.upsample)
-        return self.space.chunks(groups).map(step)
+        return self.workspace.chunks(groups).map(step)
 
     def _edges(self, batch: int) -> list[int]:
         """Cut the corpus evenly, into the same number of chunks for each worker."""
         weights = np.maximum(1, self.seconds / SECONDS_PER_RECORDING)
-        totals, workers = np.cumsum(weights), self.space.workers
+        totals, workers = np.cumsum(weights), self.workspace.workers
         count = workers * math.ceil(totals[-1] / batch / workers)
         chunk_of = ((totals - weights / 2) / totals[-1] * count).astype(int)
         return [0, *(np.flatnonzero(np.diff(chunk_of)) + 1).tolist(), len(weights)]

@@ -59,14 +59,14 @@ class Training:
     recipe: Recipe
     dev: Corpus | Vectors | None
     skip_unusable: bool
-    space: Workspace
+    workspace: Workspace
 
     def on_audio(self, corpus: Corpus, ubm: UBM | None, front_end: FrameSteps | None) -> Trained:
         """Train a whole system, or all but a given UBM and the ``front_end`` that it belongs to."""
-        recipe, space = self.recipe, self.space
+        recipe, workspace = self.recipe, self.workspace
 
         # Check.
-        speech = Speech(corpus, space)
+        speech = Speech(corpus, workspace)
         seconds = float(speech.seconds.sum())
         log.info(summarise(corpus, seconds))
         self._check_labels(corpus)
@@ -92,12 +92,12 @@ class Training:
 
         # UBM, statistics and embeddings.
         if ubm is None:
-            resume = space.checkpoint(f"ubm-{fingerprint(frames.name, plan.ubm)}")
-            plan.ubm.fit(sample, workspace=space, resume=resume)
+            resume = workspace.checkpoint(f"ubm-{fingerprint(frames.name, plan.ubm)}")
+            plan.ubm.fit(sample, workspace=workspace, resume=resume)
         del sample
         stats, work = frames.statistics(plan.ubm), fingerprint(frames.name, plan.ubm)
         vectors = {
-            name: train_embedding(extractor, name, stats, speakers, folds, space, work)
+            name: train_embedding(extractor, name, stats, speakers, folds, workspace, work)
             for name in extractor.embeddings
         }
         if branches:
@@ -121,7 +121,7 @@ class Training:
             if any(branch.backend.needs_occupancy for branch in branches):
                 extractor = replace(extractor, keeps_occupancy=True)
             dev = self._usable_development(extractor.front_end)
-            data = embedded(data, extractor, self.space, self.skip_unusable)
+            data = embedded(data, extractor, self.workspace, self.skip_unusable)
         assert isinstance(data, Vectors)
 
         branches, shapes = self._plan_backends(data, extractor), shapes_in(data)
@@ -130,7 +130,7 @@ class Training:
                 require_arrays(vectors, branches)
                 _check_shapes(vectors, branches, shapes if extractor is None else extractor.shapes)
         memory = _backend_memory(branches, shapes, data.labels)
-        self.space.reserve(PROGRAM + EACH_ID * len(data) + memory, "training")
+        self.workspace.reserve(PROGRAM + EACH_ID * len(data) + memory, "training")
         training = {}
         for name in {branch.array for branch in branches}:
             chunks = batches_of(data, [name]).map(itemgetter(name))
@@ -201,7 +201,7 @@ class Training:
         if not isinstance(self.dev, Corpus):
             return self.dev
         dev = self.dev.subset(development_fold(self.dev.labels, self.recipe.random_state).rows)
-        frames = TrainingFrames(Speech(dev, self.space), front_end, _DEVELOPMENT_BATCH)
+        frames = TrainingFrames(Speech(dev, self.workspace), front_end, _DEVELOPMENT_BATCH)
         _, usable = frames.sample(1, self.skip_unusable)
         frames.chunks.release()
         return dev.subset(usable)
@@ -229,7 +229,7 @@ class Training:
     ) -> Scorer:
         if dev is None:
             return scorer
-        return recalibrate(extractor, scorer, dev, self.recipe.random_state, self.space)
+        return recalibrate(extractor, scorer, dev, self.recipe.random_state, self.workspace)
 
 
 def recalibrate(
@@ -237,11 +237,11 @@ def recalibrate(
     scorer: Scorer,
     dev: Corpus | Vectors,
     random_state: int,
-    space: Workspace,
+    workspace: Workspace,
 ) -> Scorer:
     """Learn a scorer's fusion and calibration anew, on speakers that it has not seen."""
     fold = development_fold(dev.labels, random_state)
-    vectors = embedded(dev.subset(fold.rows), extractor, space)
+    vectors = embedded(dev.subset(fold.rows), extractor, workspace)
     check_vectors(scorer, vectors)
     held = {}
     for name in {branch.array for branch in scorer.branches}:
@@ -253,13 +253,13 @@ def recalibrate(
 def embedded(
     data: Corpus | Vectors,
     extractor: Extractor | None,
-    space: Workspace,
+    workspace: Workspace,
     skip_unusable: bool = False,
 ) -> Vectors:
     """Vectors as they are, or those of a corpus, on disk if they are many."""
     if isinstance(data, Vectors):
         return data
-    batches = extract(require_extractor(extractor), data, space, skip_unusable)
+    batches = extract(require_extractor(extractor), data, workspace, skip_unusable)
     return collect_vectors(map(as_arrays, batches), data.labels, LEAVE_ON_DISK)
 
 

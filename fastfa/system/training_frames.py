@@ -34,14 +34,16 @@ class TrainingFrames:
         self, speech: Speech, front_end: FrameSteps, batch: int, kept_later: float = 0
     ) -> None:
         self._speech, self._front_end, self._batch = speech, front_end, batch
-        self._space = space = speech.space
-        self.name = fingerprint(__version__, speech.identity() if space.folder else "", front_end)
+        self._workspace = workspace = speech.workspace
+        self.name = fingerprint(
+            __version__, speech.identity() if workspace.folder else "", front_end
+        )
         # Chunks also depend on their size, but models do not.
         folder = f"features-{self.name}-{batch}"
         size = 4 * front_end.dim * speech.frame_count(front_end)
-        self._disk_later = space.disk_needed(kept_later)
-        space.require_disk(space.disk_needed(size, folder) + self._disk_later)
-        self.chunks = space.keep(speech.chunks(front_end, batch), Frames, folder, _none_failed)
+        self._disk_later = workspace.disk_needed(kept_later)
+        workspace.require_disk(workspace.disk_needed(size, folder) + self._disk_later)
+        self.chunks = workspace.keep(speech.chunks(front_end, batch), Frames, folder, _none_failed)
         self._failed_rows = np.empty(0, np.intp)
 
     def sample(self, size: int, skip_unusable: bool) -> tuple[Array, Array]:
@@ -62,11 +64,11 @@ class TrainingFrames:
         stats = self.chunks.map(partial(_usable_stats, ubm, self._failed_rows))
         name = f"statistics-{fingerprint(self.name, ubm)}-{self._batch}"
         size = 4 * len(self._speech.corpus) * ubm.components * (self._front_end.dim + 1)
-        needed = self._space.disk_needed(size, name) + self._disk_later
-        if needed > _USABLE_DISK * self._space.disk_free():
+        needed = self._workspace.disk_needed(size, name) + self._disk_later
+        if needed > _USABLE_DISK * self._workspace.disk_free():
             log.info("the disk cannot hold the statistics, so each pass computes them again")
             return stats
-        stats = self._space.keep(stats, Stats, name)
+        stats = self._workspace.keep(stats, Stats, name)
         make_all(stats, "statistics")
         self.chunks.release()
         return stats
