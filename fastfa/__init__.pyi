@@ -44,14 +44,13 @@ from .evaluation.metrics import evaluate as evaluate
 from .evaluation.metrics import min_cllr as min_cllr
 from .evaluation.metrics import min_dcf as min_dcf
 from .evaluation.metrics import negative_eer as negative_eer
-from .facade import Verdict as Verdict
 from .features.frames import add_deltas as add_deltas
 from .features.frames import energy_vad as energy_vad
 from .features.frames import sliding_mean_normalise as sliding_mean_normalise
 from .features.frames import warp_features as warp_features
 from .features.front_end import FrontEnd as FrontEnd
-from .features.front_end import GivenFeatures as GivenFeatures
 from .features.mfcc import mfcc as mfcc
+from .features.steps import GivenFeatures as GivenFeatures
 from .gmm.stats import Stats as Stats
 from .gmm.ubm import UBM as UBM
 from .io.audio import read_audio as read_audio
@@ -66,5 +65,7 @@ from .system.branch import Branch as Branch
 from .system.extractor import Extractor as Extractor
 from .system.matching import match_trials as match_trials
 from .system.scorer import Scorer as Scorer
+from .verdict import Heard as Heard
+from .verdict import Verdict as Verdict
 from .verifier import Verifier as Verifier
 from .version import __version__ as __version__

@@ -16,15 +16,16 @@ from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
 from fastfa.facade import System
-from fastfa.files import PathLike
 from fastfa.io.corpus import Corpus
 from fastfa.io.labels import as_sex
+from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import MALE, Vectors
 from fastfa.model_file import load_model
 from fastfa.system.extractor import require_extractor
 from fastfa.system.inputs import Data, as_data
-from fastfa.system.matching import MatchedTrials
+from fastfa.system.matching import MatchedTrials, match_trials
 from fastfa.system.scoring import Request
+from fastfa.verdict import Heard
 from fastfa.verifier import Verifier
 
 _SEXES, _PEOPLE = ("f", "m"), {"f": "women", "m": "men"}
@@ -117,9 +118,19 @@ class SexDependentVerifier(System):
     def describe(self) -> str:
         return f"female: {self['f'].describe()}; male: {self['m'].describe()}"
 
-    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
-        parts = _split(as_data(dev))
-        self.systems_ = [copy(self[x]).calibrate(self._view(x, parts[x]), **run) for x in _SEXES]
+    def calibrate(
+        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+    ) -> Self:
+        data, systems = as_data(dev), []
+        if trials is not None:
+            data, trials = match_trials(data, as_trials(trials))
+        for sex, part in _split(data).items():
+            listed = None
+            if trials is not None:
+                sexes = _sexes(data)
+                listed = trials.subset((sexes[trials.enrol] == sex) & (sexes[trials.test] == sex))
+            systems.append(copy(self[sex]).calibrate(self._view(sex, part), listed, **run))
+        self.systems_ = systems
         return self
 
     def adapted(
@@ -142,8 +153,14 @@ class SexDependentVerifier(System):
         for batch in self["m"]._arrays(corpus.subset(np.concatenate(rows)), workspace, False):
             yield {MALE + name: array for name, array in batch.items() if name != "rows"}
 
-    def _check_archive(self, path: PathLike) -> None:
-        raise FastfaError(f"{path}: a sex-dependent model has two sets of vectors. Write .npz")
+    def _provenance(self) -> dict[str, Array]:
+        return self["f"]._provenance() | {MALE + k: x for k, x in self["m"]._provenance().items()}
+
+    def _heard(self, side: Vectors) -> Heard:
+        sex = side.labels.sexes[0]
+        view = self._view(sex, side)
+        assert isinstance(view, Vectors)
+        return self[sex]._heard(view)
 
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace
@@ -265,6 +282,9 @@ def _made_by(sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
         )
     view = copy(data)
     view.arrays = {k.removeprefix(MALE): x for k, x in data.arrays.items() if k.startswith(MALE)}
+    view.provenance = {
+        k.removeprefix(MALE): x for k, x in data.provenance.items() if k.startswith(MALE)
+    }
     return view
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -28,31 +28,11 @@ from fastfa.system.batches import collect_vectors
 from fastfa.system.inputs import Data, as_corpus, as_data, sounds_in
 from fastfa.system.matching import Enrolment, MatchedTrials, match_models, names_in
 from fastfa.system.scoring import Request
+from fastfa.verdict import Heard, Verdict
 
 log = logging.getLogger(__name__)
 
 EVEN = Cost()
-
-
-class Verdict(NamedTuple):
-    """The outcome of one trial.
-
-    Attributes
-    ----------
-    score
-        A natural-log likelihood ratio if it is ``calibrated``. Higher means more alike.
-    calibrated
-        Without calibration no threshold holds, and the next two are None.
-    threshold
-        The Bayes threshold for the application's prior and costs.
-    same
-        Whether the score reaches it.
-    """
-
-    score: float
-    calibrated: bool
-    threshold: float | None
-    same: bool | None
 
 
 class System(Estimator):
@@ -83,8 +63,12 @@ class System(Estimator):
         """The arrays of a corpus's ``Vectors``, in batches with their ``rows``."""
         raise NotImplementedError
 
-    def _check_archive(self, path: PathLike) -> None:
-        """Say what would be lost in a Kaldi archive, which holds one array for each recording."""
+    def _provenance(self) -> dict[str, Array]:
+        """The ``provenance`` of those ``Vectors``."""
+        raise NotImplementedError
+
+    def _heard(self, side: Vectors) -> Heard:
+        """The speech and the condition of one side of a trial."""
         raise NotImplementedError
 
     def _score_trials(
@@ -136,7 +120,9 @@ class System(Estimator):
         """
         corpus = as_corpus(data)
         with running(**run) as workspace:
-            return collect_vectors(self._arrays(corpus, workspace, skip_unusable), corpus.labels)
+            return collect_vectors(
+                self._arrays(corpus, workspace, skip_unusable), corpus.labels, self._provenance()
+            )
 
     def transform(self, data: Data) -> Array:
         """Embed recordings, as a step of scikit-learn's ``Pipeline``.
@@ -175,11 +161,12 @@ class System(Estimator):
         with protecting_inputs() as inputs:
             inputs.update(corpus.files)
             check_vector_output(path)
-        if not str(path).lower().endswith(".npz"):
-            self._check_archive(path)
         with running(**run) as workspace:
             return write_vectors(
-                path, corpus.labels, self._arrays(corpus, workspace, skip_unusable)
+                path,
+                corpus.labels,
+                self._arrays(corpus, workspace, skip_unusable),
+                self._provenance(),
             )
 
     def score(
@@ -356,7 +343,9 @@ class System(Estimator):
         pairs = [x if isinstance(x, tuple) else read_audio(x, channel) for x in listed]
         audio = Corpus.from_files(pairs, channel=channel, upsample=upsample)
         try:
-            vectors = collect_vectors(self._arrays(audio, Workspace(), False), audio.labels)
+            vectors = collect_vectors(
+                self._arrays(audio, Workspace(), False), audio.labels, self._provenance()
+            )
         except UnusableRecordingsError as error:
             names = [f"recording {k}" if isinstance(x, tuple) else x for k, x in enumerate(listed)]
             reasons = (f"{names[int(k)]}: {reason}" for k, reason in error.problems.items())
@@ -404,10 +393,9 @@ class System(Estimator):
             raise FastfaError(f"the test side must be one recording, not {len(unknown)}")
         first = np.zeros(1, np.int32)
         matched = MatchedTrials(speaker, unknown, first, first, [np.arange(len(speaker))])
-        score = float(self._score_trials(matched, Request(raw), Workspace())[0, 0])
-        if raw or not self.calibrated:
-            return Verdict(score, False, None, None)
-        return Verdict(score, True, cost.threshold, score >= cost.threshold)
+        score = float(self._score_trials(matched, Request(raw, warns=False), Workspace())[0, 0])
+        application = cost if self.calibrated and not raw else None
+        return Verdict._of(score, application, self._heard(speaker), self._heard(unknown))
 
     def _side(self, given: Any, options: dict[str, Any]) -> Vectors:
         if isinstance(given, Vectors):
@@ -434,13 +422,18 @@ class System(Estimator):
         self.describe()  # refuses an untrained system
         save_model(path, self)
 
-    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
-        """Learn the fusion and calibration anew.
+    def calibrate(
+        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+    ) -> Self:
+        """Calibrate on new speakers. Ratios in conditions that they do not cover stay as they are.
 
         Parameters
         ----------
         dev
             Audio or vectors of at least 12 labelled speakers that the system was not trained on.
+        trials
+            A labelled list of ``dev``'s recordings to learn from, such as calls against studio
+            recordings. The speakers need no labels then.
         **run
             As in ``fit``.
 

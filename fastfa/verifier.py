@@ -1,12 +1,12 @@
 """A speaker verification system as one object."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.backend.kaldi import KaldiBackend
@@ -16,23 +16,23 @@ from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.estimator import learned
 from fastfa.facade import System
-from fastfa.features.front_end import FrameSteps
 from fastfa.files import PathLike
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
+from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors
 from fastfa.model_file import load_model
-from fastfa.system.batches import as_arrays
+from fastfa.system.batches import PROFILE, as_arrays
 from fastfa.system.branch import Branch
-from fastfa.system.extractor import Extractor, extract, require_extractor
+from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
 from fastfa.system.inputs import Data, as_data
 from fastfa.system.matching import MatchedTrials
-from fastfa.system.recipe import Recipe
-from fastfa.system.scorer import Scorer, check_vectors
+from fastfa.system.recalibrating import recalibrate, whole
+from fastfa.system.recipe import Given, Recipe
+from fastfa.system.scorer import Scorer, check_vectors, without_calibration
 from fastfa.system.scoring import Request, Scoring
-from fastfa.system.training import Training, embedded, recalibrate
-
-log = logging.getLogger(__name__)
+from fastfa.system.training import Training
+from fastfa.verdict import Heard
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,6 +52,14 @@ class Verifier(System, Recipe):
     extractor_only
         Train no back end, so that no speaker labels are needed. The system embeds, and does not
         score.
+    augment
+        Also train on damaged copies of the audio, so that ratios hold in rooms, in noise and on
+        the telephone.
+    copies
+        How many of each recording; usually 1.
+    noise, rooms
+        Folders of your own background sounds and impulse responses, for half of those copies that
+        have noise or a room.
     front_end
         ``FrontEnd`` or, for a feats.scp, ``GivenFeatures``.
     components
@@ -155,15 +163,15 @@ class Verifier(System, Recipe):
         self.__post_init__()  # options may have been assigned since
         data = as_data(data, speakers, skip_unusable=skip_unusable)
         dev = None if dev is None else as_data(dev, skip_unusable=skip_unusable)
-        whole = isinstance(data, Corpus) and extractor is None
-        if ubm is not None and not whole:
+        if ubm is not None and (extractor is not None or isinstance(data, Vectors)):
             raise FastfaError("`ubm` would have no effect, as only the back end is trained")
+        given = _given_parts(ubm, extractor)
         with running(**run) as workspace:
             training = Training(self, dev, skip_unusable, workspace)
-            if isinstance(data, Corpus) and whole:
-                trained = training.on_audio(data, *_ubm_and_front_end(ubm))
+            if isinstance(data, Corpus):
+                trained = training.on_audio(data, given)
             else:
-                trained = training.on_vectors(data, _extractor_of(extractor, "extractor"))
+                trained = training.on_vectors(data, given.extractor)
         self.extractor_, self.scorer_, self.skipped_ = trained
         return self
 
@@ -214,24 +222,29 @@ class Verifier(System, Recipe):
         scorer = "no back end" if self.scorer_ is None else self.scorer_.describe()
         return scorer if self.extractor_ is None else f"{self.extractor_.describe()}, {scorer}"
 
-    def calibrate(self, dev: Data, **run: Unpack[RunOptions]) -> Self:
-        scorer, data = self._scorer(), as_data(dev)
+    def calibrate(
+        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+    ) -> Self:
+        scorer, listed = self._scorer(), None if trials is None else as_trials(trials)
+        data = as_data(dev, only=None if listed is None else listed.full_names)
         with running(**run) as workspace:
-            self.scorer_ = recalibrate(self.extractor_, scorer, data, self.random_state, workspace)
+            self.scorer_ = recalibrate(
+                self.extractor_, scorer, data, listed, self.random_state, workspace
+            )
         return self
 
     def adapted(
         self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
     ) -> Self:
-        branch, *others = self._scorer().branches
-        if others:
-            raise FastfaError("only a single PLDA can be adapted, and this model fuses several")
+        scorer, branches = self._scorer(), []
         with running(**run) as workspace:
             vectors = embedded(as_data(data), self.extractor_, workspace)
-            check_vectors(self._scorer(), vectors)
-            backend = branch.backend.adapted(vectors.arrays[branch.array], within, between)
+            check_vectors(scorer, vectors)
+            for branch in scorer.branches:
+                backend = branch.backend.adapted(whole(vectors, branch.array), within, between)
+                branches.append(replace(branch, backend=backend))
         verifier = copy(self)
-        verifier.scorer_ = Scorer.uncalibrated([replace(branch, backend=backend)])
+        verifier.scorer_ = without_calibration(scorer, branches)
         return verifier
 
     def _scorer(self) -> Scorer:
@@ -248,10 +261,17 @@ class Verifier(System, Recipe):
         extractor = require_extractor(self.extractor_)
         return map(as_arrays, extract(extractor, corpus, workspace, skip_unusable))
 
-    def _check_archive(self, path: PathLike) -> None:
-        extractor = require_extractor(self.extractor_)
-        if len(extractor.embeddings) > 1 or extractor.keeps_occupancy:
-            log.warning(f"{path} gets only the vectors: to score them with this model, write .npz")
+    def _provenance(self) -> dict[str, Array]:
+        return require_extractor(self.extractor_).provenance
+
+    def _heard(self, side: Vectors) -> Heard:
+        seconds, profile = side.arrays.get("seconds"), side.arrays.get(PROFILE)
+        if seconds is None:
+            return Heard(None, None)
+        by_condition, total = self._scorer().by_condition, float(np.unique(seconds).sum())
+        if by_condition is None or profile is None:
+            return Heard(total, None)
+        return Heard(total, by_condition.name(by_condition.assess(profile, seconds).mean(axis=0)))
 
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace
@@ -271,11 +291,14 @@ class Verifier(System, Recipe):
         )
 
 
-def _ubm_and_front_end(given: Any) -> tuple[UBM | None, FrameSteps | None]:
-    if isinstance(given, UBM):
-        return given, None
-    extractor = _extractor_of(given, "ubm")
-    return (None, None) if extractor is None else (extractor.ubm, extractor.front_end)
+def _given_parts(ubm: Any, extractor: Any) -> Given:
+    if isinstance(ubm, UBM):
+        return Given(ubm)
+    if (found := _extractor_of(ubm, "ubm")) is not None:
+        return Given(found.ubm, found.front_end)
+    if (found := _extractor_of(extractor, "extractor")) is not None:
+        return Given(found.ubm, found.front_end, found)
+    return Given()
 
 
 def _extractor_of(given: Any, option: str) -> Extractor | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastfa.backend.comparison import ComparingBackend, Comparison
 from fastfa.backend.linear import length_normalise
@@ -80,8 +79,8 @@ class KaldiBackend(ComparingBackend):
     def matrix(self, models: Array, tests: Array) -> Array:
         return super().matrix(models, self._in_plda_space(tests, 1))
 
-    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
-        backend, normalised = copy(self), self._normalised(self.transform(vectors))
+    def adapted(self, data: Embedded, within: float, between: float) -> Self:
+        backend, normalised = copy(self), self._normalised(self.project(data))
         backend.plda_ = self.plda_.adapted(normalised, within, between)
         return backend
 

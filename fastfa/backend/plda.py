@@ -30,6 +30,9 @@ class PLDA(LinearPLDA):
         How far to draw the between-speaker eigenvalues towards their mean, from 0 to 1. Few
         speakers make them look more unequal than they are; "auto" estimates by how much.
         0 gives plain maximum likelihood, with no prior on W either.
+    within_shrinkage
+        How far to draw W towards a multiple of the identity, after training. Recordings from few
+        sessions say less about it than their number suggests. It needs the full ``rank``.
     iterations
         EM iterations.
 
@@ -50,6 +53,7 @@ class PLDA(LinearPLDA):
 
     rank: int | None = None
     shrinkage: float | Literal["auto"] = "auto"
+    within_shrinkage: float = 0.0
     iterations: int = 10
 
     shrinkage_: float = learned()
@@ -60,6 +64,8 @@ class PLDA(LinearPLDA):
         check_count("iterations", self.iterations)
         if self.shrinkage != "auto" and not 0 <= self.shrinkage <= 1:
             raise FastfaError(f"`shrinkage` must be auto, or from 0 to 1, not {self.shrinkage}")
+        if not 0 <= self.within_shrinkage <= 1 or (self.within_shrinkage and self.rank):
+            raise FastfaError("`within_shrinkage` must be from 0 to 1, and needs no `rank`")
 
     def check_sizes(self, size: int, speakers: int, recordings: int) -> None:
         check_dim("a PLDA rank", self.rank, size, "the dimension of its vectors")
@@ -93,6 +99,10 @@ class PLDA(LinearPLDA):
         else:
             self.shrinkage_ = self.shrinkage
         self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * prior_ratios
+        if share := self.within_shrinkage:
+            between, within = self.covariances()
+            within = (1 - share) * within + share * np.trace(within) / dim * np.eye(dim)
+            self.projection_, self.between_ = discriminants(between, within)
         return self
 
     def _maximise_likelihood(self, scatter: Scatter) -> tuple[Array, Array, Array]:

@@ -158,6 +158,11 @@ class Backend(Estimator):
         return clone(self)
 
     @property
+    def reads_profile(self) -> bool:
+        """Whether its scores depend on ``Embedded.profile``."""
+        return False
+
+    @property
     def shapes(self) -> list[tuple[int, ...]]:
         """The shapes that one recording's embedding may have, or none if any will do."""
         return []
@@ -171,13 +176,13 @@ class Backend(Estimator):
         """
         return type(self).__name__
 
-    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
+    def adapted(self, data: Embedded, within: float, between: float) -> Self:
         """Adapt to a new domain, where the back end can.
 
         Parameters
         ----------
-        vectors : (R, D)
-            Unlabelled vectors from there.
+        data
+            Unlabelled recordings from there.
         within, between
             As in ``PLDA.adapted``.
 

@@ -15,6 +15,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
+from fastfa.features.profile import CHANNEL_MEASURES
 
 _SQUARE_MATRICES = 25  # of D × D, held at once in training
 
@@ -32,11 +33,15 @@ class VectorBackend(ComparingBackend):
         ``LDA``, ``HLDA`` or the like, if any.
     plda
         ``PLDA`` or ``SubspacePLDA``. None scores by cosine.
+    spectrum
+        Append each recording's long-term spectrum and pitch to its vector, if training has them.
 
     Attributes
     ----------
     whitener_, reduction_, plda_
         The trained steps.
+    guess_ : (D + 1, P) or None
+        Predicts the spectrum from a vector and a 1, for recordings that come without one.
 
     Examples
     --------
@@ -47,7 +52,9 @@ class VectorBackend(ComparingBackend):
 
     reduction: Reduction | None = None
     plda: LinearPLDA | None = field(default_factory=PLDA)
+    spectrum: bool = True
 
+    guess_: Array | None = learned("D P")
     whitener_: Whitener = learned()
     reduction_: Reduction | None = learned()
     plda_: LinearPLDA | None = learned()
@@ -75,9 +82,14 @@ class VectorBackend(ComparingBackend):
         return clone(self, reduction=reduction, plda=plda)
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
-        vectors = join_embedded(data.each(), len(speakers)).values
+        whole, self.guess_ = join_embedded(data.each(), len(speakers)), None
+        if self.spectrum and whole.profile is not None:
+            x = np.column_stack([whole.values, np.ones(len(whole))])
+            gram = x.T @ x + np.eye(x.shape[1])
+            self.guess_ = np.linalg.solve(gram, x.T @ whole.profile[:, :-CHANNEL_MEASURES])
+        vectors = self._joined(whole)
         self.whitener_ = Whitener(shrink=self.plda is None or self.plda.shrinks).fit(vectors)
-        vectors = self.normalise(vectors)
+        vectors = self._normalise(vectors)
         self.reduction_ = self.plda_ = None
         if self.reduction is not None:
             self.reduction_ = clone(self.reduction).fit(vectors, speakers)
@@ -88,7 +100,11 @@ class VectorBackend(ComparingBackend):
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [self.whitener_.mean_.shape]
+        return [self.whitener_.mean_.shape if self.guess_ is None else (len(self.guess_) - 1,)]
+
+    @property
+    def reads_profile(self) -> bool:
+        return self.guess_ is not None
 
     @property
     def comparison(self) -> Comparison:
@@ -116,10 +132,23 @@ class VectorBackend(ComparingBackend):
         array
             What the reduction sees.
         """
-        x = as_array(vectors, "vectors", "R", *self.shapes[0])
+        return self._normalise(
+            self._joined(Embedded(as_array(vectors, "vectors", "R", *self.shapes[0])))
+        )
+
+    def _joined(self, data: Embedded) -> Array:
+        """The vectors, with their spectra if the back end takes those."""
+        x = data.values
         if (zero := all_zero(x)).any():
             raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
-        x = self.whitener_.transform(x)
+        if self.guess_ is None:
+            return x
+        if data.profile is None:
+            return np.hstack([x, x @ self.guess_[:-1] + self.guess_[-1]])
+        return np.hstack([x, data.profile[:, :-CHANNEL_MEASURES]])
+
+    def _normalise(self, joined: Array) -> Array:
+        x = self.whitener_.transform(joined)
         return length_normalise(x) if x.shape[1] > 1 else x  # one dimension would keep only a sign
 
     def reduce(self, vectors: ArrayLike) -> Array:
@@ -134,18 +163,22 @@ class VectorBackend(ComparingBackend):
         array
             What the PLDA, or the cosine, sees.
         """
-        x = self.normalise(vectors)
-        return x if self.reduction_ is None else self.reduction_.transform(x)
+        return self._reduce(self.normalise(vectors))
+
+    def _reduce(self, normalised: Array) -> Array:
+        return normalised if self.reduction_ is None else self.reduction_.transform(normalised)
 
     def project(self, data: Embedded) -> Array:
-        x = self.reduce(data.values)
+        x = self._reduce(self._normalise(self._joined(data)))
         return x if self.plda_ is None else self.plda_.transform(x)
 
-    def adapted(self, vectors: ArrayLike, within: float, between: float) -> Self:
+    def adapted(self, data: Embedded, within: float, between: float) -> Self:
         if self.plda_ is None:
-            return super().adapted(vectors, within, between)
-        backend = copy(self)
+            return super().adapted(data, within, between)
+        backend, joined = copy(self), self._joined(data)
         backend.whitener_ = copy(self.whitener_)
-        backend.whitener_.mean_ = np.mean(as_array(vectors, "vectors", "R", *self.shapes[0]), 0)
-        backend.plda_ = self.plda_.adapted(backend.reduce(vectors), within, between)
+        backend.whitener_.mean_ = joined.mean(axis=0, dtype=float)
+        backend.plda_ = self.plda_.adapted(
+            self._reduce(backend._normalise(joined)), within, between
+        )
         return backend

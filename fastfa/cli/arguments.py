@@ -80,7 +80,7 @@ def _audio(parser: Parser) -> None:
         metavar="N|mix",
         help="for channels that differ; from 1",
     )
-    add("--upsample", action="store_true", help="accept audio below the model's sample rate")
+    add("--upsample", action="store_true", help="accept audio at any rate below the model's")
 
 
 def _corpus(parser: Parser) -> None:
@@ -126,6 +126,12 @@ def _train(parser: Parser) -> None:
     add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
     _skip_unusable(parser)
 
+    add = parser.add_argument_group("conditions").add_argument
+    add("--no-augment", action="store_false", dest="augment", help="make no damaged copies")
+    add("--copies", type=int, metavar="N", help="damaged copies of each recording; default: 1")
+    add("--noise", metavar="DIR", help="your own background sounds, for the copies")
+    add("--rooms", metavar="DIR", help="your own impulse responses, for the copies")
+
     add = parser.add_argument_group("parts").add_argument
     add("--extractor-only", action="store_true", help="train no back end, and need no speakers")
     add("--ubm", metavar="MODEL", help="keep this model's UBM and front end, or Kaldi's final.dubm")
@@ -133,6 +139,7 @@ def _train(parser: Parser) -> None:
 
     add = parser.add_argument_group("front end").add_argument
     add("--sample-rate", type=int, metavar="HZ", help="default: the corpus's usual, up to 16000")
+    add("--detector", choices=("select", "check", "off"), help="of speech; default: select")
     add("--cepstra", type=int, metavar="N", help="default: 19")
     add("--deltas", type=int, metavar="N", help="default: 2, or 0 for a feats.scp")
     add(
@@ -245,6 +252,7 @@ def _adapt(parser: Parser) -> None:
 def _recalibrate(parser: Parser) -> None:
     _model_and_corpus(parser)
     _output(parser, "MODEL", "the model with its new calibration")
+    parser.add_argument("--trials", metavar="TRIALS", help="learn from this labelled list")
 
 
 def _import_kaldi(parser: Parser) -> None:

@@ -7,6 +7,7 @@ _KEYWORD = re.compile(r"`(\w+)(?:=([^`]+))?`")
 _FLAGS = {
     "calibration=False": "--no-calibration",
     "calibration": "--no-calibration",
+    "augment": "--no-augment",
     "random_state": "--seed",
     "front_end": "a front-end option",
     "enrolment": "--enrol",

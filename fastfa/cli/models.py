@@ -15,7 +15,8 @@ from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
 from fastfa.facade import System
-from fastfa.features.front_end import FrameSteps, FrontEnd, GivenFeatures
+from fastfa.features.front_end import FrontEnd
+from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.files import check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
@@ -30,6 +31,10 @@ from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
 
+_CONDITIONS: dict[str | None, str] = {
+    "unfamiliar": "unfamiliar: it is unlike any training audio, so the ratio is moved towards 1"
+}
+
 
 def run_train(options: Namespace) -> None:
     verifier = Verifier(**given(options, *(field.name for field in fields(Recipe))))
@@ -42,19 +47,31 @@ def run_train(options: Namespace) -> None:
     if ubm and not zipfile.is_zipfile(ubm):  # as a model is
         ubm = UBM.from_kaldi(ubm)
     note_inputs(list(given(options, "ubm", "extractor").values()))
+    for sounds in given(options, "noise", "rooms").values():
+        Corpus.read(sounds)  # which makes them inputs too
     check_writable(options.output)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     settings = given(options, "extractor", "skip_unusable") | run_options(options)
     _save(model.fit(corpus, dev=dev, ubm=ubm, **settings), options.output)
+    systems = (
+        {"": model} if isinstance(model, Verifier) else {"women, ": model["f"], "men, ": model["m"]}
+    )
+    for people, system in systems.items():
+        for condition, errors in ((system.scorer_ and system.scorer_.held_out) or {}).items():
+            print(
+                f"held-out {people}{condition}: EER {errors['eer']:.1%}, Cllr {errors['cllr']:.2f}"
+            )
 
 
 def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | None:
-    settings = given(options, "sample_rate", "cepstra", "deltas", "normalisation")
+    settings = given(options, "sample_rate", "detector", "cepstra", "deltas", "normalisation")
     if not settings:
         return None
     if isinstance(corpus, Corpus) and not corpus.has_audio:
-        if options.sample_rate or options.cepstra:
-            raise FastfaError("--sample-rate and --cepstra apply to audio, not to a feats.scp")
+        if options.sample_rate or options.cepstra or options.detector:
+            raise FastfaError(
+                "--sample-rate, --cepstra and --detector apply to audio, not to a feats.scp"
+            )
         return GivenFeatures(**settings)
     return FrontEnd(filters=max(FrontEnd.filters, options.cepstra or 0), **settings)
 
@@ -109,9 +126,12 @@ def run_verify(options: Namespace) -> None:
         audio = given(options, "channel", "upsample", "sex")
         verdict = model.verify(options.enrol, options.test, cost=cost, raw=options.raw, **audio)
     decision = {True: "same speaker", False: "different speakers", None: None}[verdict.same]
+    sides = {"enrol": verdict.enrol, "test": verdict.test}
     if options.json:
-        print(json.dumps(verdict._asdict() | {"decision": decision} | vars(cost)))
-    elif verdict.calibrated:
+        heard = {name: side._asdict() for name, side in sides.items()}
+        print(json.dumps(verdict._asdict() | {"decision": decision} | heard | vars(cost)))
+        return
+    if verdict.calibrated:
         ratio = math.exp(min(abs(verdict.score), 700))
         favoured = "the same speaker" if verdict.score >= 0 else "different speakers"
         print(f"score     {verdict.score:.3f} (natural-log likelihood ratio)")
@@ -123,6 +143,9 @@ def run_verify(options: Namespace) -> None:
     else:
         print(f"score     {verdict.score:.3f} (uncalibrated: higher is more alike)")
         print("decision  none, as only a calibrated score has a threshold")
+    for name, side in sides.items():
+        condition = _CONDITIONS.get(side.condition, side.condition)
+        print(f"{name:10}{side.seconds:.1f} s of speech" + (f", {condition}" if condition else ""))
 
 
 def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
@@ -138,8 +161,9 @@ def run_adapt(options: Namespace) -> None:
 
 
 def run_recalibrate(options: Namespace) -> None:
+    trials = options.trials and Trials.read(options.trials)
     model, corpus = _system_and_corpus(options)
-    _save(model.calibrate(corpus, **run_options(options)), options.output)
+    _save(model.calibrate(corpus, trials, **run_options(options)), options.output)
 
 
 def run_import_kaldi(options: Namespace) -> None:

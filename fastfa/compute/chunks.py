@@ -12,6 +12,7 @@ from fastfa.compute.progress import track
 from fastfa.errors import FastfaError
 
 Chunk = TypeVar("Chunk")
+Held = TypeVar("Held", covariant=True)
 Mapped = TypeVar("Mapped")
 
 
@@ -35,7 +36,7 @@ class Sums:
         return self
 
 
-class Chunks(Generic[Chunk]):
+class Chunks(Generic[Held]):
     """Data in pieces that are made when they are needed, in memory, on disk or on a cluster.
 
     A stage trains by ``sum``, and so works at any scale without knowing where its data is.
@@ -48,7 +49,7 @@ class Chunks(Generic[Chunk]):
         Gives the chunk with an index.
     """
 
-    def __init__(self, count: int, make: Callable[[int], Chunk]) -> None:
+    def __init__(self, count: int, make: Callable[[int], Held]) -> None:
         self.count, self.make = count, make
 
     def __repr__(self) -> str:
@@ -69,7 +70,7 @@ class Chunks(Generic[Chunk]):
         """
         return Chunks(len(chunks), chunks.__getitem__)
 
-    def map(self, step: Callable[[Chunk], Mapped]) -> "Chunks[Mapped]":
+    def map(self, step: Callable[[Held], Mapped]) -> "Chunks[Mapped]":
         """Apply a step to each chunk, anew whenever it is used.
 
         Parameters
@@ -84,7 +85,7 @@ class Chunks(Generic[Chunk]):
         """
         return Chunks(self.count, lambda index: step(self.make(index)))
 
-    def only(self, indices: Sequence[int]) -> "Chunks[Chunk]":
+    def only(self, indices: Sequence[int]) -> "Chunks[Held]":
         """Choose some of the chunks.
 
         Parameters
@@ -98,7 +99,7 @@ class Chunks(Generic[Chunk]):
         """
         return Chunks(len(indices), lambda index: self.make(indices[index]))
 
-    def each(self, label: str | None = None) -> Iterator[Chunk]:
+    def each(self, label: str | None = None) -> Iterator[Held]:
         """Bring the chunks into this process one at a time.
 
         Parameters
@@ -114,7 +115,7 @@ class Chunks(Generic[Chunk]):
         for index in track(range(self.count), label):
             yield self.make(index)
 
-    def sum(self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None) -> Any:
+    def sum(self, accumulate: Callable[[Held, Any], Any], label: str | None = None) -> Any:
         """Add up statistics over all the chunks, wherever those are.
 
         Parameters
@@ -139,7 +140,7 @@ class Chunks(Generic[Chunk]):
         return total
 
     def sum_later(
-        self, accumulate: Callable[[Chunk, Any], Any], label: str | None = None
+        self, accumulate: Callable[[Held, Any], Any], label: str | None = None
     ) -> Callable[[], Any]:
         """Start a ``sum``. A cluster works on it while the caller goes on.
 

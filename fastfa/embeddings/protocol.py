@@ -31,12 +31,16 @@ class Embedded:
         The seconds of speech.
     rows : (R,), optional
         In a chunk of a larger set, each recording's place in that set.
+    profile : (R, P), optional
+        The long-term spectrum and pitch, then measures of the recording's condition. A back end
+        that reads it sets ``reads_profile``, and must also work without it.
     """
 
     values: Array
     occupancy: Array | None = None
     seconds: Array | None = None
     rows: Array | None = None
+    profile: Array | None = None
 
     def __repr__(self) -> str:
         return f"<Embedded: {len(self)} recording(s) of shape {self.values.shape[1:]}>"

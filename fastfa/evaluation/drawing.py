@@ -55,15 +55,15 @@ def draw_trials(
     sexes, sessions = as_codes(labels.sexes, len(labels)), as_codes(labels.sessions, len(labels))
     sessions = np.where(np.array(labels.sessions) == "", -1 - recordings, sessions)
 
-    same = _pairs(speakers, sessions, targets, rng)
-    if not len(same) and len(same := _pairs(speakers, recordings, targets, rng)):
+    same = draw_pairs(speakers, sessions, targets, rng)
+    if not len(same) and len(same := draw_pairs(speakers, recordings, targets, rng)):
         log.warning(
             f"{labels.source} has one session for each speaker, so every target trial lies within "
             "a session, and is easier than in real use"
         )
-    different = _pairs(sexes, speakers, nontargets, rng)
+    different = draw_pairs(sexes, speakers, nontargets, rng)
     if not len(different):
-        different = _pairs(everyone, speakers, nontargets, rng)
+        different = draw_pairs(everyone, speakers, nontargets, rng)
     for kind, keys in (("target", same), ("non-target", different)):
         if not len(keys):
             raise FastfaError(f"{labels.source} can give no {kind} trial: add recordings")
@@ -71,7 +71,7 @@ def draw_trials(
     return Trials(labels.ids, left, right, speakers[left] == speakers[right])
 
 
-def _pairs(same: Array, different: Array, count: int, rng: np.random.Generator) -> Array:
+def draw_pairs(same: Array, different: Array, count: int, rng: np.random.Generator) -> Array:
     """Random pairs, as i × R + j with i < j, that agree in one code and differ in another."""
     order, sizes = np.argsort(same, kind="stable"), np.bincount(same)
     starts, candidates = np.cumsum(sizes) - sizes, max(_CANDIDATES, 4 * count)

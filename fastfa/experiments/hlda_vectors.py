@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastfa import Corpus, Extractor, FrontEnd, Vectors, Verifier
+from fastfa import Corpus, Extractor, Vectors, Verifier, clone
 from fastfa.base import Array
 from fastfa.experiments.report import Report
-from fastfa.experiments.task import PAPER_RANK, Task, common_sizes
+from fastfa.experiments.task import PAPER_RANK, PLAIN_FRONT_END, Task, common_sizes
 
 CUTS = (1.0, 2.0, 4.0)  # seconds of speech
 _COMPONENTS = 2048
@@ -33,12 +33,13 @@ def ivectors_of(tasks: Sequence[Task], report: Report, run: dict[str, Any]) -> l
     if isinstance(first.train, Vectors):
         report.note("The vectors were given, so there is no test of duration mismatch.")
         return [_given(task.train, task.test) for task in tasks]
-    front_end, dim = first.front_end(FrontEnd(cepstra=20, normalisation="warp"))
+    front_end, dim = first.front_end(clone(PLAIN_FRONT_END, cepstra=20, normalisation="warp"))
     components, rank = common_sizes(tasks, _COMPONENTS, dim)
     report.size("Gaussians", _COMPONENTS, components, "for lack of speech", bool(first.components))
     report.size("i-vector rank", PAPER_RANK, rank, "for lack of recordings", bool(first.rank))
     verifier = Verifier(
         extractor_only=True,
+        augment=False,
         front_end=front_end,
         components=components,
         covariance="full",

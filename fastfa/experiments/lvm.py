@@ -8,7 +8,6 @@ from typing import Any
 from fastfa import (
     PLDA,
     Branch,
-    FrontEnd,
     LocalVariability,
     PLDABank,
     SubspacePLDA,
@@ -20,7 +19,7 @@ from fastfa import (
 )
 from fastfa.base import Array
 from fastfa.experiments.report import Report
-from fastfa.experiments.task import PAPER_RANK, Task, common_sizes, merged
+from fastfa.experiments.task import PAPER_RANK, PLAIN_FRONT_END, Task, common_sizes, merged
 from fastfa.files import PathLike
 
 log = logging.getLogger(__name__)
@@ -66,7 +65,8 @@ def run_lvm_experiment(task: Task, folder: PathLike, **run: Any) -> Report:
 
 def _score_systems(task: Task, sizes: _Sizes, run: dict[str, Any]) -> dict[str, Array]:
     """The raw scores of every system in ``_TITLES``."""
-    verifier = partial(Verifier, random_state=task.random_state)
+    verifier = partial(Verifier, augment=False, random_state=task.random_state)
+    front_end, _ = task.front_end(PLAIN_FRONT_END)
     plda = VectorBackend(plda=PLDA(rank=sizes.eigenvoices))
     plain_plda = VectorBackend(plda=PLDA(rank=sizes.eigenvoices, shrinkage=0))
     subspaces = SubspacePLDA(speaker_rank=sizes.speaker_rank, channel_rank=sizes.channel_rank)
@@ -79,7 +79,9 @@ def _score_systems(task: Task, sizes: _Sizes, run: dict[str, Any]) -> dict[str, 
         Branch("ivector", ivector, plda),
         Branch("lvm-tied", LocalVariability(iterations=task.iterations), TiedPLDA()),
     ]
-    fused = verifier(branches=branches, components=sizes.components, covariance="full")
+    fused = verifier(
+        branches=branches, front_end=front_end, components=sizes.components, covariance="full"
+    )
     fused.fit(task.train, **run)
     scores = fused.score_branches(task.test, task.trials, **run)
     scores["ivector+lvm"] = fused.score(task.test, task.trials, raw=True, **run)
@@ -100,7 +102,11 @@ def _score_systems(task: Task, sizes: _Sizes, run: dict[str, Any]) -> dict[str, 
         Branch("lvm+", by_rows, SupervectorPLDA(plda=subspaces)),
     ]
     papers = verifier(
-        branches=branches, components=sizes.components, covariance="diag", calibration=False
+        branches=branches,
+        front_end=front_end,
+        components=sizes.components,
+        covariance="diag",
+        calibration=False,
     )
     return scores | papers.fit(task.train, **run).score_branches(task.test, task.trials, **run)
 
@@ -108,7 +114,7 @@ def _score_systems(task: Task, sizes: _Sizes, run: dict[str, Any]) -> dict[str, 
 def _sizes(tasks: tuple[Task, ...], report: Report) -> _Sizes:
     """The paper's sizes, lowered to what every task carries. The report notes each change."""
     first = tasks[0]
-    _, dim = first.front_end(FrontEnd())
+    _, dim = first.front_end(PLAIN_FRONT_END)
     components, rank = common_sizes(tasks, _COMPONENTS, dim)
     speakers = min(task.speaker_count for task in tasks)
     repeats = min(len(task.train) - task.speaker_count for task in tasks)

@@ -13,6 +13,8 @@ from fastfa.base import Array, as_targets
 Key = TypeVar("Key")
 
 PAPER_RANK = 400
+# The papers have none of our defences against noise, so their experiments switch those off.
+PLAIN_FRONT_END = FrontEnd(detector="off", spectral_floor=None, profile=False, delta_window=2)
 _RECORDINGS_PER_RANK = 6
 
 

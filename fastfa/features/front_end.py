@@ -4,119 +4,55 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array, check_choice, check_count
+from fastfa.base import Array, check_choice, check_count
 from fastfa.errors import FastfaError
-from fastfa.estimator import Estimator, clone
-from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS, delta_taps, warp_features
+from fastfa.estimator import clone
+from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS
 from fastfa.features.mfcc import Analyser, Analysis, analyser
+from fastfa.features.profile import profile_of, profile_size
+from fastfa.features.sound import Sound
+from fastfa.features.steps import Features, FrameSteps
 from fastfa.io.recordings import read_samples
-from fastfa.io.samples import Channel, check_rate, resample, to_mono
+from fastfa.io.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
 from fastfa_kernels import features as frame_kernels
-from fastfa_kernels import mfcc as kernels
 
-NORMALISATIONS = ("mean", "warp", "none")
 MIN_SECONDS = 0.25  # of speech
 MAX_DEFAULT_RATE = 16000
-_STEP_OF_16_BITS = 2.0**-15
-
-
-@dataclass(eq=False, kw_only=True)
-class FrameSteps(Estimator):
-    """What both front ends end with: deltas, the choice of voiced frames, and normalisation."""
-
-    takes_audio: ClassVar[bool]
-
-    deltas: int = 0
-    delta_window: int = 2
-    normalisation: str = "none"
-    window: int = 300
-    hop_seconds: float = Analysis.hop_seconds
-
-    def __post_init__(self) -> None:
-        check_count("deltas", self.deltas, least=0)
-        check_count("delta_window", self.delta_window)
-        check_count("window", self.window)
-        check_choice("normalisation", self.normalisation, NORMALISATIONS)
-
-    @property
-    def dim(self) -> int:
-        """The number of features, F."""
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        """Say what the features are.
-
-        Returns
-        -------
-        str
-        """
-        raise NotImplementedError
-
-    def completed(self, usual: int | None) -> Self:
-        """Fill in what was left for the corpus to decide.
-
-        Parameters
-        ----------
-        usual
-            The corpus's most common sample rate, or number of stored features.
-
-        Returns
-        -------
-        Self
-            A copy.
-        """
-        raise NotImplementedError
-
-    def frames_of(self, recording: Any, channel: Channel, upsample: bool) -> Array:
-        """Read one of a corpus's recordings, and compute its frames.
-
-        Parameters
-        ----------
-        recording
-            An item of ``Corpus.recordings``.
-        channel, upsample
-            The corpus's options for audio.
-
-        Returns
-        -------
-        array (T, F)
-            The voiced frames.
-        """
-        raise NotImplementedError
-
-    def _from_static(self, static: Array, voiced: Array | None) -> Array:
-        rows = np.arange(len(static)) if voiced is None else np.flatnonzero(voiced)
-        taps = delta_taps(self.deltas, self.delta_window)
-        frames = frame_kernels.filter_frames(static, taps, rows)
-        if self.normalisation == "mean":
-            return frame_kernels.subtract_sliding_mean(frames, self.window)
-        if self.normalisation == "warp":
-            return warp_features(frames, self.window)
-        return frames
+_SPEECH_BAND = (0.07, 0.7)  # as shares of the filter bank: about 200 to 3,300 Hz at 16 kHz
 
 
 @dataclass(eq=False, kw_only=True)
 class FrontEnd(FrameSteps):
-    """MFCC with deltas, voice activity detection and sliding normalisation.
+    """Speech detection, MFCC with deltas, and sliding normalisation.
 
     Parameters
     ----------
     sample_rate
         Audio is resampled to this rate. None takes each recording as it comes; ``Verifier.fit``
         replaces it by the corpus's usual rate, up to 16 kHz.
+    lowest_rate
+        Audio from this rate up is accepted, even if it is below ``sample_rate``.
+    detector
+        "select" keeps only the stretches that hold speech, and refuses a recording with none.
+        "check" only refuses, and "off" does neither, for sounds other than speech.
     cepstra, filters, low, high
         As in ``mfcc``.
+    spectral_floor
+        Detail more than this many decibels below the speech's usual band energy is flattened, as
+        any noise or codec would replace it. None keeps it.
+    profile
+        Also measure each recording's long-term spectrum, pitch and condition.
     deltas, delta_window
         How many derivatives to append, and the frames on each side that one is fitted to.
     normalisation, window
         "mean", "warp" (short-time Gaussianisation) or "none", over this many voiced frames.
     vad
-        How high ``energy_vad`` sets its threshold. None keeps every frame.
+        How high ``energy_vad`` sets its threshold. None keeps every frame, with no detector.
     vad_tails, vad_decibels
         One frame in this many is below the VAD's quiet level, and above its loud level; and the
         least and the most decibels by which its threshold lies below the loud level.
@@ -143,7 +79,12 @@ class FrontEnd(FrameSteps):
     low: float = 20.0
     high: float | None = None
     vad: float | None = 0.25
+    lowest_rate: int | None = TELEPHONE_RATE
+    detector: str = "select"
+    spectral_floor: float | None = 20.0
+    profile: bool = True
     deltas: int = 2
+    delta_window: int = 1
     normalisation: str = "mean"
     vad_tails: Sequence[int] = VAD_TAILS
     vad_decibels: Sequence[float] = VAD_DECIBELS
@@ -157,6 +98,7 @@ class FrontEnd(FrameSteps):
         super().__post_init__()
         check_count("cepstra", self.cepstra)
         check_count("filters", self.filters, least=self.cepstra)
+        check_choice("detector", self.detector, ("select", "check", "off"))
         self.vad_tails, self.vad_decibels = tuple(self.vad_tails), tuple(self.vad_decibels)
         for tail in self.vad_tails:
             check_count("vad_tails", tail, least=2)
@@ -168,6 +110,10 @@ class FrontEnd(FrameSteps):
     @property
     def dim(self) -> int:
         return self.cepstra * (self.deltas + 1)
+
+    @property
+    def profile_size(self) -> int:
+        return profile_size(self.cepstra) if self.profile else 0
 
     def describe(self) -> str:
         return f"{self.dim} features at {self.sample_rate} Hz"
@@ -190,7 +136,7 @@ class FrontEnd(FrameSteps):
         channel
             For channels that differ: the number of one, from 1, or "mix".
         upsample
-            Accept a rate below ``sample_rate``.
+            Accept any rate below ``sample_rate``.
 
         Returns
         -------
@@ -198,38 +144,93 @@ class FrontEnd(FrameSteps):
             The voiced frames.
         """
         check_rate(rate, "the audio")
-        return self._transform_mono(to_mono(samples, channel), int(rate), upsample)
+        speech = self._find_speech(to_mono(samples, channel), int(rate), upsample)
+        return self.analyse(speech).frames
 
-    def frames_of(self, recording: Any, channel: Channel, upsample: bool) -> Array:
-        samples, rate = read_samples(recording, channel)
-        return self._transform_mono(samples, rate, upsample)
+    def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
+        return self.analyse(self.speech_of(recording, channel, upsample))
 
-    def _transform_mono(self, samples: Array, rate: int, upsample: bool) -> Array:
+    def speech_of(self, recording: Any, channel: Channel, upsample: bool) -> Sound:
+        """Read one of a corpus's recordings, and find its speech.
+
+        Parameters
+        ----------
+        recording, channel, upsample
+            As in ``features_of``.
+
+        Returns
+        -------
+        Sound
+            What ``analyse`` takes.
+        """
+        return self._find_speech(*read_samples(recording, channel), upsample)
+
+    def _find_speech(self, samples: Array, rate: int, upsample: bool) -> Sound:
         wanted = self.sample_rate or rate
-        if rate < wanted and not upsample:
+        if rate < min(wanted, self.lowest_rate or wanted) and not upsample:
             raise FastfaError(
                 f"its rate of {rate} Hz is below the model's {wanted} Hz: train with "
                 f"`sample_rate={rate}`, or accept worse scores with `upsample=True`"
             )
-        sound, deviation = _trim_silence(samples)
-        if rate != wanted:
-            sound = resample((sound - sound.mean()) / np.float32(deviation), rate, wanted)
-            deviation = max(kernels.deviation(sound), 1e-10)
-        static = self._analyser(wanted).cepstra(sound, 1 / deviation, self.energy_floor)
-        voiced = self._voiced(static[:, 0])
-        seconds = np.count_nonzero(voiced) * self.hop_seconds
-        if seconds < MIN_SECONDS:
-            raise FastfaError(
-                f"too short: {seconds:.2f} s of speech, where at least {MIN_SECONDS} s is needed"
-            )
-        return self._from_static(static, voiced)
+        sound = Sound.without_silence(samples, rate).at_rate(wanted)
+        if len(sound.samples) < MIN_SECONDS * wanted:
+            raise _too_short(len(sound.samples) / wanted)
+        return self.select(sound)
+
+    def select(self, sound: Sound) -> Sound:
+        """Apply the speech detector.
+
+        Parameters
+        ----------
+        sound
+            Samples at ``sample_rate``.
+
+        Returns
+        -------
+        Sound
+            What is to be analysed of them.
+        """
+        if self.detector == "off" or self.vad is None:
+            return sound
+        speech = sound.speech()
+        if speech is None:
+            raise FastfaError("no speech: it holds only noise, tones or music")
+        return speech if self.detector == "select" else sound
+
+    def analyse(self, sound: Sound) -> Features:
+        """Compute the frames and the profile of some speech.
+
+        Parameters
+        ----------
+        sound
+            What ``speech_of`` gave.
+
+        Returns
+        -------
+        Features
+        """
+        tables = self._analyser(sound.rate)
+        energies = tables.energies(sound.samples, 1 / sound.deviation)
+        voiced = self._voiced(np.log(energies.of_frames() + np.float32(self.energy_floor)))
+        if (seconds := np.count_nonzero(voiced) * self.hop_seconds) < MIN_SECONDS:
+            raise _too_short(seconds)
+        levels, mel_floor = energies.mean(voiced) + self.energy_floor, self.energy_floor
+        first, stop = (round(share * len(levels)) for share in _SPEECH_BAND)
+        usual = math.exp(np.log(levels[first : max(stop, first + 1)]).mean())
+        if self.spectral_floor is not None:
+            mel_floor += usual * 10 ** (-self.spectral_floor / 10)
+        static = tables.cepstra(energies, self.energy_floor, mel_floor)
+        profile = np.empty(0, np.float32)
+        if self.profile:
+            profile = profile_of(static, voiced, levels / usual, sound.voicing)
+        return Features(self._from_static(static, voiced), profile)
 
     def _voiced(self, log_energy: Array) -> Array:
         if self.vad is None:
             return np.ones(len(log_energy), bool)
         digital_silence = math.log(2 * self.energy_floor)  # says nothing of the noise level
         settings = self.vad, digital_silence, *self.vad_tails, *map(float, self.vad_decibels)
-        return frame_kernels.loud_frames(log_energy.copy(), *settings)
+        return frame_kernels.loud_frames(log_energy, *settings)
 
     def _analyser(self, rate: int) -> Analyser:
         return analyser(Analysis(rate, *self._analysis_options))
@@ -239,73 +240,7 @@ class FrontEnd(FrameSteps):
         return [getattr(self, field.name) for field in fields(Analysis)[1:]]
 
 
-def _trim_silence(samples: Array) -> tuple[Array, float]:
-    """The samples without digital silence at either end, and their standard deviation."""
-    if not len(samples):
-        raise FastfaError("empty: it has no samples")
-    start, stop, deviation = kernels.sound_extent(samples)
-    sound = samples[start:stop]
-    if deviation < 1e-20 or (deviation <= _STEP_OF_16_BITS and _is_dither(sound)):
-        raise FastfaError("silent: it has no signal beyond a constant or dither")
-    if deviation > 1e20:
-        raise FastfaError("its samples are too large to be audio: decode it again")
-    return sound, deviation
-
-
-def _is_dither(sound: Array) -> bool:
-    """Whether 16-bit samples take no more than three neighbouring values."""
-    return bool(np.ptp(sound) <= 2 * _STEP_OF_16_BITS and not (sound % _STEP_OF_16_BITS).any())
-
-
-@dataclass(eq=False, kw_only=True)
-class GivenFeatures(FrameSteps):
-    """The front end for a Kaldi feats.scp: frames are used as they are, unless told otherwise.
-
-    Parameters
-    ----------
-    size
-        The number of columns in the archive. ``Verifier.fit`` fills it in.
-    deltas, delta_window, normalisation, window
-        As in ``FrontEnd``. For raw cepstra, set ``deltas=2`` and ``normalisation="mean"``.
-    hop_seconds
-        The time from one frame to the next.
-    """
-
-    takes_audio = False
-
-    size: int | None = None
-
-    @property
-    def dim(self) -> int:
-        return (self.size or 0) * (self.deltas + 1)
-
-    def describe(self) -> str:
-        return f"{self.dim} stored features"
-
-    def completed(self, usual: int | None) -> Self:
-        return clone(self, size=self.size or usual or 1)
-
-    def frames_of(self, recording: Any, channel: Channel, upsample: bool) -> Array:
-        return self.transform(*recording.read())
-
-    def transform(self, frames: ArrayLike, voiced: Array | None = None) -> Array:
-        """Prepare a recording's stored features.
-
-        Parameters
-        ----------
-        frames : (T, size)
-        voiced : (T,) of bool
-            The frames to keep; by default, all.
-
-        Returns
-        -------
-        array (T, F)
-        """
-        if not np.size(frames):
-            raise FastfaError("empty: it has no frames")
-        static = as_array(frames, "features", "T", self.size or "F", dtype=np.float32)
-        if voiced is not None and voiced.shape != (len(static),):
-            raise FastfaError(f"it has {len(static)} frames, but {voiced.size} in vad.scp")
-        if voiced is not None and not voiced.any():
-            raise FastfaError("silent: vad.scp marks none of its frames as voiced")
-        return self._from_static(static, voiced)
+def _too_short(seconds: float) -> FastfaError:
+    return FastfaError(
+        f"too short: {seconds:.2f} s of speech, where at least {MIN_SECONDS} s is needed"
+    )

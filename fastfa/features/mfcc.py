@@ -1,7 +1,9 @@
 """Mel-frequency cepstral coefficients, with Kaldi's conventions."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +12,10 @@ from fastfa.base import Array, as_array
 from fastfa.errors import FastfaError
 from fastfa.io.samples import check_rate
 from fastfa_kernels import mfcc as kernels
+from fastfa_kernels.spectra import LANES
 
 _USUAL_BAND = 0.95  # of half the sample rate
+_TINY = float(np.finfo(np.float32).tiny)
 _MEL_CORNER = 700  # Hz
 
 
@@ -46,7 +50,23 @@ def mfcc(
         Column 0 is the frame's log energy.
     """
     x = as_array(samples, "samples", "N", dtype=np.float32)
-    return analyser(Analysis(rate, cepstra, filters, low, high)).cepstra(x, 1.0, floor)
+    tables, floor = analyser(Analysis(rate, cepstra, filters, low, high)), max(floor, _TINY)
+    return tables.cepstra(tables.energies(x, 1.0), floor, floor)
+
+
+class Energies(NamedTuple):
+    """The energy and the mel energies of ``frames`` frames, in the kernels' layout."""
+
+    blocks: Array
+    frames: int
+
+    def of_frames(self) -> Array:
+        """Each frame's own energy, (T,)."""
+        return self.blocks[:, 0].ravel()[: self.frames]
+
+    def mean(self, chosen: Array) -> Array:
+        """Each mel band's mean over the frames under a mask, (M,)."""
+        return kernels.mean_energies(self.blocks, chosen)
 
 
 @dataclass(frozen=True)
@@ -83,19 +103,27 @@ class Analyser:
             raise FastfaError("`frame_seconds` and `hop_seconds` must lie between 0.004 and 1")
         window = (np.hanning(length) ** options.window_power).astype(np.float32)
         bins = 2 ** ((length - 1).bit_length() - 1)  # half the FFT's size
-        self._arguments = (
+        self._length, self._hop, self._filters = length, hop, options.filters
+        self._transform = _cepstral_transform(options)
+        self._tables = (
             *(window, hop, options.preemphasis),
-            *_fft_tables(bins),
+            *fft_tables(bins),
             *_mel_filters(np.arange(bins) * rate / 2 / bins, low, high, options.filters),
-            _cepstral_transform(options),
         )
 
-    def cepstra(self, samples: Array, gain: float, floor: float) -> Array:
-        """Compute the cepstra (T, cepstra) of finite float32 samples, scaled by ``gain``."""
-        return kernels.cepstra(samples, gain, floor, *self._arguments)
+    def energies(self, samples: Array, gain: float) -> Energies:
+        """Compute the energies of finite float32 samples, scaled by ``gain``."""
+        frames = max(0, 1 + (len(samples) - self._length) // self._hop)
+        blocks = np.empty((math.ceil(frames / LANES), self._filters + 2, LANES), np.float32)
+        kernels.mel_energies(samples, gain, *self._tables, blocks)
+        return Energies(blocks, frames)
+
+    def cepstra(self, energies: Energies, floor: float, mel_floor: float) -> Array:
+        """Compute the cepstra (T, cepstra), with a floor added to each kind of energy."""
+        return kernels.cepstra(*energies, floor, mel_floor, self._transform)
 
 
-def _fft_tables(size: int) -> tuple[Array, Array, Array]:
+def fft_tables(size: int) -> tuple[Array, Array, Array]:
     """The cosines and sines of half a turn in ``size`` steps, and each index's bits reversed."""
     indices, bits = np.arange(size), size.bit_length() - 1
     reversal = np.zeros(size, np.int64)
@@ -122,7 +150,7 @@ def _cepstral_transform(options: Analysis) -> Array:
     transform[0, 0] = 1
     lifter = 1 + options.lifter / 2 * np.sin(np.pi * orders / (options.lifter or 1))
     transform[1:, 1:] = np.sqrt(2 / filters) * cosines * lifter
-    return transform
+    return np.ascontiguousarray(transform.T)
 
 
 analyser = lru_cache(maxsize=16)(Analyser)

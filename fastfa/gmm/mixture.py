@@ -16,6 +16,7 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, learned
 from fastfa.gmm.stats import Moments, Posteriors, Stats
 from fastfa_kernels import gmm as kernels
+from fastfa_kernels.profile import misfit
 
 COVARIANCES = ("diag", "whitened", "full")
 _BLOCK = 256  # frames in one matrix product
@@ -133,6 +134,30 @@ class Mixture(Estimator):
             inputs = x, edges_in_slab, aligned.sizes, aligned.chosen, aligned.weights, self._means
             launch(kernels.baum_welch, len(edges_in_slab) - 1, *inputs, n[rows], f[rows])
         return Stats(n, f)
+
+    def misfit(self, stats: Stats) -> Array:
+        """Measure how unlike the model some recordings are.
+
+        Parameters
+        ----------
+        stats
+            Their statistics.
+
+        Returns
+        -------
+        array (R, 2)
+            The logarithms of two distances: of their means from the model's, and of their
+            occupancies from its weights.
+        """
+        out = np.empty((len(stats), 2))
+        misfit(
+            stats.n,
+            stats.f,
+            (1 / self.variances_).astype(np.float32),
+            self.weights_.clip(min=1e-12),
+            out,
+        )
+        return out
 
     def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:
         """The E-step: collect the sums that ``UBM.update`` needs.

@@ -1,6 +1,6 @@
 """Baum-Welch statistics, and sparse frame posteriors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -59,10 +59,8 @@ class Stats:
     def __len__(self) -> int:
         return len(self.n)
 
-    def __getitem__(self, chosen: slice | Array) -> "Stats":
-        return Stats(
-            self.n[chosen], self.f[chosen], None if self.rows is None else self.rows[chosen]
-        )
+    def __getitem__(self, chosen: slice | Array) -> Self:
+        return replace(self, **{name: x[chosen] for name, x in vars(self).items() if x is not None})
 
     def __add__(self, other: "Stats") -> "Stats":
         if self.f.shape != other.f.shape:

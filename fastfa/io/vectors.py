@@ -33,8 +33,10 @@ SUFFIXES = (".npz", ".ark", ".scp")
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
 _LABELS = ("speakers", "sessions", "sexes")
 # Any other array of an .npz is ignored, unless "extras" lists its name.
-STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "lvm", *_LABELS)
+STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "profile", "lvm", *_LABELS)
+EXTRACTOR = "extractor"  # starts the names of the arrays that are about the whole file
 LEAVE_ON_DISK = 2**26
+_EXTRAS = ".extras"  # an .npz beside an archive, with all that the archive cannot hold
 
 
 class Vectors:
@@ -62,6 +64,8 @@ class Vectors:
         The vectors and the extras, by name.
     labels
         The ids, speakers, sessions and sexes.
+    provenance
+        Small arrays about the extractor that made them, if that was a model of fastfa's.
 
     Examples
     --------
@@ -85,6 +89,7 @@ class Vectors:
             name: _numbers(values, name, source)
             for name, values in {"vectors": vectors, **(extras or {})}.items()
         }
+        self.provenance: dict[str, Array] = {}
         shape = self.arrays["vectors"].shape
         if len(shape) == 3 and shape[1] == 1 and "counts" not in self.arrays:  # rows of a matrix
             self.arrays["vectors"] = self.arrays["vectors"][:, 0]
@@ -110,6 +115,11 @@ class Vectors:
     def ids(self) -> Sequence[str]:
         """The id of each recording."""
         return self.labels.ids
+
+    @property
+    def extractor(self) -> str | None:
+        """The fingerprint of the extractor that made them, if it is known."""
+        return str(self.provenance[EXTRACTOR]) if EXTRACTOR in self.provenance else None
 
     def __repr__(self) -> str:
         return f"<Vectors of shape {self.arrays['vectors'].shape[1:]}, {self.labels}>"
@@ -195,9 +205,11 @@ class Vectors:
             raise FastfaError(f"{path} is empty")
         ids, values = arrays.pop("ids"), arrays.pop("vectors")
         labels = {name: arrays.pop(name, None) for name in _LABELS}
+        provenance = {name: arrays.pop(name) for name in list(arrays) if _is_provenance(name)}
         vectors = cls(
             values, ids, **labels, extras=arrays, source=str(path), skip_unusable=skip_unusable
         )
+        vectors.provenance = provenance
         if utt2spk is not None:
             partial = only is not None or len(vectors) < len(ids)
             vectors.labels = vectors.labels.with_speakers(utt2spk, partial=partial)
@@ -219,7 +231,7 @@ class Vectors:
             {name: array[rows] for name, array in numbered.items()}
             for rows in row_slices(max(self.arrays.values(), key=lambda x: math.prod(x.shape)))
         )
-        write_vectors(path, self.labels, batches)
+        write_vectors(path, self.labels, batches, self.provenance)
 
 
 class _First:
@@ -257,6 +269,10 @@ def _suffix(path: PathLike) -> str:
     return suffix
 
 
+def _is_provenance(name: str) -> bool:
+    return name.removeprefix(MALE).startswith(EXTRACTOR)
+
+
 def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
     arrays = read_npz(path, "a file of vectors", LEAVE_ON_DISK)
     if not {"ids", "vectors"} <= arrays.keys():
@@ -269,16 +285,20 @@ def _read_npz(path: Path, only: Container[str] | None) -> dict[str, Any]:
             arrays[name] = [x.decode() if type(x) is bytes else x for x in arrays[name].tolist()]
         except (UnicodeDecodeError, SystemError):
             raise FastfaError(f"{path}: {name} must be UTF-8 text") from None
+    provenance = {name: array for name, array in arrays.items() if _is_provenance(name)}
     ours = {*STANDARD_ARRAYS, *map(str, np.ravel(arrays.get("extras", [])))}
     arrays = {k: x for k, x in arrays.items() if k in ours or k.removeprefix(MALE) in ours}
     count = len(arrays["ids"])
     if only is None or any(np.shape(x)[:1] != (count,) for x in arrays.values()):
-        return arrays  # a wrong length is reported with the other faults of arrays
+        return arrays | provenance  # a wrong length is reported with the other faults of arrays
     rows = np.flatnonzero([str(name) in only for name in arrays["ids"]])
+    return _some_rows(arrays, rows) | provenance if len(rows) else {}
+
+
+def _some_rows(arrays: Mapping[str, Any], rows: Array) -> dict[str, Any]:
     return {
         name: [array[row] for row in rows] if isinstance(array, list) else _take(array, rows)
         for name, array in arrays.items()
-        if len(rows)
     }
 
 
@@ -304,11 +324,34 @@ def _read_kaldi(path: Path, only: Container[str] | None) -> dict[str, Any]:
             key = ids[int(np.isnan(values).argmax())]
             raise FastfaError(f"{sidecar} has no seconds for {key} of {path}: remove that file")
         arrays["seconds"] = values
-    return arrays
+    return _beside_archive(path, arrays) | arrays
 
 
-def _kaldi_files(path: Path) -> tuple[Path, Path | None, Path]:
-    """The archive that writing to ``path`` makes, its index if any, and its file of seconds.
+def _beside_archive(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The other arrays of an archive's vectors, unless another program has changed those since."""
+    if not (beside := path.with_suffix(_EXTRAS)).exists():
+        return {}
+    extras = _read_npz(beside, None)
+    known = {name: row for row, name in enumerate(extras["ids"])}
+    if not all(name in known for name in arrays["ids"]):
+        return {}
+    provenance = {name: extras.pop(name) for name in list(extras) if _is_provenance(name)}
+    extras = _some_rows(extras, np.array([known[name] for name in arrays["ids"]]))
+    checks = [_checks(arrays["vectors"][rows]) for rows in row_slices(arrays["vectors"])]
+    return (
+        extras | provenance
+        if np.allclose(np.concatenate(checks), extras["vectors"], 1e-4, 1e-6)
+        else {}
+    )
+
+
+def _checks(vectors: Array) -> Array:
+    """The first few values of each vector, by which it is known again."""
+    return np.asarray(vectors).reshape(len(vectors), -1)[:, :2]
+
+
+def _kaldi_files(path: Path) -> tuple[Path, Path | None, Path, Path]:
+    """The archive that writing to ``path`` makes, its index if any, and the two files beside it.
 
     An old index of the archive is written anew, as its offsets would be those of other keys.
     """
@@ -316,7 +359,12 @@ def _kaldi_files(path: Path) -> tuple[Path, Path | None, Path]:
     index = path if _suffix(path) == ".scp" else path.with_suffix(".scp")
     with protecting_inputs(outside=False):
         has_index = index == path or (index.is_file() and is_index_of(index, archive))
-    return archive, index if has_index else None, path.with_suffix(".utt2speech")
+    return (
+        archive,
+        index if has_index else None,
+        path.with_suffix(".utt2speech"),
+        path.with_suffix(_EXTRAS),
+    )
 
 
 def check_vector_output(path: PathLike) -> None:
@@ -327,48 +375,76 @@ def check_vector_output(path: PathLike) -> None:
             check_writable(file)
 
 
-def write_vectors(path: PathLike, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> int:
+def write_vectors(
+    path: PathLike,
+    labels: Labels,
+    batches: Iterable[Mapping[str, Array]],
+    provenance: Mapping[str, Array],
+) -> int:
     """Write batches as they come, so that they need not fit in memory, and count the recordings.
 
     A batch has the arrays of some recordings and, as ``rows``, their places in ``labels``.
     """
-    if _suffix(path) != ".npz":
-        return _write_kaldi(Path(path), labels, batches)
     spools: dict[str, Spool] = {}
-    for batch in batches:
+
+    def keep(batch: Mapping[str, Array]) -> None:
         for name, values in batch.items():
             spool = spools.setdefault(name, Spool(LEAVE_ON_DISK // 4, Path(path).parent))
             spool.append(values if name == "rows" else np.asarray(values, "<f4"))
+
+    def entries() -> Iterator[tuple[str, Array]]:
+        for batch in batches:
+            if "vectors" not in batch:
+                keep(batch)
+                continue
+            keep({**batch, "vectors": _checks(batch["vectors"])})
+            yield from zip(
+                (labels.ids[row] for row in batch["rows"]), batch["vectors"], strict=True
+            )
+
+    is_archive = _suffix(path) != ".npz"
+    if is_archive:
+        for key in labels.ids:
+            check_key(key)
+        archive, index, durations, extras = _kaldi_files(Path(path))
+        write_ark(archive, entries(), index)
+    else:
+        for batch in batches:
+            keep(batch)
     labels = labels.subset(spools.pop("rows").finish())
+    arrays = {name: spool.finish() for name, spool in spools.items()}
+    if is_archive:
+        _write_beside_archive(durations, extras, labels, arrays, provenance)
+    else:
+        _write_npz(path, labels, arrays, provenance)
+    return len(labels)
+
+
+def _write_npz(
+    path: PathLike, labels: Labels, arrays: Mapping[str, Any], provenance: Mapping[str, Array]
+) -> None:
     ids = np.array(labels.ids)
     if changed := [repr(x) for x, stored in zip(labels.ids, ids, strict=True) if x != stored]:
         raise FastfaError(f"{path} cannot hold the id(s) {some(changed)}: rename them")
     known = {name: np.array(x) for name in _LABELS if any(x := getattr(labels, name))}
-    if extras := [name for name in spools if name.removeprefix(MALE) not in STANDARD_ARRAYS]:
+    if extras := [name for name in arrays if name.removeprefix(MALE) not in STANDARD_ARRAYS]:
         known["extras"] = np.array(extras)
-    write_npz(path, {"ids": ids, **{name: x.finish() for name, x in spools.items()}, **known})
-    return len(labels)
+    write_npz(path, {"ids": ids, **arrays, **known, **provenance})
 
 
-def _write_kaldi(path: Path, labels: Labels, batches: Iterable[Mapping[str, Array]]) -> int:
-    """An archive has no room for the seconds of speech, so they go in a file beside it."""
-    for key in labels.ids:
-        check_key(key)
-    ids: list[str] = []
-    seconds: list[float] = []
-
-    def entries() -> Iterator[tuple[str, Array]]:
-        for batch in batches:
-            keys = [labels.ids[row] for row in batch["rows"]]
-            ids.extend(keys)
-            seconds.extend(batch.get("seconds", ()))
-            yield from zip(keys, batch["vectors"], strict=True)
-
-    archive, index, sidecar = _kaldi_files(path)
-    write_ark(archive, entries(), index)
-    sidecar.unlink(missing_ok=True)
-    if seconds:
-        with write_whole(sidecar) as file:
-            for name, value in zip(ids, seconds, strict=True):
+def _write_beside_archive(
+    durations: Path,
+    extras: Path,
+    labels: Labels,
+    arrays: Mapping[str, Any],
+    provenance: Mapping[str, Array],
+) -> None:
+    """An archive holds only the vectors. The seconds go in a text file, and the rest in an .npz."""
+    durations.unlink(missing_ok=True)
+    extras.unlink(missing_ok=True)
+    if "seconds" in arrays:
+        with write_whole(durations) as file:
+            for name, value in zip(labels.ids, np.asarray(arrays["seconds"]).tolist(), strict=True):
                 file.write(f"{name}\t{value:.7g}\n".encode())
-    return len(ids)
+    if provenance or arrays.keys() - {"vectors", "seconds"}:
+        _write_npz(extras, labels, arrays, provenance)

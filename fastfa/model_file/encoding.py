@@ -1,6 +1,7 @@
 """Turn a system into a JSON header and arrays, and back, as the table says."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -34,7 +35,7 @@ def load_model(path: PathLike, systems: Sequence[type]) -> Any:
     arrays = read_npz(path, "a fastfa model")
     header, kinds = _header(path, arrays), {kind.__name__: kind for kind in systems}
     try:
-        tree = upgraded(header["model"], header["version"])
+        tree = upgraded(header["model"], header["version"], arrays)
         if tree["class"] in kinds or tree["class"] not in TABLE:
             model = _decode(tree, arrays, kinds)
             if not learned_values(model):
@@ -73,6 +74,8 @@ def _encode(value: object, place: str, arrays: dict[str, Array]) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, np.ndarray):
         if not np.isfinite(value).all():
             raise FastfaError(f"{place} holds NaN or infinity, so the model was not saved")

@@ -7,19 +7,23 @@ new version, which is for moving or renaming what is already stored.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration
+from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.kaldi import KaldiBackend
 from fastfa.backend.linear import LDA, WCCN, Whitener
 from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
 from fastfa.backend.plda import PLDA
+from fastfa.backend.roster import Roster
 from fastfa.backend.separable import SeparablePLDA
 from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.backend.vector_backend import VectorBackend
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
-from fastfa.features.front_end import FrontEnd, GivenFeatures
+from fastfa.features.front_end import FrontEnd
+from fastfa.features.steps import GivenFeatures
 from fastfa.gmm.ubm import UBM
 from fastfa.system.branch import Branch
 from fastfa.system.extractor import Extractor
@@ -63,16 +67,30 @@ TABLE = {
         "embedding front_end components covariance prune rank iterations lvm_rank lvm_solver "
         "lvm_backend reduction dim useful alpha scoring speaker_rank channel_rank residual "
         "shrinkage calibration random_state extractor_ scorer_ skipped_",
-        {"branches": None, "extractor_only": False},
+        {
+            "branches": None,
+            "extractor_only": False,
+            "augment": False,
+            "copies": None,
+            "noise": None,
+            "rooms": None,
+        },
     ),
     "SexDependentVerifier": Stored(None, "template systems_"),
-    "Branch": Stored(Branch, "name embedding backend"),
+    "Branch": Stored(Branch, "name embedding backend", {"clean_only": False}),
     # From audio to vectors.
-    "Extractor": Stored(Extractor, "front_end ubm embeddings keeps_occupancy"),
+    "Extractor": Stored(
+        Extractor, "front_end ubm embeddings keeps_occupancy identity", {"roster": None}
+    ),
+    "Roster": Stored(Roster, "centre signs tags"),
     "FrontEnd": Stored(
         FrontEnd,
         f"{_FRAME_STEPS} sample_rate cepstra filters low high vad",
         {
+            "lowest_rate": None,
+            "detector": "check",
+            "spectral_floor": None,
+            "profile": False,
             "frame_seconds": 0.025,
             "hop_seconds": 0.01,
             "window_power": 0.85,
@@ -93,9 +111,23 @@ TABLE = {
     "TotalVariability": Stored(TotalVariability, f"start random_state {_FACTOR_MODEL}"),
     "LocalVariability": Stored(LocalVariability, f"solver {_FACTOR_MODEL}"),
     # From vectors to scores.
-    "Scorer": Stored(Scorer, "branches weights calibration"),
-    "DurationCalibration": Stored(DurationCalibration, "weights_ range_"),
-    "VectorBackend": Stored(VectorBackend, "reduction plda whitener_ reduction_ plda_"),
+    "Scorer": Stored(
+        Scorer,
+        "branches weights calibration",
+        dict.fromkeys(["by_condition", "limits", "held_out", "made_by", "roster"]),
+    ),
+    "DurationCalibration": Stored(
+        DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0)}
+    ),
+    "ConditionCalibration": Stored(
+        ConditionCalibration, "conditions_ domains_ fusion_ durations_ trust_"
+    ),
+    "ConditionModel": Stored(ConditionModel, "names priors_ means_ whiteners_ trends_ spreads_"),
+    "VectorBackend": Stored(
+        VectorBackend,
+        "reduction plda whitener_ reduction_ plda_",
+        {"spectrum": False, "guess_": None},
+    ),
     "KaldiBackend": Stored(KaldiBackend, "length_norm mean_ matrix_ plda_"),
     "PLDABank": Stored(PLDABank, "stream streams_"),
     "SupervectorPLDA": Stored(SupervectorPLDA, "plda mean_ scale_ plda_"),
@@ -111,7 +143,11 @@ TABLE = {
     "HLDA": Stored(HLDA, _HLDA),
     "SHLDA": Stored(SHLDA, _HLDA),
     "UHLDA": Stored(UHLDA, _HLDA),
-    "PLDA": Stored(PLDA, f"rank shrinkage iterations {_PROJECTION} between_ shrinkage_ history_"),
+    "PLDA": Stored(
+        PLDA,
+        f"rank shrinkage iterations {_PROJECTION} between_ shrinkage_ history_",
+        {"within_shrinkage": 0.0},
+    ),
     "SubspacePLDA": Stored(
         SubspacePLDA,
         f"speaker_rank channel_rank residual iterations random_state {_PROJECTION} between_ "

@@ -1,17 +1,21 @@
 """Bring the header of an older model file up to date, one version at a time."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
+
+from fastfa.base import Array
 
 VERSION = 2
 
 Node = dict[str, Any]  # an object of the header that has a "class"
 
 
-def upgraded(tree: Any, version: int) -> Any:
+def upgraded(tree: Any, version: int, arrays: Mapping[str, Array]) -> Any:
     """A header's model as the present version would hold it."""
     for older in range(version, VERSION):
-        tree = _from_the_leaves(_UPGRADES[older], tree)
+        tree = _from_the_leaves(partial(_UPGRADES[older], arrays=arrays), tree)
     return tree
 
 
@@ -25,7 +29,7 @@ def _from_the_leaves(upgrade: Callable[[Node], None], tree: Any) -> Any:
     return tree
 
 
-def _from_version_1(node: Node) -> None:
+def _from_version_1(node: Node, arrays: Mapping[str, Array]) -> None:
     """Version 1 had fixed places for two embeddings, and trained a back end's options in place."""
     match node["class"]:
         case "Verifier":
@@ -34,10 +38,15 @@ def _from_version_1(node: Node) -> None:
                     node[option] = None
             if "scorer_" in node:
                 _name_branches(node["scorer_"], node["extractor_"] is not None)
+                node["scorer_"]["made_by"] = node["extractor_"] and node["extractor_"]["identity"]
         case "Extractor":
             ivector, lvm = node.pop("ivector"), node.pop("lvm")
             embeddings = zip(("vectors", "lvm"), filter(None, [ivector, lvm]), strict=False)
             node.update(embeddings={"named": dict(embeddings)}, keeps_occupancy=lvm is not None)
+            loadings = (arrays[x["loadings_"]["array"]] for x in (ivector, lvm) if x)
+            node["identity"] = hashlib.sha256(b"".join(x.tobytes() for x in loadings)).hexdigest()[
+                :20
+            ]
         case "Scorer":
             node.update(weights=node.pop("weights_"), calibration=node.pop("calibration_"))
         case "VectorBackend" if "whitener_" in node:

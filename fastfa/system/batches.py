@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from functools import partial
 
 import numpy as np
 
+from fastfa.backend.roster import Roster
 from fastfa.base import Array
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.disk_arrays import Spool
 from fastfa.embeddings.protocol import Embedded
 from fastfa.io.labels import Labels
-from fastfa.io.vectors import Vectors
+from fastfa.io.vectors import EXTRACTOR, Vectors
 
 Batch = dict[str, Embedded]  # each embedding of the same recordings, by its array's name
 
-OCCUPANCY = "counts"  # its name in files
+OCCUPANCY, PROFILE = "counts", "profile"  # their names in files
 _VALUES_PER_CHUNK = 2**22
 
 
 def shapes_in(vectors: Vectors) -> dict[str, tuple[int, ...]]:
     """The shape of one recording's values in each array that may be an embedding."""
     shapes = {name: array.shape[1:] for name, array in vectors.arrays.items()}
-    return {name: shape for name, shape in shapes.items() if shape and name != OCCUPANCY}
+    return {
+        name: shape for name, shape in shapes.items() if shape and name not in (OCCUPANCY, PROFILE)
+    }
 
 
 def batches_of(vectors: Vectors, names: Iterable[str]) -> Chunks[Batch]:
@@ -35,20 +39,30 @@ def batches_of(vectors: Vectors, names: Iterable[str]) -> Chunks[Batch]:
 
 
 def _batch(arrays: Mapping[str, Array], names: list[str], rows: Array) -> Batch:
-    occupancy, seconds = (arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds"))
-    return {name: Embedded(arrays[name][rows], occupancy, seconds, rows) for name in names}
+    occupancy, seconds, profile = (
+        arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds", PROFILE)
+    )
+    return {name: Embedded(arrays[name][rows], occupancy, seconds, rows, profile) for name in names}
 
 
 def as_arrays(batch: Batch) -> dict[str, Array]:
     """A batch under the names of ``Vectors.arrays``, with its ``rows``."""
     first = next(iter(batch.values()))
-    shared = {"seconds": first.seconds, OCCUPANCY: first.occupancy, "rows": first.rows}
+    shared = {
+        "seconds": first.seconds,
+        OCCUPANCY: first.occupancy,
+        PROFILE: first.profile,
+        "rows": first.rows,
+    }
     values = {name: embedded.values for name, embedded in batch.items()}
     return values | {name: array for name, array in shared.items() if array is not None}
 
 
 def collect_vectors(
-    parts: Iterable[Mapping[str, Array]], labels: Labels, most_bytes: float = math.inf
+    parts: Iterable[Mapping[str, Array]],
+    labels: Labels,
+    provenance: Mapping[str, Array],
+    most_bytes: float = math.inf,
 ) -> Vectors:
     """Join what ``as_arrays`` gave. An array of over ``most_bytes`` goes to a temporary file."""
     spools: dict[str, Spool] = {}
@@ -58,5 +72,19 @@ def collect_vectors(
     labels = labels.subset(spools.pop("rows").finish())
     arrays = {name: spool.finish() for name, spool in spools.items()}
     vectors = Vectors(arrays.pop("vectors"), labels.ids, extras=arrays, source=labels.source)
-    vectors.labels = labels
+    vectors.labels, vectors.provenance = labels, dict(provenance)
     return vectors
+
+
+def provenance_of(identity: str, roster: Roster | None) -> dict[str, Array]:
+    """An extractor's fingerprint and roster, as ``Vectors.provenance``."""
+    arrays = {} if roster is None else {f"{EXTRACTOR}_{k}": x for k, x in vars(roster).items()}
+    return {EXTRACTOR: np.array(identity), **arrays}
+
+
+def roster_of(provenance: Mapping[str, Array]) -> Roster | None:
+    """The roster in a ``Vectors.provenance``, if it has one."""
+    names = [f"{EXTRACTOR}_{field.name}" for field in fields(Roster)]
+    return (
+        Roster(*(provenance[name] for name in names)) if set(names) <= provenance.keys() else None
+    )

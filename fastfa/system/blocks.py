@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastfa.backend.cohort import best_scores, cohort_moments
+from fastfa.backend.scored import Facts
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import Spool
 from fastfa.compute.progress import track
@@ -18,6 +19,7 @@ from fastfa.system.batches import Batch
 from fastfa.system.scorer import Scorer
 
 _BLOCK_VALUES = 2**22
+_SAME = 1e-4  # two rows' squared distance, as a share of their squared length
 _COPIES = 10  # of a block, while it is scored
 _MATRIX_ROWS, _MATRIX_COLUMNS = 1024, 4096  # in one block of a matrix
 
@@ -35,14 +37,14 @@ class Side:
     ----------
     parts
         For each branch, an array or a ``DiskArray`` with a row for each recording or model.
-    seconds
-        The speech in each; NaN if that is unknown.
+    facts
+        What else is known of each.
     enrolled
         False if the rows are recordings, which are enrolled one by one where models are needed.
     """
 
     parts: list[Any]
-    seconds: Array
+    facts: Facts
     enrolled: bool = False
 
     @classmethod
@@ -57,15 +59,15 @@ class Side:
         else:
             workspace.require_disk(size)
             spools = [Spool(0, workspace.temporary_folder()) for _ in first.parts]
-        seconds = []
+        facts = []
         for piece in chain([first], pieces):
-            seconds.append(piece.seconds)
+            facts.append(piece.facts)
             for spool, part in zip(spools, piece.parts, strict=True):
                 spool.append(part)
-        return cls([spool.finish() for spool in spools], np.concatenate(seconds), first.enrolled)
+        return cls([spool.finish() for spool in spools], Facts.join(facts), first.enrolled)
 
     def __len__(self) -> int:
-        return len(self.seconds)
+        return len(self.facts.sizes)
 
     @property
     def width(self) -> int:
@@ -88,23 +90,32 @@ class BlockScorer:
 
     def __init__(self, scorer: Scorer) -> None:
         self._branches, self._weights = scorer.branches, scorer.weights
+        self._by_condition = scorer.by_condition
         self._backends = [branch.backend for branch in scorer.branches]
 
     def project(self, batch: Batch) -> Side:
         """Project one batch of recordings."""
         parts = [x.backend.project(batch[x.array]) for x in self._branches]
-        seconds = batch[self._branches[0].array].seconds
-        return Side(parts, np.full(len(parts[0]), np.nan) if seconds is None else seconds)
+        first = batch[self._branches[0].array]
+        facts = Facts.of(first)
+        if self._by_condition and first.profile is not None and first.seconds is not None:
+            facts = facts._replace(
+                conditions=self._by_condition.assess(first.profile, facts.seconds)
+            )
+        return Side(parts, facts)
 
     def enrol(self, side: Side, groups: Sequence[Array], workspace: Workspace) -> Side:
-        """Make a model of each group of rows."""
+        """Make a model of each group of rows. A recording that is there twice counts once."""
 
         def enrol_some(some: Sequence[Array]) -> Side:
             rows = np.concatenate(some)
             models = np.repeat(np.arange(len(some)), [len(group) for group in some])
+            if len(rows) > len(some):
+                distinct = _distinct(side.parts[0][rows], models)
+                rows, models = rows[distinct], models[distinct]
             pairs = zip(self._backends, side.parts, strict=True)
             parts = [backend.enrol(part[rows], models) for backend, part in pairs]
-            return Side(parts, np.bincount(models, side.seconds[rows]), enrolled=True)
+            return Side(parts, side.facts.rows(rows).pooled(models), enrolled=True)
 
         step = max(1, side.block_rows // max(map(len, groups)))
         pieces = (enrol_some(groups[k : k + step]) for k in range(0, len(groups), step))
@@ -123,19 +134,19 @@ class BlockScorer:
             scores[trials] = self._pairs(enrol, rows, test, columns, row_places, column_places)
         return scores
 
-    def matrices(self, enrol: Side, test: Side) -> Iterator[tuple[slice, slice, Array]]:
-        """The raw scores of every row against every test: each block, after its place."""
+    def matrices(self, enrol: Side, test: Side) -> Iterator[tuple[slice, slice, list[Array]]]:
+        """Each branch's scores of every row against every test: each block, after its place."""
         for rows in track(enrol.blocks(_MATRIX_ROWS), "scores"):
             models = self._models(enrol, rows)
             for columns in test.blocks(_MATRIX_COLUMNS):
-                branches = zip(self._weights, self._backends, models, test.parts, strict=True)
-                weighted = [w * x.matrix(model, part[columns]) for w, x, model, part in branches]
-                yield rows, columns, reduce(np.add, weighted)
+                branches = zip(self._backends, models, test.parts, strict=True)
+                yield rows, columns, [x.matrix(model, part[columns]) for x, model, part in branches]
 
     def cohort_moments(self, side: Side, cohort: Side, top: int) -> Array:
-        """Each row's ``cohort_moments``."""
+        """Each row's ``cohort_moments``, of raw scores."""
         moments, best = np.empty((len(side), 2)), np.empty(0)
-        for rows, columns, scores in self.matrices(side, cohort):
+        for rows, columns, matrices in self.matrices(side, cohort):
+            scores = reduce(np.add, map(np.multiply, self._weights, matrices))
             best = best_scores(np.hstack([best, scores]) if columns.start else scores, top)
             if columns.stop >= len(cohort):
                 moments[rows] = cohort_moments(best, top)
@@ -160,6 +171,20 @@ class BlockScorer:
         branches = zip(self._backends, self._models(enrol, rows), test.parts, strict=True)
         scores = [x.pairs(models, part[columns], left, right) for x, models, part in branches]
         return scores[0][:, None] if len(scores) == 1 else np.column_stack(scores)
+
+
+def _distinct(values: Array, models: Array) -> Array:
+    """Mark the rows that are not, within rounding, an earlier row of the same model."""
+    values = values.reshape(len(values), -1)
+    order = np.lexsort((values.sum(axis=1), models))
+    steps = np.diff(values[order], axis=0)
+    near = (
+        np.einsum("rk,rk->r", steps, steps)
+        <= _SAME * np.einsum("rk,rk->r", values, values)[order[1:]]
+    )
+    distinct = np.ones(len(values), bool)
+    distinct[order[1:]] = ~near | (np.diff(models[order]) > 0)
+    return distinct
 
 
 def _distinct_in_block(rows: Array) -> tuple[Array, Array]:

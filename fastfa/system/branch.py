@@ -24,6 +24,8 @@ class Branch(Estimator):
         ``vectors``.
     backend
         An untrained back end.
+    clean_only
+        Train the back end on the recordings as given, without their damaged copies.
 
     Examples
     --------
@@ -35,6 +37,7 @@ class Branch(Estimator):
     name: str
     embedding: Embedding | str | None
     backend: Backend
+    clean_only: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and re.fullmatch(r"[\w+-]+", self.name)):

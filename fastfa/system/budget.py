@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from fastfa.compute.threads import thread_count
 from fastfa.embeddings.protocol import Embedding
-from fastfa.features.front_end import FrameSteps
+from fastfa.features.steps import FrameSteps
 from fastfa.gmm.stats import BATCH
+from fastfa.system.copies import DAMAGE_MEMORY
 from fastfa.system.speech import SECONDS_PER_RECORDING, Speech
 
 PROGRAM = 450 * 2**20  # Python, the libraries and the compiler
@@ -33,6 +34,7 @@ class Budget:
     embeddings: Collection[Embedding]
     backends: float
     training: bool
+    each: int = 1  # items of a recording: itself and its copies
 
     def reserve(self) -> int:
         """Set the memory aside, and return how many recordings a chunk may hold."""
@@ -46,11 +48,12 @@ class Budget:
     def embedded(self) -> float:
         """The bytes of the whole corpus's vectors."""
         shapes = (x.shape(self.components, self.front_end.dim) for x in self.embeddings)
-        return 4 * len(self.speech.corpus) * sum(map(math.prod, shapes))
+        return 4 * self.each * len(self.speech.corpus) * sum(map(math.prod, shapes))
 
     def _peak(self, batch: int) -> float:
         """The most that any stage holds at once, apart from kept chunks."""
-        components, dim, recordings = self.components, self.front_end.dim, len(self.speech.corpus)
+        components, dim = self.components, self.front_end.dim
+        recordings = self.each * len(self.speech.corpus)
         decoding = self._decoding(batch)
         sizes = components, dim, min(batch, recordings)
         covariances, stats = 8 * components * dim * dim, 4 * math.prod(sizes)
@@ -71,9 +74,9 @@ class Budget:
     def _decoding(self, batch: int) -> float:
         """The samples that the threads hold, and three copies of a chunk's frames."""
         speech, longest = self.speech, self.speech.seconds.max()
-        seconds = min(batch * SECONDS_PER_RECORDING + longest, speech.seconds.sum())
+        seconds = min(batch * SECONDS_PER_RECORDING + longest, self.each * speech.seconds.sum())
         frames = 3 * 4 * self.front_end.dim * seconds / self.front_end.hop_seconds
         if not self.front_end.takes_audio:
             return float(frames)
         samples = min(thread_count() * longest, seconds) * speech.resolutions.max()
-        return float(frames + _BYTES_PER_SAMPLE * samples)
+        return float(frames + _BYTES_PER_SAMPLE * samples + DAMAGE_MEMORY * (self.each > 1))

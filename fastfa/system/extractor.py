@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from fastfa.backend.roster import Roster
 from fastfa.base import Array
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.run import running
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import Embedded, Embedding
 from fastfa.errors import FastfaError
-from fastfa.features.front_end import FrameSteps
-from fastfa.gmm.stats import Stats
+from fastfa.features.steps import FrameSteps
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
-from fastfa.system.batches import Batch
+from fastfa.io.vectors import LEAVE_ON_DISK, Vectors
+from fastfa.system.batches import Batch, as_arrays, collect_vectors, provenance_of
 from fastfa.system.budget import Budget
 from fastfa.system.inputs import Data, as_corpus
-from fastfa.system.speech import Failures, Frames, Speech, report_unusable
+from fastfa.system.speech import Failures, Frames, Speech, Statistics, report_unusable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,12 +37,18 @@ class Extractor:
         The trained embeddings, by the names of their arrays in ``Vectors``.
     keeps_occupancy
         Whether its vectors come with the frames in each Gaussian.
+    identity
+        A fingerprint, which its vectors carry so that no other model takes them.
+    roster
+        Recognises the speakers that it was trained on.
     """
 
     front_end: FrameSteps
     ubm: UBM
     embeddings: dict[str, Embedding]
     keeps_occupancy: bool
+    identity: str = ""
+    roster: Roster | None = None
 
     def __repr__(self) -> str:
         return f"<Extractor: {self.describe()}>"
@@ -49,7 +56,15 @@ class Extractor:
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each embedding of one recording."""
-        return {name: x.shape(*self.ubm.means_.shape) for name, x in self.embeddings.items()}
+        return {
+            name: x.shape(self.ubm.components, self.front_end.dim)
+            for name, x in self.embeddings.items()
+        }
+
+    @property
+    def provenance(self) -> dict[str, Array]:
+        """What its vectors carry with them: see ``Vectors.provenance``."""
+        return provenance_of(self.identity, self.roster)
 
     def describe(self) -> str:
         """Name the stages and their sizes.
@@ -119,6 +134,15 @@ def extract(
     report_unusable(corpus, failures, skip_unusable)
 
 
+def embedded(data: Corpus | Vectors, extractor: Extractor | None, workspace: Workspace) -> Vectors:
+    """Vectors as they are, or those of a corpus, on disk if they are many."""
+    if isinstance(data, Vectors):
+        return data
+    extractor = require_extractor(extractor)
+    batches = map(as_arrays, extract(extractor, data, workspace, skip_unusable=False))
+    return collect_vectors(batches, data.labels, extractor.provenance, LEAVE_ON_DISK)
+
+
 def _embed_frames(extractor: Extractor, frames: Frames) -> tuple[Batch, Failures]:
     if not len(frames.rows):
         return {}, frames.failures
@@ -127,7 +151,7 @@ def _embed_frames(extractor: Extractor, frames: Frames) -> tuple[Batch, Failures
     return batch, frames.failures
 
 
-def embedder(extractor: Extractor, embedding: Embedding) -> Callable[[Stats], Embedded]:
+def embedder(extractor: Extractor, embedding: Embedding) -> Callable[[Statistics], Embedded]:
     """The step that applies one embedding. It holds no other stage, so it is cheap to send."""
     shape = embedding.shape(*extractor.ubm.means_.shape)
     hop_seconds = extractor.front_end.hop_seconds
@@ -139,7 +163,7 @@ def _embed_stats(
     shape: tuple[int, ...],
     hop_seconds: float,
     keeps_occupancy: bool,
-    stats: Stats,
+    stats: Statistics,
 ) -> Embedded:
     values = np.asarray(embedding.transform(stats), np.float32)
     if values.shape != (len(stats), *shape):
@@ -148,4 +172,6 @@ def _embed_stats(
             f"recordings, but its shape method says {shape} for each"
         )
     seconds = (stats.n.sum(axis=1, dtype=float) * hop_seconds).astype(np.float32)
-    return Embedded(values, stats.n if keeps_occupancy else None, seconds, stats.rows)
+    return Embedded(
+        values, stats.n if keeps_occupancy else None, seconds, stats.rows, stats.profile
+    )

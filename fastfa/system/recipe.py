@@ -6,7 +6,7 @@ Each builder takes the options that it uses. One that was given, and that nothin
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
 from fastfa.backend.comparison import LinearPLDA
@@ -24,21 +24,27 @@ from fastfa.embeddings.lvm import LocalVariability
 from fastfa.embeddings.protocol import Embedding
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
-from fastfa.features.front_end import FrameSteps
+from fastfa.features.steps import FrameSteps
+from fastfa.files import PathLike
 from fastfa.gmm.ubm import UBM
 from fastfa.io.labels import Labels
-from fastfa.io.vectors import MALE, STANDARD_ARRAYS
+from fastfa.io.vectors import MALE, STANDARD_ARRAYS, Vectors
+from fastfa.system.batches import OCCUPANCY, PROFILE, shapes_in
 from fastfa.system.branch import Branch
 from fastfa.system.choices import CHOICES
+from fastfa.system.copies import Augmentation
+from fastfa.system.extractor import Extractor
 
 Shape = tuple[int, ...]
 
-COMPONENTS, RANK = 256, 200
+COPIES, COMPONENTS, RANK = 1, 256, 200
+_WITHIN_SHRINKAGE = 0.2  # for our own vectors of undamaged speech; chosen on held-out speakers
 _SECONDS_PER_GAUSSIAN, _RECORDINGS_PER_RANK, _LEAST_RANK = 20, 6, 10
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
 _PLDA_OPTIONS = ("speaker_rank", "channel_rank", "residual", "shrinkage")
 _BACKEND_OPTIONS = ("reduction", "dim", "useful", "alpha", "scoring", *_PLDA_OPTIONS)
 _NEEDS = {
+    **dict.fromkeys(("copies", "noise", "rooms"), "training on audio, with augmentation"),
     "dim": "a `reduction`",
     "useful": "the reduction hlda, shlda or uhlda",
     "alpha": "the reduction hlda, shlda or uhlda",
@@ -59,6 +65,10 @@ class Recipe(Estimator):
     embedding: str | None = None
     branches: list[Branch] | None = None
     extractor_only: bool = False
+    augment: bool = True
+    copies: int | None = None
+    noise: PathLike | None = None
+    rooms: PathLike | None = None
     front_end: FrameSteps | None = None
     components: int | None = None
     covariance: str | None = None
@@ -84,7 +94,15 @@ class Recipe(Estimator):
         for name, choices in CHOICES.items():
             if getattr(self, name) != getattr(Recipe, name):
                 check_choice(name, getattr(self, name), choices)
-        for name in ("components", "rank", "iterations", "lvm_rank", "dim", "speaker_rank"):
+        for name in (
+            "copies",
+            "components",
+            "rank",
+            "iterations",
+            "lvm_rank",
+            "dim",
+            "speaker_rank",
+        ):
             check_count(name, getattr(self, name))
         check_count("random_state", self.random_state, least=0)
         _kinds_in(self.embedding or "ivector")
@@ -144,6 +162,7 @@ class _Sizes(NamedTuple):
     speakers: int
     recordings: int
     has_occupancy: bool = True
+    is_clean_speech: bool = False  # our own embedding of recordings with no damaged copies
 
 
 def _total_variability(options: Options, sizes: _Sizes) -> Embedding:
@@ -181,16 +200,24 @@ def _subspace_plda(options: Options, speaker_rank: int | None, channel_rank: int
     )
 
 
-def _plda(options: Options) -> LinearPLDA | None:
+def _plda(options: Options, sizes: _Sizes) -> LinearPLDA | None:
     if options.take("scoring") == "cosine":
         return None
     if options.take("channel_rank") or options.take("residual") == "diag":
         return _subspace_plda(options, None, 0)
-    return PLDA(rank=options.take("speaker_rank"), shrinkage=options.take("shrinkage"))
+    rank, shrinkage = options.take("speaker_rank"), options.take("shrinkage")
+    shrinks_within = (
+        sizes.is_clean_speech and rank is None and shrinkage != 0 and not options.given("reduction")
+    )
+    return PLDA(
+        rank=rank,
+        shrinkage=shrinkage,
+        within_shrinkage=_WITHIN_SHRINKAGE if shrinks_within else 0.0,
+    )
 
 
 def _vector_backend(options: Options, sizes: _Sizes) -> VectorBackend:
-    return VectorBackend(reduction=_reduction(options), plda=_plda(options))
+    return VectorBackend(reduction=_reduction(options), plda=_plda(options, sizes))
 
 
 def _lvm_backend(options: Options, sizes: _Sizes) -> Backend:
@@ -240,70 +267,129 @@ def _array_names(names: list[str]) -> list[str]:
     return ["vectors", *names[1:]]
 
 
-class Plan(NamedTuple):
-    """The stages to train, or a given UBM. Each branch's ``embedding`` names an array."""
+class Given(NamedTuple):
+    """The trained parts that are to be kept: none, a UBM and perhaps its front end, or all."""
 
-    ubm: UBM
-    embeddings: dict[str, Embedding]
+    ubm: UBM | None = None
+    front_end: FrameSteps | None = None
+    extractor: Extractor | None = None
+
+
+class Plan(NamedTuple):
+    """The stages of a system, to train or given. Each branch's ``embedding`` names an array."""
+
+    augmentation: Augmentation
+    extractor: Extractor
     branches: list[Branch]
 
 
 def plan_for_audio(
-    recipe: Recipe, labels: Labels, seconds: float, dim: int, given_ubm: UBM | None
+    recipe: Recipe, labels: Labels, seconds: float, front_end: FrameSteps, given: Given
 ) -> Plan:
-    """Plan a whole system for ``seconds`` of audio with ``dim`` features."""
-    options = Options(recipe)
-    options.take("front_end")
-    ubm = _ubm(options, seconds) if given_ubm is None else deepcopy(given_ubm)
-    if given_ubm is not None and given_ubm.means_.shape[1] != dim:
-        raise FastfaError(
-            f"the UBM has {given_ubm.means_.shape[1]} features, and the front end {dim}: give the "
-            "front end that the UBM was trained with"
+    """Plan a whole system for ``seconds`` of audio."""
+    options, speakers = Options(recipe), len(set(labels.speakers))
+    augmentation = _augmentation(options, front_end)
+    if given.front_end is None:
+        options.take("front_end")
+    if given.extractor is not None:
+        sizes = _Sizes((), speakers, len(labels), is_clean_speech=True)
+        extractor = given.extractor
+        branches = _backends_for(
+            options, extractor.shapes, kinds_of(extractor.embeddings), sizes, augmentation.copies
         )
-    sizes = _Sizes((ubm.components, dim), len(set(labels.speakers)), len(labels))
-    branches = options.take("branches")
-    if branches:
-        embeddings, branches = _share_embeddings(branches)
     else:
-        kinds = _kinds_in(options.take("embedding", "ivector"))
-        built = [EMBEDDINGS[kind].embedding(options, sizes) for kind in kinds]
-        embeddings = dict(zip(_array_names(kinds), built, strict=True))
-    shapes = {name: embedding.shape(ubm.components, dim) for name, embedding in embeddings.items()}
-
-    if options.take("extractor_only"):
-        branches = []
-    else:
-        branches = branches or _branches(options, kinds_of(embeddings), shapes, sizes)
-        _check_branches(options, branches, shapes, sizes)
-    options.refuse_unused(None if given_ubm is None else "the UBM is given")
-    return Plan(ubm, embeddings, branches)
-
-
-def plan_for_vectors(
-    recipe: Recipe,
-    labels: Labels,
-    shapes: Mapping[str, Shape],
-    has_occupancy: bool,
-    kinds: Mapping[str, str | None] | None = None,
-) -> list[Branch]:
-    """Plan back ends for arrays of these shapes. ``kinds`` are known from a trained extractor."""
-    options = Options(recipe)
-    if recipe.extractor_only:
-        raise FastfaError("with `extractor_only=True`, give audio and no trained extractor")
-    sizes = _Sizes((), len(set(labels.speakers)), len(labels), has_occupancy)
-    if branches := options.take("branches"):
-        if own := [x.name for x in branches if isinstance(x.embedding, Embedding)]:
-            raise FastfaError(
-                f"the branch {own[0]} has an embedding to train, but the vectors are given: put "
-                "None in its place, or the name of their array"
+        ubm = _ubm(options, seconds) if given.ubm is None else _copy_for(front_end, given.ubm)
+        sizes = _Sizes((ubm.components, front_end.dim), speakers, len(labels), is_clean_speech=True)
+        embeddings, branches = _embeddings(options, sizes)
+        shapes = {name: embedding.shape(*sizes.shape) for name, embedding in embeddings.items()}
+        if options.take("extractor_only"):
+            branches = []
+        else:
+            branches = branches or _branches(
+                options, kinds_of(embeddings), shapes, sizes, augmentation.copies
             )
-        branches = [Branch(branch.name, branch.array, clone(branch.backend)) for branch in branches]
+            _check_branches(options, branches, shapes, sizes)
+        extractor = Extractor(front_end, ubm, embeddings, any(len(x) > 1 for x in shapes.values()))
+    part = "extractor" if given.extractor else "UBM"
+    options.refuse_unused(None if given.ubm is None else f"the {part} is given")
+    return Plan(augmentation, with_occupancy_for(branches, extractor), branches)
+
+
+def plan_for_vectors(recipe: Recipe, data: Vectors, extractor: Extractor | None) -> list[Branch]:
+    """Plan back ends for some vectors, which may be those of a trained extractor."""
+    options, labels = Options(recipe), data.labels
+    options.take("augment")
+    sizes = _Sizes(
+        (), len(set(labels.speakers)), len(labels), OCCUPANCY in data.arrays, PROFILE in data.arrays
+    )
+    if extractor is None:
+        branches = _backends_for(options, shapes_in(data), None, sizes, 0)
+    else:
+        branches = _backends_for(
+            options, extractor.shapes, kinds_of(extractor.embeddings), sizes, 0
+        )
+    options.refuse_unused("only the back end is trained")
+    return branches
+
+
+def with_occupancy_for(branches: list[Branch], extractor: Extractor) -> Extractor:
+    """The extractor, made to keep the occupancy if a back end needs that."""
+    needed = any(branch.backend.needs_occupancy for branch in branches)
+    return (
+        replace(extractor, keeps_occupancy=True)
+        if needed and not extractor.keeps_occupancy
+        else extractor
+    )
+
+
+def _augmentation(options: Options, front_end: FrameSteps) -> Augmentation:
+    if not (options.take("augment") and front_end.takes_audio):
+        return Augmentation(0, None, None, options.seed)
+    return Augmentation(
+        options.take("copies", COPIES), options.take("noise"), options.take("rooms"), options.seed
+    )
+
+
+def _copy_for(front_end: FrameSteps, ubm: UBM) -> UBM:
+    if ubm.means_.shape[1] != front_end.dim:
+        raise FastfaError(
+            f"the UBM has {ubm.means_.shape[1]} features, and the front end {front_end.dim}: give "
+            "the front end that the UBM was trained with"
+        )
+    return deepcopy(ubm)
+
+
+def _embeddings(options: Options, sizes: _Sizes) -> tuple[dict[str, Embedding], list[Branch]]:
+    """The embeddings to train, by their arrays, and the user's branches if there are any."""
+    if branches := options.take("branches"):
+        return _share_embeddings(branches)
+    kinds = _kinds_in(options.take("embedding", "ivector"))
+    built = [EMBEDDINGS[kind].embedding(options, sizes) for kind in kinds]
+    return dict(zip(_array_names(kinds), built, strict=True)), []
+
+
+def _backends_for(
+    options: Options,
+    shapes: Mapping[str, Shape],
+    kinds: Mapping[str, str | None] | None,
+    sizes: _Sizes,
+    copies: int,
+) -> list[Branch]:
+    """Branches for embeddings that are already trained. An extractor knows their ``kinds``."""
+    if options.peek("extractor_only"):
+        raise FastfaError("with `extractor_only=True`, give audio and no trained extractor")
+    if branches := options.take("branches"):
+        if untrained := [x.name for x in branches if isinstance(x.embedding, Embedding)]:
+            raise FastfaError(
+                f"the branch {untrained[0]} has an embedding to train, but the vectors are given: "
+                "put None in its place, or the name of their array"
+            )
+        branches = [clone(branch, embedding=branch.array) for branch in branches]
     else:
         if options.given("embedding"):
             kinds = _arrays_for(_kinds_in(options.take("embedding")), kinds, shapes)
-        branches = _branches(options, kinds or {"vectors": None}, shapes, sizes)
+        branches = _branches(options, kinds or {"vectors": None}, shapes, sizes, copies)
     _check_branches(options, branches, shapes, sizes)
-    options.refuse_unused("only the back end is trained")
     return branches
 
 
@@ -352,9 +438,7 @@ def _share_embeddings(branches: list[Branch]) -> tuple[dict[str, Embedding], lis
     embeddings: dict[str, Any] = {
         x: clone(y.embedding) for x, y in zip(arrays, owners, strict=True)
     }
-    readers = [
-        Branch(x.name, arrays[k], clone(x.backend)) for x, k in zip(branches, places, strict=True)
-    ]
+    readers = [clone(x, embedding=arrays[k]) for x, k in zip(branches, places, strict=True)]
     return embeddings, readers
 
 
@@ -369,15 +453,32 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 
 def _branches(
-    options: Options, kinds: Mapping[str, str | None], shapes: Mapping[str, Shape], sizes: _Sizes
+    options: Options,
+    kinds: Mapping[str, str | None],
+    shapes: Mapping[str, Shape],
+    sizes: _Sizes,
+    copies: int,
 ) -> list[Branch]:
-    """A branch for each array, with the usual back end for its kind or else for its shape."""
+    """A branch for each array, with the usual back end for its kind or else for its shape.
+
+    A back end that learns to ignore channels also ignores some of the voice. So with ``copies``,
+    each array gets a second one for clean speech, and calibration chooses between the two.
+    """
     branches = []
     for array, kind in kinds.items():
-        shape = _shape_of(array, shapes)
-        builders = EMBEDDINGS[kind or ("ivector" if len(shape) == 1 else "lvm")]
-        backend = builders.backend(options, sizes._replace(shape=shape))
-        branches.append(Branch(kind if kind and array == "vectors" else array, array, backend))
+        sizes = sizes._replace(shape=_shape_of(array, shapes))
+        build = EMBEDDINGS[kind or ("ivector" if len(sizes.shape) == 1 else "lvm")].backend
+        name = kind if kind and array == "vectors" else array
+        if copies:
+            branches.append(
+                Branch(name, array, build(options, sizes._replace(is_clean_speech=False)))
+            )
+            if options.peek("calibration"):
+                branches.append(
+                    Branch(f"{name}-clean", array, build(options, sizes), clean_only=True)
+                )
+        else:
+            branches.append(Branch(name, array, build(options, sizes)))
         options.hide(*_BACKEND_OPTIONS)
     return branches
 

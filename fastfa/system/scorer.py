@@ -5,11 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from fastfa.backend.calibration import DurationCalibration
+from fastfa.backend.by_condition import ConditionCalibration
+from fastfa.backend.calibration import DurationCalibration, bounded
+from fastfa.backend.roster import Roster
+from fastfa.backend.scored import Sides
 from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
-from fastfa.system.batches import OCCUPANCY
+from fastfa.system.batches import OCCUPANCY, PROFILE
 from fastfa.system.branch import Branch
 
 _MEANINGS = {
@@ -30,11 +33,26 @@ class Scorer:
         A raw score is the sum of each branch's score times its weight.
     calibration
         Turns that into a log-likelihood ratio. It is None if none was learned.
+    by_condition
+        Takes the place of those two for recordings that have profiles.
+    limits
+        The least and the greatest log ratio that the calibration's trials support.
+    held_out
+        The EER and Cllr of those trials, "clean" and "degraded".
+    made_by
+        The fingerprint of the extractor whose vectors it takes, if that is known.
+    roster
+        Recognises the speakers that it was trained on.
     """
 
     branches: list[Branch]
     weights: Array
     calibration: DurationCalibration | None
+    by_condition: ConditionCalibration | None = None
+    limits: Array | None = None
+    held_out: dict[str, dict[str, float]] | None = None
+    made_by: str | None = None
+    roster: Roster | None = None
 
     def __post_init__(self) -> None:
         if np.shape(self.weights) != (len(self.branches),) or not self.branches:
@@ -65,12 +83,52 @@ class Scorer:
         -------
         str
         """
-        backends = " + ".join(branch.backend.describe() for branch in self.branches)
-        return f"{backends}, {'uncalibrated' if self.calibration is None else 'calibrated'}"
+        names = [
+            x.backend.describe() + (" for clean speech" if x.clean_only else "")
+            for x in self.branches
+        ]
+        state = "uncalibrated" if self.calibration is None else "calibrated"
+        return f"{' + '.join(names)}, {state}"
+
+
+def without_calibration(scorer: Scorer, branches: list[Branch] | None = None) -> Scorer:
+    """A scorer that gives raw scores, perhaps with other back ends."""
+    return Scorer(
+        branches or scorer.branches,
+        scorer.weights,
+        None,
+        made_by=scorer.made_by,
+        roster=scorer.roster,
+    )
+
+
+def likelihood_ratios(scorer: Scorer, columns: Array, sides: Sides) -> Array:
+    """Natural-log likelihood ratios, from each branch's scores (N, branches)."""
+    assert scorer.calibration is not None
+    if scorer.by_condition and sides.enrol.conditions.size and sides.test.conditions.size:
+        ratios = scorer.by_condition.transform(columns, sides)
+    else:
+        ratios = scorer.calibration.transform_trials(fused(scorer, columns), sides)
+    return bounded(ratios, scorer.limits)
+
+
+def fused(scorer: Scorer, columns: Array) -> Array:
+    """Raw scores, from each branch's (N, branches)."""
+    return columns[:, 0] if columns.shape[1] == 1 else np.einsum("nb,b->n", columns, scorer.weights)
+
+
+def check_made_by(vectors: Vectors, identity: str | None) -> None:
+    """Refuse vectors that carry the fingerprint of another extractor."""
+    if identity and vectors.extractor not in (None, identity):
+        raise FastfaError(
+            f"{vectors.labels.source} came from another extractor than this model's, so scores "
+            "would mean nothing: embed or enrol the audio again, with this model"
+        )
 
 
 def check_vectors(scorer: Scorer, vectors: Vectors, *, calibrated: bool = False) -> None:
-    """Refuse vectors that lack something that a scorer needs, or that have another shape."""
+    """Refuse vectors that lack something that a scorer needs, or that are another model's."""
+    check_made_by(vectors, scorer.made_by)
     for branch in scorer.branches:
         shapes, array = branch.backend.shapes, vectors.arrays.get(branch.array)
         if shapes and array is not None and array.shape[1:] not in shapes:
@@ -79,7 +137,8 @@ def check_vectors(scorer: Scorer, vectors: Vectors, *, calibrated: bool = False)
                 f"this model takes {shapes[0]}: use the model that they were made for"
             )
     require_arrays(vectors, scorer.branches)
-    if calibrated and scorer.calibration is not None and scorer.calibration.uses_duration:
+    calibration = scorer.calibration if calibrated else None
+    if calibration is not None and (calibration.uses_duration or PROFILE in vectors.arrays):
         _require(vectors, "seconds")
 
 

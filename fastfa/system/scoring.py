@@ -1,5 +1,6 @@
 """Score trials, or a matrix, with a trained system."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastfa.backend.cohort import TOP, normalise_scores
+from fastfa.backend.scored import Sides
 from fastfa.base import Array
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
-from fastfa.errors import FastfaError
+from fastfa.errors import FastfaError, some
 from fastfa.io.corpus import Corpus
 from fastfa.io.vectors import Vectors
 from fastfa.system.batches import batches_of, shapes_in
@@ -19,7 +21,9 @@ from fastfa.system.blocks import BlockScorer, Side, scoring_memory
 from fastfa.system.budget import EACH_ID, PROGRAM
 from fastfa.system.extractor import Extractor, extract, require_extractor
 from fastfa.system.matching import MatchedTrials
-from fastfa.system.scorer import Scorer, check_vectors
+from fastfa.system.scorer import Scorer, check_vectors, fused, likelihood_ratios
+
+log = logging.getLogger(__name__)
 
 _TRIALS_PER_JOB = 2**16
 
@@ -35,6 +39,7 @@ class Request:
     top: int = TOP
     skip_unusable: bool = False
     by_branch: bool = False
+    warns: bool = True  # of unfamiliar recordings
 
     @property
     def calibrated(self) -> bool:
@@ -79,10 +84,11 @@ class Scoring:
         if groups is not None:
             enrol = self._blocks.enrol(enrol, groups, self._workspace)
         adjust, scores = self._adjuster(enrol, test), np.empty((len(enrol), len(test)))
-        for rows, columns, raw in self._blocks.matrices(enrol, test):
-            left, right = np.indices(raw.shape).reshape(2, -1)
-            adjusted = _in_jobs(adjust, raw.ravel(), left + rows.start, right + columns.start)
-            scores[rows, columns] = adjusted.reshape(raw.shape)
+        for rows, columns, matrices in self._blocks.matrices(enrol, test):
+            left, right = np.indices(matrices[0].shape).reshape(2, -1)
+            raw = np.column_stack([matrix.ravel() for matrix in matrices])
+            adjusted = _in_jobs(adjust, raw, left + rows.start, right + columns.start)
+            scores[rows, columns] = adjusted.reshape(matrices[0].shape)
         return scores
 
     def _score_pairs(self, enrol: Side, test: Side, matched: MatchedTrials) -> Array:
@@ -91,26 +97,38 @@ class Scoring:
         columns = self._blocks.pairs(enrol, test, matched.left, matched.right)
         if self._request.by_branch:
             return columns
-        raw = columns[:, 0] if columns.shape[1] == 1 else columns @ self._scorer.weights
-        return _in_jobs(self._adjuster(enrol, test), raw, matched.left, matched.right)[:, None]
+        return _in_jobs(self._adjuster(enrol, test), columns, matched.left, matched.right)[:, None]
 
     def _adjuster(self, enrol: Side, test: Side) -> Adjuster:
-        """What turns the raw scores of some rows of two sides into those that are wanted."""
-        request, calibration = self._request, self._scorer.calibration
+        """What turns the branches' scores of some rows of two sides into those that are wanted."""
+        request, scorer = self._request, self._scorer
         if request.cohort is not None:
             cohort, _ = self._project(request.cohort)
             of_enrol = of_test = self._blocks.cohort_moments(test, cohort, request.top)
             if enrol is not test:
                 of_enrol = self._blocks.cohort_moments(enrol, cohort, request.top)
-            return lambda raw, left, right: normalise_scores(raw, of_enrol[left], of_test[right])
-        if calibration is None or request.raw:
-            return lambda raw, left, right: raw
+            return lambda raw, left, right: normalise_scores(
+                fused(scorer, raw), of_enrol[left], of_test[right]
+            )
+        if scorer.calibration is None or request.raw:
+            return lambda raw, left, right: fused(scorer, raw)
+        return lambda raw, left, right: likelihood_ratios(
+            scorer, raw, Sides(enrol.facts, test.facts, left, right)
+        )
 
-        def calibrate(raw: Array, left: Array, right: Array) -> Array:
-            seconds = np.column_stack([enrol.seconds.take(left), test.seconds.take(right)])
-            return calibration.transform(raw, seconds)
-
-        return calibrate
+    def _report_conditions(self, data: Corpus | Vectors, side: Side, rows: Array) -> None:
+        if not (self._scorer.by_condition and self._request.calibrated and self._request.warns):
+            return
+        source, assessed = data.labels.source, side.facts.conditions
+        if not assessed.size:
+            log.warning(
+                f"{source} has no profiles, so its conditions are unknown and ratios are weaker"
+            )
+        elif len(strange := rows[assessed[:, -1] > 0.5]):
+            log.warning(
+                f"{len(strange)} recording(s) of {source} are unlike any in training, so their "
+                f"ratios are moved towards 1: {some(data.ids[row] for row in strange)}"
+            )
 
     def _project(self, data: Corpus | Vectors) -> tuple[Side, Array]:
         """The usable recordings, projected, and their rows."""
@@ -131,7 +149,9 @@ class Scoring:
                 rows.append(next(iter(batch.values())).rows)
                 yield self._blocks.project(batch)
 
-        return Side.collect(pieces(), len(data), self._workspace), np.concatenate(rows)
+        side = Side.collect(pieces(), len(data), self._workspace)
+        self._report_conditions(data, side, np.concatenate(rows))
+        return side, np.concatenate(rows)
 
     def _memory(self, data: Corpus | Vectors, shapes: Mapping[str, tuple[int, ...]]) -> int:
         width = sum(math.prod(shapes[branch.array]) for branch in self._scorer.branches)
@@ -139,13 +159,13 @@ class Scoring:
 
 
 def _in_jobs(adjust: Adjuster, raw: Array, left: Array, right: Array) -> Array:
-    """Adjust raw scores in place, on all threads."""
+    """Adjust the branches' scores (N, branches) on all threads. Their first column is reused."""
 
     def work(start: int) -> None:
         part = slice(start, start + _TRIALS_PER_JOB)
         if not np.isfinite(raw[part]).all():
             raise FastfaError("some vectors are too large to score: check their scale")
-        raw[part] = adjust(raw[part], left[part], right[part])
+        raw[part, 0] = adjust(raw[part], left[part], right[part])
 
     thread_map(work, range(0, len(raw), _TRIALS_PER_JOB))
-    return raw
+    return np.ascontiguousarray(raw[:, 0])

@@ -19,13 +19,16 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, UnusableRecordingsError
-from fastfa.features.front_end import FrameSteps, FrontEnd, GivenFeatures
+from fastfa.features.front_end import FrontEnd
+from fastfa.features.profile import MISFITS
+from fastfa.features.steps import Features, FrameSteps, GivenFeatures
 from fastfa.gmm.mixture import as_frames
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
 from fastfa.io.recordings import Recording, Samples, files_of, probe
 from fastfa.io.samples import Channel
+from fastfa.system.copies import Copier
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +40,25 @@ _GOLDEN_RATIO = 0.618034  # its multiples spread evenly over 0 to 1
 Failures = tuple[Array, Array]  # the rows that gave no frames, and the reason for each
 
 
+@dataclass(repr=False)
+class Statistics(Stats):
+    """Statistics with their recordings' profiles (R, P), if the front end makes any."""
+
+    profile: Array | None = None
+
+
 @dataclass
 class Frames:
-    """A chunk of a corpus: recording ``rows[r]`` has ``values[edges[r] : edges[r + 1]]``."""
+    """A chunk of a corpus: item ``rows[r]`` has ``values[edges[r] : edges[r + 1]]``.
+
+    The items are the recordings or, in training, each recording followed by its copies.
+    """
 
     values: Array  # (T, F)
     edges: Array  # (R + 1,)
-    rows: Array  # (R,) in the corpus
-    failed_rows: Array
+    rows: Array  # (R,)
+    profiles: Array  # (R, P)
+    failed_rows: Array  # of recordings in the corpus
     reasons: Array
 
     @property
@@ -61,9 +75,13 @@ class Frames:
         values = take_rows(self.values, np.concatenate(picks))
         return replace(self, values=values, edges=np.cumsum([len(x) for x in picks]))
 
-    def stats(self, ubm: UBM) -> Stats:
-        """The recordings' statistics, with their ``rows``."""
-        return replace(ubm.stats_of_joined(self.values, self.edges), rows=self.rows)
+    def stats(self, ubm: UBM) -> Statistics:
+        """The items' statistics, with their ``rows`` and their finished profiles."""
+        stats, profiles = ubm.stats_of_joined(self.values, self.edges), None
+        if self.profiles.shape[1]:
+            profiles = self.profiles.copy()
+            profiles[:, -MISFITS:] = ubm.misfit(stats)
+        return Statistics(stats.n, stats.f, self.rows, profiles)
 
 
 def report_unusable(corpus: Corpus, failures: Iterable[Failures], skip: bool) -> None:
@@ -123,12 +141,15 @@ class Speech:
         """The frames in all the recordings, before the VAD."""
         return int(np.floor(self.seconds / front_end.hop_seconds).sum())
 
-    def chunks(self, front_end: FrameSteps, batch: int) -> Chunks[Frames]:
-        """Frames in chunks of about equal work, with up to ``batch`` recordings each."""
+    def chunks(
+        self, front_end: FrameSteps, batch: int, copier: Copier | None = None
+    ) -> Chunks[Frames]:
+        """Frames in chunks of about equal work, with up to ``batch`` items each."""
         self.check_kind(front_end)
-        corpus, edges = self.corpus, self._edges(batch)
+        each = 1 if copier is None else 1 + copier.channels.shape[1]
+        corpus, edges = self.corpus, self._edges(max(1, batch // each))
         groups = [(start, corpus.recordings[start:stop]) for start, stop in pairwise(edges)]
-        step = partial(_extract, front_end, corpus.channel, corpus.upsample)
+        step = partial(_extract, front_end, copier, corpus.channel, corpus.upsample)
         return self.workspace.chunks(groups).map(step)
 
     def _edges(self, batch: int) -> list[int]:
@@ -161,20 +182,41 @@ def _probe_all(recordings: Sequence[Recording]) -> Array:
 
 
 def _extract(
-    front_end: FrameSteps, channel: Channel, upsample: bool, group: tuple[int, Sequence[Recording]]
+    front_end: FrameSteps,
+    copier: Copier | None,
+    channel: Channel,
+    upsample: bool,
+    group: tuple[int, Sequence[Recording]],
 ) -> Frames:
-    def frames_or_reason(recording: Recording) -> Array | str:
+    first_row, recordings = group
+
+    def items_or_reason(k: int) -> list[Features] | str:
         try:
-            frames = front_end.frames_of(recording, channel, upsample)
-            return frames if front_end.takes_audio else as_frames(frames)
+            if copier is None:
+                frames, profile = front_end.features_of(recordings[k], channel, upsample)
+                return [Features(frames if front_end.takes_audio else as_frames(frames), profile)]
+            assert isinstance(front_end, FrontEnd)
+            speech = front_end.speech_of(recordings[k], channel, upsample)
+            return [front_end.analyse(speech), *copier.features(front_end, speech, first_row + k)]
         except FastfaError as error:
             return str(error)
 
-    first_row, recordings = group
-    results = thread_map(frames_or_reason, recordings)
-    failed = np.array([isinstance(result, str) for result in results])
-    reasons = np.array([result for result in results if isinstance(result, str)], dtype=str)
-    parts = [result for result in results if not isinstance(result, str)]
-    values = join_rows(parts) if parts else np.empty((0, front_end.dim), np.float32)
-    rows = first_row + np.arange(len(results))
-    return Frames(values, np.cumsum([0, *map(len, parts)]), rows[~failed], rows[failed], reasons)
+    results = thread_map(items_or_reason, range(len(recordings)))
+    items, rows, reasons = [], list[int](), {}
+    for row, result in enumerate(results, first_row):
+        if isinstance(result, str):
+            reasons[row] = result
+        else:
+            items += result
+            rows += range(row * len(result), (row + 1) * len(result))
+    frames = [item.frames for item in items]
+    return Frames(
+        values=join_rows(frames) if frames else np.empty((0, front_end.dim), np.float32),
+        edges=np.cumsum([0, *map(len, frames)]),
+        rows=np.array(rows, np.intp),
+        profiles=np.array([x.profile for x in items], np.float32).reshape(
+            len(items), front_end.profile_size
+        ),
+        failed_rows=np.array(list(reasons), np.intp),
+        reasons=np.array(list(reasons.values()), str),
+    )

@@ -3,39 +3,59 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from fastfa.backend.roster import Roster, sketch_columns
 from fastfa.backend.scatter import check_speakers
+from fastfa.base import Array
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.chunks import Chunks, make_all
 from fastfa.compute.workspace import Workspace
-from fastfa.embeddings.protocol import join_embedded
+from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError, some
-from fastfa.features.front_end import FrameSteps
-from fastfa.gmm.ubm import UBM
+from fastfa.features.steps import FrameSteps
 from fastfa.io.corpus import Corpus
 from fastfa.io.labels import Labels
 from fastfa.io.summary import summarise
-from fastfa.io.vectors import LEAVE_ON_DISK, Vectors
-from fastfa.system.batches import OCCUPANCY, as_arrays, batches_of, collect_vectors, shapes_in
+from fastfa.io.vectors import Vectors
+from fastfa.system.batches import batches_of, roster_of, shapes_in
 from fastfa.system.branch import Branch
 from fastfa.system.budget import EACH_ID, PROGRAM, Budget, sample_size
 from fastfa.system.calibrating import (
-    Fold,
-    TrainingVectors,
-    calibrate_on_development,
-    calibrate_on_folds,
-    development_fold,
-    draw_folds,
-    held_out_memory,
-    train_embedding,
+    calibrated,
+    score_fold,
+    score_folds,
+    train_backend,
+    train_conditions,
 )
-from fastfa.system.extractor import Extractor, extract, require_extractor
-from fastfa.system.recipe import Plan, Recipe, Shape, kinds_of, plan_for_audio, plan_for_vectors
-from fastfa.system.scorer import Scorer, check_vectors, require_arrays
+from fastfa.system.copies import Augmentation
+from fastfa.system.extractor import Extractor, embedder
+from fastfa.system.folds import (
+    MIN_SPEAKERS,
+    NO_FOLD,
+    Fold,
+    Items,
+    deal_speakers,
+    development_rows,
+    development_speakers,
+    draw_folds,
+)
+from fastfa.system.held_out import TrainingVectors, held_out_memory, only, train_embedding
+from fastfa.system.recalibrating import fold_of_unseen, recalibrate
+from fastfa.system.recipe import (
+    Given,
+    Plan,
+    Recipe,
+    Shape,
+    plan_for_audio,
+    plan_for_vectors,
+    with_occupancy_for,
+)
+from fastfa.system.scorer import Scorer, check_made_by, require_arrays
 from fastfa.system.speech import Speech
 from fastfa.system.training_frames import TrainingFrames
 
@@ -61,87 +81,100 @@ class Training:
     skip_unusable: bool
     workspace: Workspace
 
-    def on_audio(self, corpus: Corpus, ubm: UBM | None, front_end: FrameSteps | None) -> Trained:
-        """Train a whole system, or all but a given UBM and the ``front_end`` that it belongs to."""
-        recipe, workspace = self.recipe, self.workspace
+    def on_audio(self, corpus: Corpus, given: Given) -> Trained:
+        """Train all of a system that is not given."""
+        recipe, workspace, seed = self.recipe, self.workspace, self.recipe.random_state
 
         # Check.
         speech = Speech(corpus, workspace)
         seconds = float(speech.seconds.sum())
         log.info(summarise(corpus, seconds))
-        self._check_labels(corpus)
-        if front_end is not None and recipe.front_end is not None:
-            raise FastfaError("`front_end` would have no effect, as the UBM's model has its own")
-        front_end = speech.front_end(front_end or recipe.front_end)
+        self._check_labels(corpus, given.extractor)
+        front_end = speech.front_end(given.front_end or recipe.front_end)
 
         # Plan.
-        plan = plan_for_audio(recipe, corpus.labels, seconds, front_end.dim, ubm)
-        extractor, batch, kept_later = self._reserve(plan, speech, front_end)
-        dev = self._usable_development(front_end)
+        make_plan = partial(
+            plan_for_audio, recipe, seconds=seconds, front_end=front_end, given=given
+        )
+        plan = make_plan(corpus.labels)
+        extractor, ubm = plan.extractor, plan.extractor.ubm
+        batch, kept_later = _reserve(plan, speech)
+        dev_frames = self._development_frames(front_end, plan.augmentation)
 
         # Frames.
-        frames = TrainingFrames(speech, front_end, batch, kept_later)
-        wanted = sample_size(plan.ubm.components) if ubm is None else 1
-        sample, rows = frames.sample(wanted, self.skip_unusable)
-        labels, branches = corpus.labels.subset(rows), plan.branches
-        if len(rows) < len(corpus) and branches:
-            check_speakers(np.bincount(labels.speaker_codes()))
-            branches = plan_for_audio(recipe, labels, seconds, front_end.dim, ubm).branches
-        speakers = labels.speaker_codes() if all(labels.speakers) else None
-        folds = self._folds(labels) if branches else []
+        frames = TrainingFrames(
+            speech,
+            front_end,
+            deal_speakers(corpus.labels, seed),
+            plan.augmentation,
+            batch,
+            kept_later,
+        )
+        sample = frames.sample(
+            sample_size(ubm.components) if given.ubm is None else 0, self.skip_unusable
+        )
+        items, branches = frames.items, plan.branches
+        if len(items.labels) < len(corpus) and branches:
+            check_speakers(np.bincount(items.labels.speaker_codes()))
+            branches = make_plan(items.labels).branches
+        folds = self._folds(items, frames.fold_of) if branches else []
 
         # UBM, statistics and embeddings.
-        if ubm is None:
-            resume = workspace.checkpoint(f"ubm-{fingerprint(frames.name, plan.ubm)}")
-            plan.ubm.fit(sample, workspace=workspace, resume=resume)
+        if given.ubm is None:
+            resume = workspace.checkpoint(f"ubm-{fingerprint(frames.name, ubm)}")
+            ubm.fit(sample, workspace=workspace, resume=resume)
         del sample
-        stats, work = frames.statistics(plan.ubm), fingerprint(frames.name, plan.ubm)
-        vectors = {
-            name: train_embedding(extractor, name, stats, speakers, folds, workspace, work)
-            for name in extractor.embeddings
-        }
-        if branches:
-            vectors = {name: _made(own, len(labels)) for name, own in vectors.items()}
-        stats.release()
+        vectors = self._embed(extractor, frames, folds, train=given.extractor is None)
+        described = _described(vectors["vectors"], items)
+        if given.extractor is None:
+            identity = fingerprint(front_end, ubm, *extractor.embeddings.values())
+            extractor = replace(extractor, identity=identity, roster=_roster(described, items))
+        else:
+            folds = self._without_seen(folds, described, items, extractor.roster)
 
         # Back ends and calibration.
-        skipped = _left_out(corpus.labels, labels)
+        skipped = sorted(set(corpus.ids) - set(items.labels.ids))
         if not branches:
             return Trained(extractor, None, skipped)
-        scorer = self._train_branches(branches, vectors, labels, folds)
-        return Trained(extractor, self._calibrated_on(dev, extractor, scorer), skipped)
+        scorer = self._train_branches(
+            branches, vectors, described, items, folds, extractor.identity
+        )
+        if dev_frames is not None:
+            scorer = self._calibrated_on_audio(dev_frames, extractor, scorer, described, items)
+        return Trained(extractor, self._calibrated_on_vectors(scorer), skipped)
 
-    def on_vectors(self, data: Corpus | Vectors, extractor: Extractor | None) -> Trained:
-        """Train only back ends, on vectors or on audio that a trained ``extractor`` embeds."""
-        log.info(summarise(data, data.duration() if isinstance(data, Corpus) else None))
+    def on_vectors(self, data: Vectors, extractor: Extractor | None) -> Trained:
+        """Train only back ends, on vectors that may be those of a trained ``extractor``."""
+        log.info(summarise(data))
         self._check_labels(data, extractor)
-        dev, given = self.dev, data.labels
-        if extractor is not None:
-            branches = self._plan_backends(data, extractor)
-            if any(branch.backend.needs_occupancy for branch in branches):
-                extractor = replace(extractor, keeps_occupancy=True)
-            dev = self._usable_development(extractor.front_end)
-            data = embedded(data, extractor, self.workspace, self.skip_unusable)
-        assert isinstance(data, Vectors)
-
-        branches, shapes = self._plan_backends(data, extractor), shapes_in(data)
-        for vectors in (data, dev):
+        branches, shapes = plan_for_vectors(self.recipe, data, extractor), shapes_in(data)
+        made_by = data.extractor if extractor is None else extractor.identity
+        for vectors in (data, self.dev):
             if isinstance(vectors, Vectors):
+                check_made_by(vectors, made_by)
                 require_arrays(vectors, branches)
                 _check_shapes(vectors, branches, shapes if extractor is None else extractor.shapes)
         memory = _backend_memory(branches, shapes, data.labels)
         self.workspace.reserve(PROGRAM + EACH_ID * len(data) + memory, "training")
-        training = {}
-        for name in {branch.array for branch in branches}:
+
+        training, items = {}, Items.undamaged(data.labels)
+        for name in {"vectors", *(branch.array for branch in branches)}:
             chunks = batches_of(data, [name]).map(itemgetter(name))
             training[name] = TrainingVectors(chunks, shapes[name])
             if training[name].is_small(len(data)):
                 training[name] = _made(training[name], len(data))
-        scorer = self._train_branches(branches, training, data.labels, self._folds(data.labels))
-        scorer = self._calibrated_on(dev, extractor, scorer)
-        return Trained(extractor, scorer, _left_out(given, data.labels))
+        described = _described(training["vectors"], items)
+        folds = self._folds(items, deal_speakers(data.labels, self.recipe.random_state))
+        roster = roster_of(data.provenance) if extractor is None else extractor.roster
+        folds = self._without_seen(folds, described, items, roster)
+        scorer = self._train_branches(branches, training, described, items, folds, made_by)
+        if self.dev is not None:
+            scorer = recalibrate(
+                extractor, scorer, self.dev, None, self.recipe.random_state, self.workspace
+            )
+        return Trained(extractor and with_occupancy_for(branches, extractor), scorer, [])
 
-    def _check_labels(self, data: Corpus | Vectors, extractor: Extractor | None = None) -> None:
+    def _check_labels(self, data: Corpus | Vectors, extractor: Extractor | None) -> None:
         recipe, labels, dev = self.recipe, data.labels, self.dev
         if dev is not None and (recipe.extractor_only or not recipe.calibration):
             raise FastfaError("`dev` is for calibration, and none is to be learned: leave it out")
@@ -165,112 +198,170 @@ class Training:
                 f"({some(shared)}), which would make the calibration overconfident: remove them, "
                 "or rename them if they are other people"
             )
-        development_fold(dev.labels, recipe.random_state)  # refuses a set that is too small
+        development_speakers(dev.labels, recipe.random_state)  # refuses a set that is too small
 
-    def _reserve(
-        self, plan: Plan, speech: Speech, front_end: FrameSteps
-    ) -> tuple[Extractor, int, float]:
-        """The untrained extractor, the size of a chunk, and the bytes kept after the frames."""
-        sizes, embeddings = (plan.ubm.components, front_end.dim), plan.embeddings
-        shapes = {name: embedding.shape(*sizes) for name, embedding in embeddings.items()}
-        by_gaussian = any(len(shape) > 1 for shape in shapes.values())
-        keeps_occupancy = by_gaussian or any(x.backend.needs_occupancy for x in plan.branches)
-        backends = _backend_memory(plan.branches, shapes, speech.corpus.labels)
-        budget = Budget(speech, front_end, sizes[0], embeddings.values(), backends, training=True)
-        kept_later = budget.embedded() + held_out_memory(
-            embeddings.values(), sizes, len(speech.corpus)
-        )
-        return (
-            Extractor(front_end, plan.ubm, embeddings, keeps_occupancy),
-            budget.reserve(),
-            kept_later,
-        )
-
-    def _plan_backends(self, data: Corpus | Vectors, extractor: Extractor | None) -> list[Branch]:
-        has_occupancy = isinstance(data, Corpus) or OCCUPANCY in data.arrays
-        if extractor is not None:
-            kinds = kinds_of(extractor.embeddings)
-            return plan_for_vectors(
-                self.recipe, data.labels, extractor.shapes, has_occupancy, kinds
-            )
-        assert isinstance(data, Vectors)
-        return plan_for_vectors(self.recipe, data.labels, shapes_in(data), has_occupancy)
-
-    def _usable_development(self, front_end: FrameSteps) -> Corpus | Vectors | None:
-        """The part of a development corpus that calibration will use, decoded now to check it."""
+    def _development_frames(
+        self, front_end: FrameSteps, augmentation: Augmentation
+    ) -> TrainingFrames | None:
+        """Those of the part of a development corpus that calibration will use, to check it now."""
         if not isinstance(self.dev, Corpus):
-            return self.dev
-        dev = self.dev.subset(development_fold(self.dev.labels, self.recipe.random_state).rows)
-        frames = TrainingFrames(Speech(dev, self.workspace), front_end, _DEVELOPMENT_BATCH)
-        _, usable = frames.sample(1, self.skip_unusable)
-        frames.chunks.release()
-        return dev.subset(usable)
+            return None
+        dev = self.dev.subset(development_rows(self.dev.labels, self.recipe.random_state))
+        frames = TrainingFrames(
+            Speech(dev, self.workspace),
+            front_end,
+            np.zeros(len(dev), int),
+            augmentation,
+            _DEVELOPMENT_BATCH,
+        )
+        frames.sample(0, self.skip_unusable)
+        return frames
 
-    def _folds(self, labels: Labels) -> list[Fold]:
-        wanted = self.recipe.calibration and self.dev is None
-        return draw_folds(labels, self.recipe.random_state) if wanted else []
+    def _folds(self, items: Items, fold_of: Array) -> list[Fold]:
+        if not self.recipe.calibration or self.dev is not None:
+            return []
+        folds = draw_folds(items, fold_of, self.recipe.random_state)
+        if not folds:
+            log.warning(
+                f"the model is uncalibrated: calibration needs {MIN_SPEAKERS} speakers with two or "
+                "more recordings each"
+            )
+        return folds
+
+    def _without_seen(
+        self, folds: list[Fold], described: Embedded, items: Items, roster: Roster | None
+    ) -> list[Fold]:
+        """Folds of only those speakers that a given extractor was not trained on."""
+        if not folds or roster is None:
+            return folds
+        labels, seed = items.labels, self.recipe.random_state
+        seen = roster.has(described.values[items.originals()], labels.speakers)
+        if not seen.any():
+            return folds
+        fold_of = np.full(len(labels), NO_FOLD)
+        if not seen.all():
+            fold_of[~seen] = deal_speakers(labels.subset(~seen), seed)
+        if (fold_of == NO_FOLD).all():
+            log.warning(
+                f"the model is uncalibrated: the extractor was trained on the speakers of "
+                f"{labels.source}, who are then too easy to tell apart. Give others as `dev`"
+            )
+        return draw_folds(items, fold_of, seed)
+
+    def _embed(
+        self, extractor: Extractor, frames: TrainingFrames, folds: list[Fold], train: bool
+    ) -> dict[str, TrainingVectors]:
+        """Each embedding of all the items, after training it if it is to be."""
+        stats, items, workspace = (
+            frames.statistics(extractor.ubm, keep=train or len(extractor.embeddings) > 1),
+            frames.items,
+            self.workspace,
+        )
+        speakers = items.speakers() if all(items.labels.speakers) else None
+        work, vectors = fingerprint(frames.name, extractor.ubm), {}
+        for name, embedding in extractor.embeddings.items():
+            if train:
+                vectors[name] = train_embedding(
+                    extractor, name, stats, speakers, folds, workspace, work
+                )
+            else:
+                chunks = workspace.keep(stats.map(embedder(extractor, embedding)), Embedded)
+                vectors[name] = TrainingVectors(chunks, extractor.shapes[name])
+        vectors = {name: _made(lazy, items.channels.size) for name, lazy in vectors.items()}
+        stats.release()
+        frames.chunks.release()
+        return vectors
 
     def _train_branches(
         self,
         branches: list[Branch],
         vectors: Mapping[str, TrainingVectors],
-        labels: Labels,
+        described: Embedded,
+        items: Items,
         folds: list[Fold],
+        made_by: str | None,
     ) -> Scorer:
-        speakers = labels.speaker_codes()
+        everything = np.ones(items.channels.size, bool)
         for branch in branches:
-            branch.backend.fit_chunks(vectors[branch.array].chunks, speakers)
-        if self.recipe.calibration and self.dev is None:
-            return calibrate_on_folds(branches, vectors, speakers, folds)
-        return Scorer.uncalibrated(branches)
-
-    def _calibrated_on(
-        self, dev: Corpus | Vectors | None, extractor: Extractor | None, scorer: Scorer
-    ) -> Scorer:
-        if dev is None:
+            train_backend(branch.backend, branch, vectors[branch.array], items, everything)
+        scorer = replace(
+            Scorer.uncalibrated(branches), made_by=made_by, roster=_roster(described, items)
+        )
+        if not folds:
             return scorer
-        return recalibrate(extractor, scorer, dev, self.recipe.random_state, self.workspace)
+        held_out = score_folds(branches, vectors, described, items, folds)
+        return calibrated(scorer, train_conditions(described, items, everything), held_out)
+
+    def _calibrated_on_audio(
+        self,
+        dev: TrainingFrames,
+        extractor: Extractor,
+        scorer: Scorer,
+        described: Embedded,
+        items: Items,
+    ) -> Scorer:
+        """Calibrate on a development corpus and its copies. The conditions are those of both."""
+        vectors = self._embed(extractor, dev, [], train=False)
+        own, labels = _described(vectors["vectors"], dev.items), dev.items.labels
+        seen = np.zeros(len(labels), bool)
+        for roster in filter(None, [scorer.roster, extractor.roster]):
+            seen |= roster.has(own.values[dev.items.originals()], labels.speakers)
+        fold = fold_of_unseen(dev.items, seen, self.recipe.random_state)
+        held = [
+            vectors[branch.array].chunks.map(partial(only, fold.rows)) for branch in scorer.branches
+        ]
+        embedded = [join_embedded(chunks.each(), len(fold.rows)) for chunks in held]
+        both, both_items = (
+            join_embedded([described, own], len(described) + len(own)),
+            items.followed_by(dev.items),
+        )
+        conditions = train_conditions(both, both_items, np.ones(len(both), bool))
+        backends = [branch.backend for branch in scorer.branches]
+        return calibrated(
+            scorer,
+            conditions,
+            [score_fold(backends, embedded, conditions, fold, dev.items.speakers())],
+        )
+
+    def _calibrated_on_vectors(self, scorer: Scorer) -> Scorer:
+        if not isinstance(self.dev, Vectors):
+            return scorer
+        return recalibrate(None, scorer, self.dev, None, self.recipe.random_state, self.workspace)
 
 
-def recalibrate(
-    extractor: Extractor | None,
-    scorer: Scorer,
-    dev: Corpus | Vectors,
-    random_state: int,
-    workspace: Workspace,
-) -> Scorer:
-    """Learn a scorer's fusion and calibration anew, on speakers that it has not seen."""
-    fold = development_fold(dev.labels, random_state)
-    vectors = embedded(dev.subset(fold.rows), extractor, workspace)
-    check_vectors(scorer, vectors)
-    held = {}
-    for name in {branch.array for branch in scorer.branches}:
-        parts = batches_of(vectors, [name]).map(itemgetter(name)).each()
-        held[name] = join_embedded(parts, len(vectors))
-    return calibrate_on_development(scorer.branches, held, fold)
+def _reserve(plan: Plan, speech: Speech) -> tuple[int, float]:
+    """Set memory aside. Returns the size of a chunk, and the bytes kept after the frames."""
+    front_end, embeddings = plan.extractor.front_end, plan.extractor.embeddings.values()
+    sizes, labels = (plan.extractor.ubm.components, front_end.dim), speech.corpus.labels
+    each = 1 + plan.augmentation.copies
+    backends = _backend_memory(plan.branches, plan.extractor.shapes, labels, each)
+    budget = Budget(speech, front_end, sizes[0], embeddings, backends, training=True, each=each)
+    return budget.reserve(), budget.embedded() + held_out_memory(
+        embeddings, sizes, each * len(labels)
+    )
 
 
-def embedded(
-    data: Corpus | Vectors,
-    extractor: Extractor | None,
-    workspace: Workspace,
-    skip_unusable: bool = False,
-) -> Vectors:
-    """Vectors as they are, or those of a corpus, on disk if they are many."""
-    if isinstance(data, Vectors):
-        return data
-    batches = extract(require_extractor(extractor), data, workspace, skip_unusable)
-    return collect_vectors(map(as_arrays, batches), data.labels, LEAVE_ON_DISK)
-
-
-def _made(vectors: TrainingVectors, recordings: int) -> TrainingVectors:
-    """Compute the vectors now, so that they no longer need the statistics."""
-    if vectors.is_small(recordings):
-        whole = join_embedded(vectors.chunks.each("vectors"), recordings)
+def _made(vectors: TrainingVectors, count: int) -> TrainingVectors:
+    """Compute the vectors of ``count`` items now, so that they no longer need the statistics."""
+    if vectors.is_small(count):
+        whole = join_embedded(vectors.chunks.each("vectors"), count)
         vectors.chunks.release()
         return vectors._replace(chunks=Chunks.of([whole]))
     make_all(vectors.chunks, "vectors")
     return vectors
+
+
+def _described(vectors: TrainingVectors, items: Items) -> Embedded:
+    """Every item's seconds and profile, with only as much of its vector as a roster needs."""
+    return join_embedded(vectors.chunks.map(_sketched).each(), items.channels.size)
+
+
+def _sketched(chunk: Embedded) -> Embedded:
+    return replace(chunk, values=sketch_columns(chunk.values).astype(np.float32), occupancy=None)
+
+
+def _roster(described: Embedded, items: Items) -> Roster:
+    return Roster.of(described.values[:: items.each], items.labels.speakers)
 
 
 def _check_shapes(vectors: Vectors, branches: list[Branch], shapes: Mapping[str, Shape]) -> None:
@@ -283,11 +374,9 @@ def _check_shapes(vectors: Vectors, branches: list[Branch], shapes: Mapping[str,
             )
 
 
-def _backend_memory(branches: list[Branch], shapes: Mapping[str, Shape], labels: Labels) -> float:
-    """Back ends are trained one at a time."""
-    sizes = len(set(labels.speakers)), len(labels)
+def _backend_memory(
+    branches: list[Branch], shapes: Mapping[str, Shape], labels: Labels, each: int = 1
+) -> float:
+    """Back ends are trained one at a time, on ``each`` item of every recording."""
+    sizes = len(set(labels.speakers)), each * len(labels)
     return max((x.backend.memory(shapes[x.array], *sizes) for x in branches), default=0)
-
-
-def _left_out(given: Labels, used: Labels) -> list[str]:
-    return sorted(set(given.ids) - set(used.ids))

@@ -75,7 +75,7 @@ def warp_by_rank(frames: Floats, quantiles: Floats) -> Floats:
 
 
 @kernel
-def _kth(values: Floats, k: int) -> float:
+def kth_smallest(values: Floats, k: int) -> float:
     """The k-th smallest value, by quickselect, which reorders them."""
     low, high = 0, len(values) - 1
     while low < high:
@@ -111,8 +111,8 @@ def loud_frames(
         heard[count] = value
         count += value > silence
     if count:
-        quiet = _kth(heard[:count], count // quiet_tail)
-        loud = _kth(heard[:count], count - 1 - count // loud_tail)
+        quiet = kth_smallest(heard[:count], count // quiet_tail)
+        loud = kth_smallest(heard[:count], count - 1 - count // loud_tail)
         drop = max((1 - level) * (loud - quiet), least_decibels * _DECIBEL)
         drop = min(drop, most_decibels * _DECIBEL)
         for t in range(len(energy)):

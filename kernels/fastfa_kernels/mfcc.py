@@ -1,14 +1,9 @@
-"""Samples to cepstra in one pass, with no array the size of the recording.
-
-Frames are the last axis of every buffer, so each step of the FFT is one vector operation on
-many frames. That is about twice as fast as calling an FFT for each frame.
-"""
+"""Samples to mel energies, and those to cepstra."""
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, inlined_kernel, kernel
-
-_LANES = 64
+from fastfa_kernels.jit import Flags, Floats, Ints, inlined_kernel, kernel
+from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 
 @inlined_kernel
@@ -51,32 +46,9 @@ def _window(x: Floats, gain: float, window: Floats, emphasis: float, out: Floats
 
 
 @kernel
-def _fft(re: Floats, im: Floats, cosines: Floats, sines: Floats) -> None:
-    """A radix-2 FFT down the columns, in place, with its output in bit-reversed order.
-
-    The tables hold angles in steps of π / len(re).
-    """
-    size, lanes = re.shape
-    half = size // 2
-    while half:
-        for group in range(0, size, 2 * half):
-            for j in range(half):
-                c, s = cosines[j * size // half], sines[j * size // half]
-                ar, ai = re[group + j], im[group + j]
-                br, bi = re[group + j + half], im[group + j + half]
-                for t in range(lanes):
-                    xr, xi, yr, yi = ar[t], ai[t], br[t], bi[t]
-                    ar[t], ai[t] = xr + yr, xi + yi
-                    br[t] = (xr - yr) * c + (xi - yi) * s
-                    bi[t] = (xi - yi) * c - (xr - yr) * s
-        half //= 2
-
-
-@kernel
-def cepstra(
+def mel_energies(
     samples: Floats,
     gain: float,
-    floor: float,
     window: Floats,
     hop: int,
     emphasis: float,
@@ -85,55 +57,72 @@ def cepstra(
     reversal: Ints,
     filters: Ints,
     weights: Floats,
-    transform: Floats,
-) -> Floats:
-    """The logarithms of each frame's energy and of its M mel energies, times ``transform``.
+    out: Floats,
+) -> None:
+    """Fill ``out`` (blocks, M + 2, LANES) with each frame's energy and its M mel energies.
 
-    Even and odd samples are the two parts of a complex signal of half the FFT's size. Bin k adds
-    ``weights[k]`` of its power to filter ``filters[k]``, and the rest to the one before. Those
-    count from 1; filters 0 and M + 1 lie outside the band.
+    Bin k adds ``weights[k]`` of its power to filter ``filters[k]``, and the rest to the one before.
+    Those count from 1; filters 0 and M + 1 lie outside the band. Row 0 then takes the energy.
     """
-    size, count = len(reversal), len(transform) - 1
-    out = np.empty(
-        (max(0, 1 + (len(samples) - len(window)) // hop), transform.shape[1]), np.float32
-    )
-    energies, total = np.zeros(_LANES, np.float32), np.empty(_LANES, np.float32)
-    re, im = np.empty((size, _LANES), np.float32), np.empty((size, _LANES), np.float32)
-    frames = np.zeros((_LANES, 2 * size + 16), np.float32)  # padded against cache conflicts
-    bands = np.empty((count + 2, _LANES), np.float32)
-    for first in range(0, len(out), _LANES):
-        rows = out[first : first + _LANES]
-        for t in range(len(rows)):
+    size, count = len(reversal), 1 + (len(samples) - len(window)) // hop
+    frames = np.zeros((LANES, 2 * size + 16), np.float32)  # padded against cache conflicts
+    parts, power = np.empty((2, size, LANES), np.float32), np.empty((size, LANES), np.float32)
+    energies = np.zeros(LANES, np.float32)
+    for block in range(len(out)):
+        first, bands = block * LANES, out[block]
+        for t in range(min(LANES, count - first)):
             x = samples[(first + t) * hop :]
             energies[t] = _window(x, gain, window, emphasis, frames[t, : len(window)])
-        for m in range(size):
-            even, odd = re[m], im[m]
-            for t in range(_LANES):
-                even[t], odd[t] = frames[t, 2 * m], frames[t, 2 * m + 1]
-        _fft(re, im, cosines, sines)
+        power_spectra(frames, cosines, sines, reversal, parts, power)
         bands[:] = 0
         for k in range(1, size):
-            ar, ai = re[reversal[k]], im[reversal[k]]
-            br, bi = re[reversal[size - k]], im[reversal[size - k]]
-            c, s, lower, upper = cosines[k], sines[k], bands[filters[k] - 1], bands[filters[k]]
-            rising = weights[k] * np.float32(0.25)
-            falling = np.float32(0.25) - rising
-            for t in range(_LANES):
-                u, v = ai[t] + bi[t], br[t] - ar[t]
-                real, imaginary = ar[t] + br[t] + c * u + s * v, ai[t] - bi[t] + c * v - s * u
-                power = real * real + imaginary * imaginary
-                lower[t] += falling * power
-                upper[t] += rising * power
-        for m in range(count + 1):
-            source, band = bands[m] if m else energies, bands[m]
-            for t in range(len(rows)):
-                band[t] = np.log(source[t] + np.float32(floor))
-        for q in range(out.shape[1]):
-            total[:] = 0
-            for m in range(count + 1):
-                weight, band = transform[m, q], bands[m]
-                for t in range(_LANES):
-                    total[t] += weight * band[t]
-            for t in range(len(rows)):
-                rows[t, q] = total[t]
+            row, lower, upper = power[k], bands[filters[k] - 1], bands[filters[k]]
+            rising, falling = weights[k], np.float32(1) - weights[k]
+            for t in range(len(row)):
+                lower[t] += falling * row[t]
+                upper[t] += rising * row[t]
+        for t in range(LANES):
+            bands[0, t] = energies[t]
+
+
+@kernel
+def mean_energies(energies: Floats, chosen: Flags) -> Floats:
+    """The mean of each mel energy over some frames."""
+    totals, shares = np.zeros(energies.shape[1] - 2), np.zeros(LANES, np.float32)
+    for block in range(len(energies)):
+        marks = chosen[block * LANES : (block + 1) * LANES]
+        for t in range(LANES):
+            shares[t] = t < len(marks) and marks[t]
+        for m in range(len(totals)):
+            band, total = energies[block, m + 1], np.float32(0)
+            for t in range(len(band)):
+                total += shares[t] * band[t]
+            totals[m] += total
+    return totals / max(chosen.sum(), 1)
+
+
+@kernel
+def cepstra(
+    energies: Floats, count: int, floor: float, mel_floor: float, transform: Floats
+) -> Floats:
+    """For ``count`` frames, ``transform`` times the logarithms of their energies plus floors."""
+    out = np.empty((count, len(transform)), np.float32)
+    logs, mixed = (
+        np.empty(energies.shape[1:], np.float32),
+        np.empty((len(transform), LANES), np.float32),
+    )
+    for block in range(len(energies)):
+        for m in range(transform.shape[1]):
+            source, target, least = (
+                energies[block, m],
+                logs[m],
+                np.float32(mel_floor if m else floor),
+            )
+            for t in range(len(target)):
+                target[t] = log32(source[t] + least)
+        mix_rows(transform, logs, mixed)
+        rows = out[block * LANES : (block + 1) * LANES]
+        for t in range(len(rows)):
+            for q in range(len(mixed)):
+                rows[t, q] = mixed[q, t]
     return out

@@ -1,6 +1,10 @@
 """The scores of a list of trials."""
 
+import numpy as np
+
 from fastfa_kernels.jit import Floats, Ints, jobs, kernel, rows_of
+
+_NEGLIGIBLE = 1e-9  # of a posterior
 
 
 @kernel
@@ -32,3 +36,20 @@ def pick_scores(queue: Ints, table: Floats, left: Ints, right: Ints, scores: Flo
         start, stop = rows_of(job, queue, len(scores))
         for i in range(start, stop):
             scores[i] = table[left[i], right[i]]
+
+
+@kernel
+def bilinear(
+    table: Floats, enrol: Floats, test: Floats, first: int, left: Ints, right: Ints
+) -> Floats:
+    """For each trial, Σ a[k] b[l] table[k, l], with a and b its sides' columns from ``first``."""
+    out = np.zeros((len(left), table.shape[2]))
+    for n in range(len(left)):
+        for k in range(len(table)):
+            a = enrol[left[n], first + k]
+            if a > _NEGLIGIBLE:
+                for m in range(len(table)):
+                    share = a * test[right[n], first + m]
+                    for v in range(table.shape[2]):
+                        out[n, v] += share * table[k, m, v]
+    return out

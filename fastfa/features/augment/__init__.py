@@ -1,0 +1,4 @@
+"""Damaged copies of speech, made from seeds.
+
+``rooms``, ``noises``, ``channels`` and ``faults`` have the kinds, and ``damage`` combines them.
+"""

@@ -1,0 +1,124 @@
+"""A set of channels, each of which damages speech in its own fixed way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.features.augment import faults
+from fastfa.features.augment.channels import equalise, telephone
+from fastfa.features.augment.noises import (
+    mix_babble,
+    simulate_music,
+    simulate_noise,
+    stretch_of,
+    unit_power,
+)
+from fastfa.features.augment.rooms import reverberate, simulate_room
+
+# Each condition, and its share of the channels. The first is that of the recordings as given.
+CONDITIONS = {
+    "clean": 0.0,
+    "room": 0.21,
+    "noise": 0.19,
+    "babble": 0.13,
+    "telephone": 0.21,
+    "distorted": 0.1,
+    "muffled": 0.05,
+    "processed": 0.11,
+}
+
+CHANNELS_IN_A_SET = 64
+
+_FAULTS = {
+    "distorted": faults.DISTORTING,
+    "muffled": faults.MUFFLING,
+    "processed": faults.PROCESSING,
+}
+_SNR = {"noise": (2, 20), "babble": (5, 20)}  # dB
+_FAINT_SNR = (15, 35)
+_ALSO_IN_A_ROOM, _ALSO_FAINT_NOISE, _MUSIC = 0.12, 0.3, 0.3  # shares of channels
+_USERS_SHARE = 0.5  # of rooms and noises, where the user gives some
+_TALKERS = (1, 2, 3, 4, 5, 6, 8, 12)
+
+
+def condition_of(channels: Array) -> Array:
+    """The index in ``CONDITIONS`` of each channel. Every set of channels has the same shares."""
+    places = (channels % CHANNELS_IN_A_SET + 0.5) / CHANNELS_IN_A_SET
+    return np.searchsorted(np.cumsum(list(CONDITIONS.values())), places)
+
+
+@dataclass(frozen=True)
+class _Channel:
+    response: Array | None
+    background: Array | None  # already at its level
+    fault: Callable[[Array, int, np.random.Generator], Array]
+    seed: int  # of the fault's settings
+
+
+@dataclass(eq=False, repr=False)
+class Damage:
+    """Damages speech at one sample rate. The same seeds give the same result on any machine.
+
+    Several recordings go through each channel, so that calibration can see what two strangers in
+    one room, or on one line, look like.
+
+    Attributes
+    ----------
+    voices, noises, rooms
+        Speech to make babble of, and any sounds and impulse responses of the user's.
+    """
+
+    rate: int
+    random_state: int
+    voices: Sequence[Array]
+    noises: Sequence[Array] = ()
+    rooms: Sequence[Array] = ()
+    _made: dict[int, _Channel] = field(default_factory=dict)
+
+    def apply(self, samples: Array, number: int, rng: np.random.Generator) -> Array:
+        """Send float32 samples through one channel. ``rng`` picks the stretch of its noise."""
+        if number not in self._made:
+            self._made[number] = self._draw(number)
+        channel = self._made[number]
+        if channel.response is not None:
+            samples = reverberate(samples, channel.response)
+        samples = unit_power(samples)
+        if channel.background is not None:
+            samples += stretch_of(channel.background, len(samples), rng)
+        damaged = channel.fault(samples, self.rate, np.random.default_rng(channel.seed))
+        return np.asarray(damaged, np.float32)
+
+    def _draw(self, number: int) -> _Channel:
+        rng = np.random.default_rng([self.random_state, number])
+        condition = list(CONDITIONS)[condition_of(np.array(number))]
+        response = background = None
+        if condition == "room" or rng.random() < _ALSO_IN_A_ROOM:
+            response = self._users_or(self.rooms, simulate_room, rng)
+        if condition in _SNR or rng.random() < _ALSO_FAINT_NOISE:
+            level = 10 ** (-rng.uniform(*_SNR.get(condition, _FAINT_SNR)) / 20)
+            background = np.float32(level) * unit_power(self._background(condition, rng))
+        fault = telephone if condition == "telephone" else equalise
+        if condition in _FAULTS:
+            fault = _FAULTS[condition][
+                (number + number // CHANNELS_IN_A_SET) % len(_FAULTS[condition])
+            ]
+        return _Channel(response, background, fault, int(rng.integers(2**32)))
+
+    def _background(self, condition: str, rng: np.random.Generator) -> Array:
+        if condition != "babble":
+            return self._users_or(self.noises, simulate_noise, rng)
+        if rng.random() < _MUSIC or not self.voices:
+            return simulate_music(self.rate, rng)
+        return mix_babble(self.voices, int(rng.choice(_TALKERS)), rng)
+
+    def _users_or(
+        self,
+        given: Sequence[Array],
+        simulate: Callable[[int, np.random.Generator], Array],
+        rng: np.random.Generator,
+    ) -> Array:
+        if given and rng.random() < _USERS_SHARE:
+            return given[int(rng.integers(len(given)))]
+        return simulate(self.rate, rng)

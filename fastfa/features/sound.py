@@ -1,0 +1,73 @@
+"""One recording's samples, on their way to features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.errors import FastfaError
+from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, find_speech
+from fastfa.features.voicing import analyse_voicing
+from fastfa.io.samples import resample
+from fastfa_kernels import mfcc as kernels
+
+_STEP_OF_16_BITS = 2.0**-15
+_LEAST_DEVIATION = 1e-10
+
+
+@dataclass(eq=False, repr=False)
+class Sound:
+    """Mono float32 samples, with their rate and their standard deviation."""
+
+    samples: Array
+    rate: int
+    deviation: float
+
+    @classmethod
+    def of(cls, samples: Array, rate: int) -> "Sound":
+        """Measure some samples."""
+        return cls(samples, rate, max(kernels.deviation(samples), _LEAST_DEVIATION))
+
+    @classmethod
+    def without_silence(cls, samples: Array, rate: int) -> "Sound":
+        """Strip digital silence from both ends, and refuse samples that hold no sound."""
+        if not len(samples):
+            raise FastfaError("empty: it has no samples")
+        start, stop, deviation = kernels.sound_extent(samples)
+        sound = samples[start:stop]
+        if deviation < 1e-20 or (deviation <= _STEP_OF_16_BITS and _is_dither(sound)):
+            raise FastfaError("silent: it has no signal beyond a constant or dither")
+        if deviation > 1e20:
+            raise FastfaError("its samples are too large to be audio: decode it again")
+        return cls(sound, rate, deviation)
+
+    def at_rate(self, rate: int) -> "Sound":
+        """The same sound at a sample rate."""
+        if rate == self.rate:
+            return self
+        centred = (self.samples - self.samples.mean()) / np.float32(self.deviation)
+        return self.of(resample(centred, self.rate, rate), rate)
+
+    @cached_property
+    def voicing(self) -> Array:
+        """The rows of ``analyse_voicing``."""
+        return analyse_voicing(self.samples, self.rate, 1 / self.deviation)
+
+    def speech(self) -> "Sound | None":
+        """The stretches that hold speech, joined, or None if there are none."""
+        kept = find_speech(self.voicing)
+        if not kept.any():
+            return None
+        if kept.all():
+            return self
+        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
+        places = np.rint(edges * BLOCK_SECONDS * self.rate).astype(int).reshape(-1, 2)
+        speech = self.of(np.concatenate([self.samples[a:b] for a, b in places]), self.rate)
+        speech.voicing = self.voicing[: len(kept) * BLOCK_FRAMES][kept.repeat(BLOCK_FRAMES)]
+        return speech
+
+
+def _is_dither(sound: Array) -> bool:
+    """Whether 16-bit samples take no more than three neighbouring values."""
+    return bool(np.ptp(sound) <= 2 * _STEP_OF_16_BITS and not (sound % _STEP_OF_16_BITS).any())

@@ -1,0 +1,158 @@
+"""What every front end ends with, and the front end for stored features."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfa.base import Array, as_array, check_choice, check_count
+from fastfa.errors import FastfaError
+from fastfa.estimator import Estimator, clone
+from fastfa.features.frames import delta_taps, warp_features
+from fastfa.features.mfcc import Analysis
+from fastfa.io.samples import Channel
+from fastfa_kernels import features as frame_kernels
+
+NORMALISATIONS = ("mean", "warp", "none")
+
+
+class Features(NamedTuple):
+    """What a front end makes of one recording."""
+
+    frames: Array  # (T, F) the voiced ones
+    profile: Array  # see ``fastfa.features.profile``; it may be empty
+
+
+@dataclass(eq=False, kw_only=True)
+class FrameSteps(Estimator):
+    """What both front ends end with: deltas, the choice of voiced frames, and normalisation."""
+
+    takes_audio: ClassVar[bool]
+
+    deltas: int = 0
+    delta_window: int = 2
+    normalisation: str = "none"
+    window: int = 300
+    hop_seconds: float = Analysis.hop_seconds
+
+    def __post_init__(self) -> None:
+        check_count("deltas", self.deltas, least=0)
+        check_count("delta_window", self.delta_window)
+        check_count("window", self.window)
+        check_choice("normalisation", self.normalisation, NORMALISATIONS)
+
+    @property
+    def dim(self) -> int:
+        """The number of features, F."""
+        raise NotImplementedError
+
+    @property
+    def profile_size(self) -> int:
+        """The number of values in a recording's profile."""
+        return 0
+
+    def describe(self) -> str:
+        """Say what the features are.
+
+        Returns
+        -------
+        str
+        """
+        raise NotImplementedError
+
+    def completed(self, usual: int | None) -> Self:
+        """Fill in what was left for the corpus to decide.
+
+        Parameters
+        ----------
+        usual
+            The corpus's most common sample rate, or number of stored features.
+
+        Returns
+        -------
+        Self
+            A copy.
+        """
+        raise NotImplementedError
+
+    def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
+        """Read one of a corpus's recordings, and compute its frames.
+
+        Parameters
+        ----------
+        recording
+            An item of ``Corpus.recordings``.
+        channel, upsample
+            The corpus's options for audio.
+
+        Returns
+        -------
+        Features
+            The voiced frames, and the recording's profile.
+        """
+        raise NotImplementedError
+
+    def _from_static(self, static: Array, voiced: Array | None) -> Array:
+        rows = np.arange(len(static)) if voiced is None else np.flatnonzero(voiced)
+        taps = delta_taps(self.deltas, self.delta_window)
+        frames = frame_kernels.filter_frames(static, taps, rows)
+        if self.normalisation == "mean":
+            return frame_kernels.subtract_sliding_mean(frames, self.window)
+        if self.normalisation == "warp":
+            return warp_features(frames, self.window)
+        return frames
+
+
+@dataclass(eq=False, kw_only=True)
+class GivenFeatures(FrameSteps):
+    """The front end for a Kaldi feats.scp: frames are used as they are, unless told otherwise.
+
+    Parameters
+    ----------
+    size
+        The number of columns in the archive. ``Verifier.fit`` fills it in.
+    deltas, delta_window, normalisation, window
+        As in ``FrontEnd``. For raw cepstra, set ``deltas=2`` and ``normalisation="mean"``.
+    hop_seconds
+        The time from one frame to the next.
+    """
+
+    takes_audio = False
+
+    size: int | None = None
+
+    @property
+    def dim(self) -> int:
+        return (self.size or 0) * (self.deltas + 1)
+
+    def describe(self) -> str:
+        return f"{self.dim} stored features"
+
+    def completed(self, usual: int | None) -> Self:
+        return clone(self, size=self.size or usual or 1)
+
+    def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
+        return Features(self.transform(*recording.read()), np.empty(0, np.float32))
+
+    def transform(self, frames: ArrayLike, voiced: Array | None = None) -> Array:
+        """Prepare a recording's stored features.
+
+        Parameters
+        ----------
+        frames : (T, size)
+        voiced : (T,) of bool
+            The frames to keep; by default, all.
+
+        Returns
+        -------
+        array (T, F)
+        """
+        if not np.size(frames):
+            raise FastfaError("empty: it has no frames")
+        static = as_array(frames, "features", "T", self.size or "F", dtype=np.float32)
+        if voiced is not None and voiced.shape != (len(static),):
+            raise FastfaError(f"it has {len(static)} frames, but {voiced.size} in vad.scp")
+        if voiced is not None and not voiced.any():
+            raise FastfaError("silent: vad.scp marks none of its frames as voiced")
+        return self._from_static(static, voiced)

@@ -1,0 +1,64 @@
+"""Band energies, harmonics and pitch, from the lowest 2 kHz, which every channel keeps.
+
+The analysis has no options, as the speech detector's weights and stored models depend on it.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from fastfa.base import Array
+from fastfa.features.mfcc import fft_tables
+from fastfa.io.samples import resample
+from fastfa_kernels import filters, voicing
+
+HOP_SECONDS = 0.025
+BANDS = 11
+PEAKINESS, HARMONICITY, PITCH = (
+    BANDS + column for column in (voicing.PEAKINESS, voicing.HARMONICITY, voicing.PITCH)
+)
+
+_RATE, _BINS = 4000, 128  # a frame lasts 64 ms, which resolves the harmonics of a low voice
+_EDGES = np.array([4, 10, 16, 23, 31, 40, 50, 62, 75, 90, 105, 122])  # in bins
+_LOWEST_PITCH, _COMBS_PER_OCTAVE, _COMBS = 62.0, 24, 68  # up to 430 Hz
+_COMB_BAND = (50, 1300)  # Hz
+
+
+def analyse_voicing(samples: Array, rate: int, gain: float) -> Array:
+    """A row for each 25 ms of float32 samples, which ``gain`` scales to unit power.
+
+    The columns are log energies up to ``BANDS``, then those of ``fastfa_kernels.voicing``. The
+    pitch is in octaves above 62 Hz.
+    """
+    if rate not in (8000, 16000):
+        samples, rate = resample(samples, rate, 16000), 16000
+    factor = rate // _RATE
+    low = filters.short_filter(samples, _low_pass(factor), factor)
+    rows = voicing.voicing(low, samples, gain, *_tables())
+    rows[:, PITCH] /= _COMBS_PER_OCTAVE
+    return rows
+
+
+@cache
+def _low_pass(factor: int) -> Array:
+    places = np.arange(-4 * factor + 1, 4 * factor)
+    taps = np.sinc(0.9 * places / factor) * np.kaiser(len(places), 4)
+    return (taps / taps.sum()).astype(np.float32)
+
+
+@cache
+def _tables() -> tuple[object, ...]:
+    window = np.hanning(2 * _BINS + 2)[1:-1]
+    window /= np.sqrt(_BINS * window @ window)
+    hop = round(HOP_SECONDS * _RATE)
+    return window.astype(np.float32), hop, *fft_tables(_BINS), _EDGES, _combs()
+
+
+def _combs() -> Array:
+    """For each pitch, a cosine that peaks at its harmonics, and fades as they rise."""
+    hertz = np.arange(_BINS) * _RATE / 2 / _BINS
+    pitches = _LOWEST_PITCH * 2 ** (np.arange(_COMBS)[:, None] / _COMBS_PER_OCTAVE)
+    low, high = _COMB_BAND
+    fading = ((high - hertz) / high).clip(min=0) ** 0.5 * (hertz > np.maximum(low, pitches / 4))
+    combs = np.cos(2 * np.pi * hertz / pitches) * fading
+    return (combs / np.linalg.norm(combs, axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,64 @@
+"""The speech detector's inputs, and its layers."""
+
+import numpy as np
+
+from fastfa_kernels.jit import Flags, Floats, kernel
+from fastfa_kernels.voicing import PITCH, TREBLE
+
+_REACH = 20  # frames on either side, whose power is the level that energies are measured from
+_DEPTH = 12  # nepers below that level, at which an energy is cut off
+
+
+@kernel
+def detector_inputs(rows: Floats, bands: int) -> Floats:
+    """The rows of ``voicing`` as columns, with no trace of the level or of the voice's height."""
+    count, size = rows.shape
+    out, running = np.empty((size, count), np.float32), np.zeros(count + 1)
+    for t in range(count):
+        running[t + 1] = running[t] + np.exp(rows[t, :bands].max())
+    for t in range(count):
+        start, stop = max(t - _REACH, 0), min(t + _REACH + 1, count)
+        level = np.log(max(running[stop] - running[start], 1e-30) / (stop - start))
+        for k in range(size):
+            out[k, t] = rows[t, k]
+        for k in range(bands + TREBLE + 1):
+            out[k, t] = max(rows[t, k] - level, -_DEPTH) / 4 + 1
+        step = abs(rows[t, bands + PITCH] - rows[max(t - 1, 0), bands + PITCH])  # in octaves
+        out[bands + PITCH, t] = np.sqrt(min(step, 0.25) * 4)
+    return out
+
+
+@kernel
+def convolve(inputs: Floats, weights: Floats, biases: Floats, spacing: int, stride: int) -> Floats:
+    """One layer, from (I, T) to (O, T / stride), with ``weights`` (K, I, O) and the ends repeated.
+
+    It takes the positive part of its inputs' sum, unless it is the last, with one output.
+    """
+    taps, count = len(weights), inputs.shape[1]
+    out, total = np.empty((len(biases), count // stride), np.float32), np.empty_like(biases)
+    for t in range(out.shape[1]):
+        total[:] = biases
+        for k in range(taps):
+            place = t * stride + (stride - 1 + (2 * k + 1 - taps) * spacing) // 2
+            place = min(max(place, 0), count - 1)
+            for i in range(len(inputs)):
+                value, row = inputs[i, place], weights[k, i]
+                for o in range(len(total)):
+                    total[o] += value * row[o]
+        for o in range(len(total)):
+            out[o, t] = total[o] if len(total) == 1 else max(total[o], 0)
+    return out
+
+
+@kernel
+def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags:
+    """Mark each run above ``doubt`` whose excess adds up to ``evidence``, with margins."""
+    kept, start, total = np.zeros(len(odds), np.bool_), 0, 0.0
+    for t in range(len(odds) + 1):
+        if t < len(odds) and odds[t] > doubt:
+            total += odds[t] - doubt
+        else:
+            if total >= evidence:
+                kept[max(start - margin, 0) : t + margin] = True
+            start, total = t + 1, 0.0
+    return kept

@@ -1,0 +1,158 @@
+"""What tells speech from other sounds, frame by frame: band energies, harmonics and pitch."""
+
+import numpy as np
+
+from fastfa_kernels.jit import Floats, Ints, kernel
+from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
+
+LAGS = (1, 2, 4, 8)  # frames, over which the harmonics are compared
+# After the bands come these columns.
+TREBLE, PEAKINESS, HARMONICITY, PITCH, FIRST_LAG = range(5)
+COLUMNS = FIRST_LAG + len(LAGS)
+
+_REACH = 6  # bins on either side, whose mean is the spectrum's envelope
+_FLOOR = np.float32(1e-7)  # of an energy, for a recording of unit power
+_DEPTH = np.float32(1e-4)  # of a frame's mean power, below which its spectrum is flat
+_STEP = LANES - LAGS[-1]  # frames at a time. The other lanes repeat earlier frames, for the lags
+
+
+@kernel
+def voicing(
+    low: Floats,
+    samples: Floats,
+    gain: float,
+    window: Floats,
+    hop: int,
+    cosines: Floats,
+    sines: Floats,
+    reversal: Ints,
+    edges: Ints,
+    combs: Floats,
+) -> Floats:
+    """Describe each ``hop`` of ``low``, which is ``samples`` at a fraction of their rate.
+
+    A row has the log energy between each pair of ``edges``, and then the ``COLUMNS``. The pitch is
+    the place, among the ``combs``, of the one that fits the spectrum's fine structure best.
+    """
+    size, bands = len(reversal), len(edges) - 1
+    count, factor = len(low) // hop, round(len(samples) / max(len(low), 1))
+    out = np.empty((count, bands + COLUMNS), np.float32)
+    frames = np.zeros((LANES, 2 * size + 16), np.float32)
+    parts, power = np.empty((2, size, LANES), np.float32), np.empty((size, LANES), np.float32)
+    fine, fits = np.zeros((size, LANES), np.float32), np.empty((len(combs), LANES), np.float32)
+    rows = np.zeros((bands + COLUMNS, LANES), np.float32)
+    for first in range(0, count, _STEP):
+        for t in range(LANES):
+            centre = (first + t - LAGS[-1]) * hop + hop // 2
+            _cut_frame(low, centre, np.float32(gain), window, frames[t, : len(window)])
+        power_spectra(frames, cosines, sines, reversal, parts, power)
+        _band_energies(power, edges, rows)
+        _fine_structure(power, fine, rows[bands + PEAKINESS])
+        for k, lag in enumerate(LAGS):
+            _correlate(fine, lag, rows[bands + FIRST_LAG + k])
+        mix_rows(combs, fine, fits)
+        _best_comb(fits, rows[bands + HARMONICITY], rows[bands + PITCH])
+        for t in range(min(_STEP, count - first)):
+            row, start = out[first + t], (first + t) * hop * factor
+            for k in range(len(row)):
+                row[k] = rows[k, t + LAGS[-1]]
+            row[bands + TREBLE] = _treble(samples[start : start + hop * factor], np.float32(gain))
+    return out
+
+
+@kernel
+def _cut_frame(x: Floats, centre: int, gain: float, window: Floats, out: Floats) -> None:
+    """A frame less its mean, windowed, with zeros beyond the recording's ends."""
+    first = centre - len(window) // 2
+    start = max(first, 0)
+    source = x[start : max(start, first + len(window))]
+    target, weights, total = out[start - first :], window[start - first :], np.float32(0)
+    for i in range(len(source)):
+        total += source[i]
+    mean = total / np.float32(max(len(source), 1))
+    out[:] = 0
+    for i in range(len(source)):
+        target[i] = (source[i] - mean) * gain * weights[i]
+
+
+@kernel
+def _treble(x: Floats, gain: float) -> float:
+    """The log energy of the differences between samples."""
+    total, later = np.float32(0), x[1:]
+    for i in range(len(later)):
+        step = (later[i] - x[i]) * gain
+        total += step * step
+    return log32(total / np.float32(len(x)) + _FLOOR)
+
+
+@kernel
+def _band_energies(power: Floats, edges: Ints, rows: Floats) -> None:
+    for band in range(len(edges) - 1):
+        total = rows[band]
+        total[:] = _FLOOR
+        for k in range(edges[band], edges[band + 1]):
+            row = power[k]
+            for t in range(len(total)):
+                total[t] += row[t]
+        for t in range(len(total)):
+            total[t] = log32(total[t])
+
+
+@kernel
+def _fine_structure(power: Floats, fine: Floats, peakiness: Floats) -> None:
+    """The log spectrum less its envelope, scaled to length 1, and its size before that."""
+    size, lanes = power.shape
+    floor, envelope = np.full(lanes, _FLOOR), np.zeros(lanes, np.float32)
+    for k in range(size):
+        row, share = power[k], _DEPTH / np.float32(size)
+        for t in range(lanes):
+            floor[t] += share * row[t]
+    for k in range(size):
+        row = power[k]
+        for t in range(lanes):
+            row[t] = log32(row[t] + floor[t])
+    for k in range(-_REACH - 1, _REACH):
+        envelope += power[max(k, 1)]
+    peakiness[:] = 1e-6
+    for k in range(size):
+        new, old = power[min(k + _REACH, size - 1)], power[max(k - _REACH - 1, 1)]
+        row, target, share = power[max(k, 1)], fine[k], np.float32(1 / (2 * _REACH + 1))
+        for t in range(lanes):
+            envelope[t] += new[t] - old[t]
+        for t in range(lanes):
+            target[t] = row[t] - share * envelope[t]
+            peakiness[t] += target[t] * target[t]
+    for t in range(lanes):
+        floor[t] = 1 / np.sqrt(peakiness[t])
+        peakiness[t] = np.sqrt(peakiness[t] / size)
+    for k in range(size):
+        target = fine[k]
+        for t in range(lanes):
+            target[t] *= floor[t]
+
+
+@kernel
+def _correlate(fine: Floats, lag: int, out: Floats) -> None:
+    """Each frame's fine structure times that of the frame ``lag`` before it."""
+    out[:] = 0
+    total = out[lag:]
+    for k in range(len(fine)):
+        earlier, later = fine[k], fine[k, lag:]
+        for t in range(len(total)):
+            total[t] += earlier[t] * later[t]
+
+
+@kernel
+def _best_comb(fits: Floats, best: Floats, places: Floats) -> None:
+    """The best fit of each frame, and its place, which a parabola refines."""
+    best[:], places[:] = -2, 1
+    for k in range(1, len(fits) - 1):
+        row = fits[k]
+        for t in range(len(best)):
+            places[t] = np.float32(k) if row[t] > best[t] else places[t]
+            best[t] = max(best[t], row[t])
+    for t in range(len(best)):
+        below, above = fits[int(places[t]) - 1, t], fits[int(places[t]) + 1, t]
+        bend = 2 * best[t] - below - above
+        if bend > abs(above - below):
+            places[t] += (above - below) / (2 * bend)
