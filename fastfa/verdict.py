@@ -15,11 +15,15 @@ class Heard(NamedTuple):
     condition
         "clean", which means like the training recordings; "room", "noise", "babble", "telephone",
         "distorted", "muffled" or "processed"; "recalibrated", for a domain that ``calibrate``
-        added; or "unfamiliar", which moves the ratio towards 1. None if the model cannot tell.
+        added; or "unfamiliar". None if the model cannot tell.
+    novelty
+        From 0, for audio like that of training, to 4. If both sides have over about 1, or either
+        over 2, the ratio is moved towards 1.
     """
 
     seconds: float | None
-    condition: str | None
+    condition: str | None = None
+    novelty: float | None = None
 
 
 class _Decision(NamedTuple):

@@ -267,11 +267,12 @@ class Verifier(System, Recipe):
     def _heard(self, side: Vectors) -> Heard:
         seconds, profile = side.arrays.get("seconds"), side.arrays.get(PROFILE)
         if seconds is None:
-            return Heard(None, None)
+            return Heard(None)
         by_condition, total = self._scorer().by_condition, float(np.unique(seconds).sum())
         if by_condition is None or profile is None:
-            return Heard(total, None)
-        return Heard(total, by_condition.name(by_condition.assess(profile, seconds).mean(axis=0)))
+            return Heard(total)
+        assessed = by_condition.assess(profile, seconds).mean(axis=0)
+        return Heard(total, by_condition.name(assessed), float(by_condition.novelty(assessed)))
 
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace

@@ -98,7 +98,9 @@ class Scenes:
         if rng.random() < 0.25:  # a word or two, between silences
             start, pause = rng.integers(len(samples)), np.zeros(rng.integers(RATE), np.float32)
             words = np.resize(np.roll(samples, -start), rng.integers(RATE // 3, 3 * RATE // 2))
-            samples = np.concatenate([pause, words * np.hanning(len(words)) ** 0.25, pause], dtype=np.float32)
+            samples = np.concatenate(
+                [pause, words * np.hanning(len(words)) ** 0.25, pause], dtype=np.float32
+            )
             samples += rng.normal(0, 10 ** rng.uniform(-3.5, -1.5), len(samples))
         return resample(samples, RATE + 1000 * int(rng.integers(-3, 5)), RATE)
 
@@ -184,7 +186,9 @@ def train(inputs: torch.Tensor, labels: torch.Tensor, epochs: int) -> torch.nn.S
             length = int(torch.randint(8, 30, ())) if torch.rand(()) < 0.3 else labels.shape[1]
             start = int(torch.randint(labels.shape[1] - length + 1, ()))
             wanted = labels[rows, start : start + length]
-            odds = model(inputs[rows, :, start * BLOCK_FRAMES : (start + length) * BLOCK_FRAMES].float())[:, 0]
+            odds = model(
+                inputs[rows, :, start * BLOCK_FRAMES : (start + length) * BLOCK_FRAMES].float()
+            )[:, 0]
             loss = torch.nn.functional.binary_cross_entropy_with_logits(
                 odds[wanted >= 0], wanted[wanted >= 0]
             )

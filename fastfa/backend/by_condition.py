@@ -18,9 +18,23 @@ UNFAMILIAR = "unfamiliar"
 
 _PULL_TO_COMMON = 1e-4  # on how far a pair of conditions' weights lie from the common ones
 _PULL_TO_PRESENT = 3e-3  # on what recalibration changes, so that absent conditions stay as they are
-# The factor and the shift for a ratio with one unfamiliar side, and with two. Two strangers in one
-# strange channel sound alike. A system that was trained on one condition is fooled far more.
-_CAUTION = {"many conditions": ((0.5, 0.0), (0.3, -1.0)), "one": ((0.1, 0.0), (0.03, -0.1))}
+_UNUSUAL, _UNFAMILIAR = 2.0, 4.0  # the novelties at which a recording is wholly in those groups
+_IN_DOMAIN = 1.5, 3.0  # the novelties, within a domain, between which a recording leaves it
+_NAMED = 2.5  # the novelty from which a recording is called unfamiliar
+
+# The factor and the shift for a ratio: a familiar, an unusual and an unfamiliar side, against each
+# of those. Two strangers in one strange channel sound alike, so that is the dangerous trial. A
+# system that was trained on one condition is fooled far more.
+_CAUTION_WITH_COPIES = [
+    [(1, 0), (0.9, 0), (0.6, 0)],
+    [(0.9, 0), (0.17, -0.5), (0.15, -0.5)],
+    [(0.6, 0), (0.15, -0.5), (0.13, -0.5)],
+]
+_CAUTION_WITHOUT = [
+    [(1, 0), (0.4, 0.2), (0.1, 0.1)],
+    [(0.4, 0.2), (0.05, -0.2), (0.03, -0.2)],
+    [(0.1, 0.1), (0.03, -0.2), (0.02, -0.2)],
+]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,9 +44,9 @@ class ConditionCalibration(Estimator):
     1. Each pair of conditions has its own weights and offset. A trial gets their mean under the
        posteriors of its two sides' conditions.
     2. ``DurationCalibration`` allows for the seconds of speech and the size of the enrolment.
-    3. A factor and a shift depend on each side's group: its condition if it is familiar, else a
-       domain that recalibration added, else none. They start as 1 and 0 for familiar sides, and
-       they are all that recalibration changes.
+    3. A factor and a shift depend on each side's group. As its novelty grows, a recording passes
+       from its condition's group to the unusual and then the unfamiliar one, unless it is in a
+       domain that recalibration added. Recalibration changes nothing else.
 
     Attributes
     ----------
@@ -67,29 +81,45 @@ class ConditionCalibration(Estimator):
             self._fuse(trials.columns, trials.sides), trials
         )
 
-        one_side, both = _CAUTION["many conditions" if count > 1 else "one"]
-        self.trust_ = np.tile([1.0, 0.0], (count + 1, count + 1, 1))
-        self.trust_[-1] = self.trust_[:, -1] = one_side
-        self.trust_[-1, -1] = both
+        levels = [0] * count + [1, 2]
+        caution = np.array(_CAUTION_WITH_COPIES if count > 1 else _CAUTION_WITHOUT, float)
+        self.trust_ = caution[np.ix_(levels, levels)]
         return self
 
     def assess(self, profiles: Array, seconds: Array) -> Array:
         """For each recording, its K conditions' posteriors, then its shares in the G groups."""
-        posteriors, familiar = self.conditions_.assess(profiles, seconds)
-        groups, rest = [posteriors * familiar[:, None]], 1 - familiar
+        posteriors, novelty = self.conditions_.assess(profiles, seconds)
+        beyond_familiar, unfamiliar = (
+            _ramp(novelty, 0, _UNUSUAL),
+            _ramp(novelty, _UNUSUAL, _UNFAMILIAR),
+        )
+        groups, outside = [posteriors * (1 - beyond_familiar[:, None])], np.ones(len(novelty))
         for domain in self.domains_:
-            groups.append(rest * domain.assess(profiles, seconds)[1])
-            rest = rest - groups[-1]
-        return np.column_stack([posteriors, *groups, rest])
+            inside = outside * (1 - _ramp(domain.assess(profiles, seconds)[1], *_IN_DOMAIN))
+            groups.append(beyond_familiar * inside)
+            outside = outside - inside
+        groups += [(beyond_familiar - unfamiliar) * outside, unfamiliar * outside]
+        return np.column_stack([posteriors, *groups])
+
+    @staticmethod
+    def novelty(assessed: Array) -> Array:
+        """The novelty, from 0 to 4, that the rows of ``assess`` leave outside every domain."""
+        return _UNUSUAL * assessed[..., -2] + _UNFAMILIAR * assessed[..., -1]
+
+    @classmethod
+    def is_unfamiliar(cls, assessed: Array) -> Array:
+        """Mark those rows of ``assess`` that are to be called so."""
+        return cls.novelty(assessed) > _NAMED
 
     def name(self, assessed: Array) -> str:
-        """The likeliest group of one row of ``assess``."""
-        names = [*self.conditions_.names, *(x.names[0] for x in self.domains_), UNFAMILIAR]
-        groups = assessed[len(self.fusion_) :]
-        familiar = groups[: len(self.fusion_)]
-        if familiar.sum() >= groups[len(familiar) :].max():
-            return names[int(familiar.argmax())]
-        return names[len(familiar) + int(groups[len(familiar) :].argmax())]
+        """The condition of one row of ``assess``, or else its domain, or "unfamiliar"."""
+        if self.is_unfamiliar(assessed):
+            return UNFAMILIAR
+        count = len(self.fusion_)
+        in_domains = assessed[2 * count : -2]
+        if in_domains.sum() > 0.5:
+            return self.domains_[in_domains.argmax()].names[0]
+        return self.conditions_.names[int(assessed[:count].argmax())]
 
     def transform(self, columns: Array, sides: Sides) -> Array:
         """Natural-log likelihood ratios, from each branch's scores (N, branches)."""
@@ -98,8 +128,9 @@ class ConditionCalibration(Estimator):
         return factors * ratios + shifts
 
     def with_domain(self, domain: ConditionModel) -> Self:
-        """A copy with a new group, which is trusted as little as an unfamiliar one so far."""
-        other, places = copy(self), [*range(len(self.trust_)), len(self.trust_) - 1]
+        """A copy with a new group, which is trusted as little as the unusual one so far."""
+        unusual = len(self.trust_) - 2
+        other, places = copy(self), [*range(unusual), unusual, unusual, unusual + 1]
         other.domains_, other.trust_ = [*self.domains_, domain], self.trust_[np.ix_(places, places)]
         return other
 
@@ -113,7 +144,7 @@ class ConditionCalibration(Estimator):
         weights = minimise_cross_entropy(design, trials.is_target, trials.shares(), pulls, present)
         other = copy(self)
         other.trust_ = _symmetric(weights, len(self.trust_))
-        other.trust_[-1, :], other.trust_[:, -1] = self.trust_[-1, :], self.trust_[:, -1]
+        other.trust_[-2:], other.trust_[:, -2:] = self.trust_[-2:], self.trust_[:, -2:]
         other.trust_[..., 0] = other.trust_[..., 0].clip(min=0)
         return other
 
@@ -124,6 +155,10 @@ class ConditionCalibration(Estimator):
     def familiar_ratios(self, columns: Array, sides: Sides) -> Array:
         """The ratios after the first two steps."""
         return self.durations_.transform_trials(self._fuse(columns, sides), sides)
+
+
+def _ramp(values: Array, low: float, high: float) -> Array:
+    return ((values - low) / (high - low)).clip(0, 1)
 
 
 def _with_ones(values: Array) -> Array:

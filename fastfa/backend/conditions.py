@@ -14,17 +14,18 @@ from fastfa.features.profile import CHANNEL_MEASURES, MISFITS
 
 _MOST_RECORDINGS = 20_000
 _POOLING = 0.3  # of the average covariance, in each condition's own
+_FAR = 1e30  # the distance to a condition that training lacks
 _RIDGE = 0.01  # on every standardised variance
+_PRIOR_RECORDINGS = 50  # the weight of all conditions' spread of novelty, in each one's own
 _TEMPERATURE = 2.0  # profiles are not Gaussian, so their posteriors would be too sure
-_FAMILIAR, _UNFAMILIAR = 2.0, 4.0  # standard deviations of novelty
 
 
 @dataclass(eq=False, kw_only=True)
 class ConditionModel(Estimator):
     """A Gaussian for each condition's profiles.
 
-    A recording's novelty is the largest of three measures: how far its profile lies from the
-    nearest condition, the same for the channel measures alone, and how badly the UBM fits it. Each
+    A recording's novelty is the largest of three measures: how far its profile lies from its
+    condition, the same for the channel measures alone, and how badly the UBM fits it. Each
     is in standard deviations above what a new speaker with that much speech would give.
 
     Parameters
@@ -39,7 +40,7 @@ class ConditionModel(Estimator):
     means_: Array = learned("K P")
     whiteners_: Array = learned("K P P")  # triangular, so that the channel measures stand alone
     trends_: Array = learned("T N")
-    spreads_: Array = learned("N")
+    spreads_: Array = learned("K N")
 
     def fit(self, profiles: Array, conditions: Array, seconds: Array, speakers: Array) -> Self:
         """Learn from profiles (R, P), each with its index in ``names``, seconds and speaker."""
@@ -59,7 +60,12 @@ class ConditionModel(Estimator):
         predictors = _predictors(posteriors, seconds)
         gram = predictors.T @ predictors + 1e-3 * np.eye(predictors.shape[1])
         self.trends_ = np.linalg.solve(gram, predictors.T @ novelties)
-        self.spreads_ = (novelties - predictors @ self.trends_).std(axis=0).clip(min=0.1)
+        squares = (novelties - predictors @ self.trends_) ** 2
+        pooled = _PRIOR_RECORDINGS * squares.mean(axis=0)
+        variances = (posteriors.T @ squares + pooled) / (
+            posteriors.sum(axis=0)[:, None] + _PRIOR_RECORDINGS
+        )
+        self.spreads_ = np.sqrt(variances).clip(min=0.05)
         return self
 
     def _fit_gaussians(self, profiles: Array, conditions: Array) -> Self:
@@ -82,21 +88,13 @@ class ConditionModel(Estimator):
         return self
 
     def assess(self, profiles: Array, seconds: Array) -> tuple[Array, Array]:
-        """Each condition's posterior (R, K), and how familiar each recording is, from 0 to 1."""
-        posteriors, novelty = self.novelty(profiles, seconds)
-        return posteriors, ((_UNFAMILIAR - novelty.max(axis=1)) / (_UNFAMILIAR - _FAMILIAR)).clip(
-            0, 1
-        )
-
-    def novelty(self, profiles: Array, seconds: Array) -> tuple[Array, Array]:
-        """Each condition's posterior (R, K), and the three measures of novelty (R, 3)."""
-        posteriors, novelties = self._measure(profiles)
-        return posteriors, (
-            novelties - _predictors(posteriors, seconds) @ self.trends_
-        ) / self.spreads_
+        """Each condition's posterior (R, K), and each recording's novelty (R,)."""
+        posteriors, measures = self._measure(profiles)
+        excess = measures - _predictors(posteriors, seconds) @ self.trends_
+        return posteriors, np.max(excess / (posteriors @ self.spreads_), axis=1)
 
     def _measure(self, profiles: Array) -> tuple[Array, Array]:
-        whole, channel = np.full((2, len(profiles), len(self.names)), np.inf)
+        whole, channel = np.full((2, len(profiles), len(self.names)), _FAR)
         for k in np.flatnonzero(self.priors_):
             squares = ((profiles - self.means_[k]) @ self.whiteners_[k].T) ** 2
             whole[:, k], channel[:, k] = (
@@ -106,7 +104,7 @@ class ConditionModel(Estimator):
         logdets = np.log(np.diagonal(self.whiteners_, axis1=1, axis2=2)).sum(axis=1)
         logliks = (logdets - whole / 2) / _TEMPERATURE
         posteriors = softmax(logliks + np.log(self.priors_.clip(min=1e-30)), axis=1)
-        nearest = np.log([whole.min(axis=1) + 1, channel.min(axis=1) + 1])
+        nearest = np.sum(posteriors * np.log1p([whole, channel]), axis=2)
         return posteriors, np.column_stack([*nearest, profiles[:, -MISFITS:].sum(axis=1)])
 
 

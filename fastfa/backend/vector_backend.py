@@ -15,7 +15,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
-from fastfa.features.profile import CHANNEL_MEASURES
+from fastfa.features.profile import MISFITS
 
 _SQUARE_MATRICES = 25  # of D × D, held at once in training
 
@@ -86,7 +86,7 @@ class VectorBackend(ComparingBackend):
         if self.spectrum and whole.profile is not None:
             x = np.column_stack([whole.values, np.ones(len(whole))])
             gram = x.T @ x + np.eye(x.shape[1])
-            self.guess_ = np.linalg.solve(gram, x.T @ whole.profile[:, :-CHANNEL_MEASURES])
+            self.guess_ = np.linalg.solve(gram, x.T @ whole.profile[:, :-MISFITS])
         vectors = self._joined(whole)
         self.whitener_ = Whitener(shrink=self.plda is None or self.plda.shrinks).fit(vectors)
         vectors = self._normalise(vectors)
@@ -145,7 +145,7 @@ class VectorBackend(ComparingBackend):
             return x
         if data.profile is None:
             return np.hstack([x, x @ self.guess_[:-1] + self.guess_[-1]])
-        return np.hstack([x, data.profile[:, :-CHANNEL_MEASURES]])
+        return np.hstack([x, data.profile[:, :-MISFITS]])
 
     def _normalise(self, joined: Array) -> Array:
         x = self.whitener_.transform(joined)

@@ -27,13 +27,10 @@ from fastfa.io.vectors import Vectors
 from fastfa.loading import load
 from fastfa.system.matching import names_in
 from fastfa.system.recipe import Recipe
+from fastfa.verdict import Verdict
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
-
-_CONDITIONS: dict[str | None, str] = {
-    "unfamiliar": "unfamiliar: it is unlike any training audio, so the ratio is moved towards 1"
-}
 
 
 def run_train(options: Namespace) -> None:
@@ -144,8 +141,21 @@ def run_verify(options: Namespace) -> None:
         print(f"score     {verdict.score:.3f} (uncalibrated: higher is more alike)")
         print("decision  none, as only a calibrated score has a threshold")
     for name, side in sides.items():
-        condition = _CONDITIONS.get(side.condition, side.condition)
-        print(f"{name:10}{side.seconds:.1f} s of speech" + (f", {condition}" if condition else ""))
+        print(
+            f"{name:10}{side.seconds:.1f} s of speech"
+            + (f", {side.condition}" if side.condition else "")
+        )
+    if verdict.calibrated and (why := _reason_for_caution(verdict)):
+        print(f"caution   {why} unlike the training audio, so the ratio is moved towards 1")
+
+
+def _reason_for_caution(verdict: Verdict) -> str | None:
+    enrol, test = verdict.enrol.novelty or 0, verdict.test.novelty or 0
+    if min(enrol, test) > 1:
+        return "both sides are"
+    if max(enrol, test) >= 2:
+        return "the enrolment is" if enrol > test else "the test is"
+    return None
 
 
 def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:

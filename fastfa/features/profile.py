@@ -14,7 +14,7 @@ from fastfa_kernels.voicing import LAGS
 _CONTOUR, _VOICE = 5, 2 + len(LAGS)
 _QUIET = _STEPS = 6
 _EDGE_BANDS = np.array([0, 0.03, 0.07, 0.79, 0.86, 0.93, 1])  # as shares of the filter bank
-_DEPTH = 5  # nepers below the speech band, under which a band's level says nothing
+_DEPTH = 8  # nepers below the speech band, under which a band's level says nothing
 MISFITS = 2  # the last measures, which the extractor fills in from the UBM
 CHANNEL_MEASURES = _CONTOUR + _VOICE + _QUIET + _STEPS + len(_EDGE_BANDS) + MISFITS
 

@@ -33,7 +33,7 @@ class Kind(IntEnum):
 
 
 # How much each kind weighs in calibration. Half of the trials within a condition share a channel.
-KIND_WEIGHTS = np.array([1.0, 1.0, 0.5, 0.5, 0.5, 1.0])
+KIND_WEIGHTS = np.array([2.0, 1.0, 0.5, 0.5, 0.5, 1.0])
 
 
 class Items(NamedTuple):

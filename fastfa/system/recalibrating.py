@@ -36,7 +36,7 @@ from fastfa.system.scorer import Scorer, check_vectors
 log = logging.getLogger(__name__)
 
 _LEAST_TRIALS = 50  # of each kind in a list
-_NEW_DOMAIN = 0.1  # the share of unfamiliar recordings from which they are modelled
+_NEW_DOMAIN = 0.6  # the mean novelty from which recordings get a model of their own
 _DOMAIN = "recalibrated"
 
 
@@ -160,6 +160,7 @@ def _knowing(
         else [np.unique(listed.right), np.unique(listed.left)]
     )
     for rows in parts:
-        if calibration.assess(data.profile[rows], data.seconds[rows])[:, -1].mean() > _NEW_DOMAIN:
+        assessed = calibration.assess(data.profile[rows], data.seconds[rows])
+        if calibration.novelty(assessed).mean() > _NEW_DOMAIN:
             calibration = calibration.with_domain(_domain(data[rows], speakers[rows]))
     return calibration

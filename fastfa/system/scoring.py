@@ -124,7 +124,7 @@ class Scoring:
             log.warning(
                 f"{source} has no profiles, so its conditions are unknown and ratios are weaker"
             )
-        elif len(strange := rows[assessed[:, -1] > 0.5]):
+        elif len(strange := rows[self._scorer.by_condition.is_unfamiliar(assessed)]):
             log.warning(
                 f"{len(strange)} recording(s) of {source} are unlike any in training, so their "
                 f"ratios are moved towards 1: {some(data.ids[row] for row in strange)}"
