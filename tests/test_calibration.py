@@ -7,7 +7,7 @@ import fastfa
 from fastfa import Calibration
 from fastfa.backend.calibration import DurationCalibration
 from fastfa.io.labels import Labels
-from fastfa.system.calibrating import draw_folds
+from fastfa.system.folds import Items, deal_speakers, draw_folds
 
 
 def ratios(rng, labels, strength):

@@ -10,7 +10,7 @@ import fastfa
 PACKAGE = Path(fastfa.__file__).parent
 # From the top down. A room is a folder or a module of the package.
 ROOMS = """
-    __main__ cli experiments loading by_sex verifier facade model_file system evaluation
+    __main__ cli experiments loading by_sex verifier facade verdict model_file system evaluation
     backend embeddings gmm features synthetic io compute files convergence estimator base errors
     version
 """.split()

@@ -15,7 +15,9 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
 from fastfa.io.kaldi_archives import write_ark
 from fastfa.io.samples import resample
-from fastfa.system.calibrating import draw_folds, train_embedding
+from fastfa.system.folds import Items, deal_speakers, draw_folds
+from fastfa.system.held_out import train_embedding
+from fastfa.system.speech import Statistics
 
 SYSTEMS = [
     {},
@@ -71,8 +73,9 @@ def test_held_out_ivectors_come_from_the_other_speakers_sums(voices, trained):
     corpus, extractor = Corpus.read(voices / "train"), trained.extractor_
     frames = [extractor.front_end.transform(*fastfa.read_audio(x)) for x in corpus.recordings]
     ubm = fastfa.UBM(components=4).fit(np.concatenate(frames))
-    stats, folds = ubm.stats(frames), draw_folds(corpus.labels, 0)
-    chunks = Chunks.of([replace(stats, rows=np.arange(len(stats)))])
+    stats = ubm.stats(frames)
+    folds = draw_folds(Items.undamaged(corpus.labels), deal_speakers(corpus.labels, 0), 0)
+    chunks = Chunks.of([Statistics(stats.n, stats.f, np.arange(len(stats)))])
     model = fastfa.TotalVariability(rank=3, iterations=2)
     untrained = replace(extractor, ubm=ubm, embeddings={"vectors": model})
     vectors = train_embedding(untrained, "vectors", chunks, None, folds, Workspace(), "name")

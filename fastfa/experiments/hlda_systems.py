@@ -122,5 +122,6 @@ def verifier_of(systems: list[System], sizes: Sizes, train: Vectors) -> Verifier
         plda = PLDA(
             rank=min(sizes.eigenvoices, system.q), shrinkage="auto" if system.shrinks else 0
         )
-        branches.append(Branch(str(number), None, VectorBackend(reduction=reduction, plda=plda)))
+        backend = VectorBackend(reduction=reduction, plda=plda, spectrum=False)
+        branches.append(Branch(str(number), None, backend))
     return Verifier(branches=branches, calibration=False)

@@ -47,7 +47,18 @@ def chunks_among(
     if chosen.all():
         return chunks, speakers
     rows = np.flatnonzero(chosen)
-    return chunks.map(partial(only, rows)), np.unique(speakers[rows], return_inverse=True)[1]
+    part = _holding(rows, chunks, _rows_in(chunks))
+    return part, np.unique(speakers[rows], return_inverse=True)[1]
+
+
+def _rows_in(chunks: Chunks[Rows]) -> list[Array]:
+    return list(chunks.map(attrgetter("rows")).each())
+
+
+def _holding(rows: Array, chunks: Chunks[Rows], rows_in_chunks: list[Array]) -> Chunks[Rows]:
+    """``only`` those rows, with no empty chunk."""
+    holders = [k for k, held in enumerate(rows_in_chunks) if np.isin(held, rows).any()]
+    return chunks.only(holders).map(partial(only, rows))
 
 
 class TrainingVectors(NamedTuple):
@@ -144,12 +155,7 @@ def _train_leaving_out_sums(
     masks = [fold.held_out for fold in folds]
     groups = [np.flatnonzero(mask) for mask in (*masks, ~np.any(masks, axis=0)) if mask.any()]
     work += "-" + fingerprint(model, *groups, *(fold.rows for fold in folds))
-    rows_in_chunks = list(stats.map(attrgetter("rows")).each())
-
-    def stats_of(rows: Array) -> Chunks[Statistics]:
-        holders = [k for k, held in enumerate(rows_in_chunks) if np.isin(held, rows).any()]
-        return stats.only(holders).map(partial(only, rows))
-
+    stats_of = partial(_holding, chunks=stats, rows_in_chunks=_rows_in(stats))
     before = copy(model)
     accumulate = workspace.share(copy(model).accumulate)
     started: dict[int, Callable[[], IVectorSums]] = {}

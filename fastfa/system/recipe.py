@@ -38,7 +38,8 @@ from fastfa.system.extractor import Extractor
 Shape = tuple[int, ...]
 
 COPIES, COMPONENTS, RANK = 1, 256, 200
-_WITHIN_SHRINKAGE = 0.2  # for our own vectors of undamaged speech; chosen on held-out speakers
+# Between and within speakers, for our own vectors of undamaged speech; chosen on held-out speakers.
+_CLEAN_SHRINKAGE = 0.5, 0.2
 _SECONDS_PER_GAUSSIAN, _RECORDINGS_PER_RANK, _LEAST_RANK = 20, 6, 10
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
 _PLDA_OPTIONS = ("speaker_rank", "channel_rank", "residual", "shrinkage")
@@ -209,11 +210,10 @@ def _plda(options: Options, sizes: _Sizes) -> LinearPLDA | None:
     shrinks_within = (
         sizes.is_clean_speech and rank is None and shrinkage != 0 and not options.given("reduction")
     )
-    return PLDA(
-        rank=rank,
-        shrinkage=shrinkage,
-        within_shrinkage=_WITHIN_SHRINKAGE if shrinks_within else 0.0,
-    )
+    if not shrinks_within:
+        return PLDA(rank=rank, shrinkage=shrinkage)
+    between, within = _CLEAN_SHRINKAGE
+    return PLDA(shrinkage=between if shrinkage == "auto" else shrinkage, within_shrinkage=within)
 
 
 def _vector_backend(options: Options, sizes: _Sizes) -> VectorBackend:

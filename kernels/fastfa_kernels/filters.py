@@ -24,9 +24,10 @@ def polyphase(samples: Floats, phases: Floats, down: int, delay: int, count: int
         if first >= 0 and last < len(samples):
             out[n] = short_dot(phases, phase, samples, first)
         else:
-            out[n] = 0
+            total = np.float32(0)  # in out[n], its rounding would depend on the arrays' addresses
             for i in range(max(first, 0), min(last + 1, len(samples))):
-                out[n] += phases[phase, i - first] * samples[i]
+                total += phases[phase, i - first] * samples[i]
+            out[n] = total
         last, phase = last + step, phase + remainder
         if phase >= up:
             last, phase = last + 1, phase - up
