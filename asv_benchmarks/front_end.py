@@ -3,6 +3,8 @@
 import numpy as np
 
 import fastfa
+from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage
+from fastfa.features.sound import Sound
 from fastfa.io.samples import resample
 from fastfa.synthetic import Voice
 
@@ -18,7 +20,8 @@ class FrontEnd(Benchmark):
         self.cepstra = fastfa.mfcc(self.samples, 16000)
         self.frames = fastfa.FrontEnd().transform(self.samples, 16000)
         fastfa.warp_features(self.frames[:10])
-        resample(self.samples[:100], 48000, 16000)
+        self.damage = Damage(16000, 0, [self.samples[:100_000]])
+        self.time_damage()
 
     def time_whole(self, *_: object) -> None:
         fastfa.FrontEnd().transform(self.samples, 16000)
@@ -40,3 +43,10 @@ class FrontEnd(Benchmark):
 
     def time_resampling(self, *_: object) -> None:
         resample(self.samples, 48000, 16000)
+
+    def time_speech_detection(self, *_: object) -> None:
+        Sound.of(self.samples, 16000).speech()
+
+    def time_damage(self, *_: object) -> None:
+        for channel, part in enumerate(np.array_split(self.samples, CHANNELS_IN_A_SET)):
+            self.damage.apply(part, channel, self.rng)

@@ -109,7 +109,7 @@ class Verifier(System, Recipe):
 
     Examples
     --------
-    >>> model = fastfa.Verifier(components=16, rank=20).fit("train")
+    >>> model = fastfa.Verifier(components=16, rank=20, augment=False).fit("train")
     >>> model.describe()
     '57 features at 16000 Hz, 16 Gaussians (whitened), i-vectors of rank 20, PLDA, calibrated'
     >>> fastfa.Verifier(reduction="lda", dim=10).fit(vectors, speakers).describe()

@@ -1,4 +1,4 @@
-"""Measure what each part of the system adds, with intervals, and print Markdown tables.
+"""Measure what each part adds on clean speech, with intervals, and print Markdown tables.
 
 python -m scripts.accuracy TRAIN EVAL TRIALS [--kaldi-scores FILE]
 """
@@ -11,14 +11,14 @@ import numpy as np
 import fastfa
 from fastfa import Verifier
 
-RAW, DEFAULT = "PLDA with shrinkage, raw", "Calibrated (the default)"
+RAW, DEFAULT = "PLDA with shrinkage, raw", "Calibrated"
 
 
 def systems(train: str, test: str, trials: fastfa.Trials, work: str) -> tuple[dict, np.ndarray]:
     """Each system's scores and the name of its baseline, and each trial's shorter side."""
 
     def trained(**options: object) -> tuple:
-        verifier = Verifier(**options).fit(train, work_dir=work)
+        verifier = Verifier(augment=False, **options).fit(train, work_dir=work)
         return verifier, verifier.embed(test)
 
     def back_end(data: tuple, **options: object) -> np.ndarray:
@@ -87,7 +87,7 @@ def print_durations(
             row = [f"{low} to {high} s", str(chosen.sum()), f"{100 * found['eer']:.2f}"]
             rows.append(row + [f"{cost:.3f}" for cost in costs])
     print_table(
-        ["Shorter side", "Trials", "EER %", "Cllr, best line", "Cllr, default", "minCllr"], rows
+        ["Shorter side", "Trials", "EER %", "Cllr, best line", "Cllr, ours", "minCllr"], rows
     )
 
 

@@ -73,7 +73,13 @@ class Comparison:
         total = sum(kaldi["seconds"].values())
         yield "Kaldi, audio to scores", f"{total:.0f} s, EER {kaldi['eer']:.2%}", ""
         same = "--components", o.components, "--rank", o.rank, "--iterations", o.iterations
-        for name, settings in {"Kaldi's sizes": same, "the defaults": ()}.items():
+        small = "--components", 128, "--rank", 150, "--iterations", 2
+        systems = {
+            "Kaldi's sizes": ("--no-augment", *same),
+            "small sizes": ("--no-augment", *small),
+            "the defaults": (),
+        }
+        for name, settings in systems.items():
             train = "train", self.work / "train", *settings
             training, scoring, alone = in_turn(
                 command(*train, "-o", self.model),

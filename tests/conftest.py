@@ -50,6 +50,12 @@ def trained(voices):
     return verifier
 
 
+@pytest.fixture(scope="session")
+def plain(voices):
+    """A system without damaged copies."""
+    return fastfa.Verifier(augment=False).fit(voices / "train")
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process. Returns its output, or its errors if it should fail."""

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-KERNEL_TESTS = ["test_features.py", "test_gmm.py", "test_embeddings.py", "test_plda.py"]
+KERNEL_TESTS = [f"test_{x}.py" for x in ("features", "speech", "gmm", "embeddings", "plda")]
 
 
 def test_no_kernel_indexes_outside_an_array(tmp_path):

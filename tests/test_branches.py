@@ -50,15 +50,15 @@ TRAINED_ON = []
 
 def test_flat_options_are_a_list_of_branches(voices, trials):
     flat = Verifier(components=8, embedding="ivector+lvm", rank=12, reduction="lda", dim=9)
-    listed = Verifier(
-        components=8,
-        branches=[
-            Branch(
-                "ivector", TotalVariability(rank=12), VectorBackend(reduction=fastfa.LDA(dim=9))
-            ),
-            Branch("lvm", fastfa.LocalVariability(), TiedPLDA()),
-        ],
-    )
+    ivectors, local = TotalVariability(rank=12), fastfa.LocalVariability()
+    backend = VectorBackend(reduction=fastfa.LDA(dim=9))
+    branches = [
+        Branch("ivector", ivectors, backend),
+        Branch("ivector-clean", ivectors, backend, clean_only=True),
+        Branch("lvm", local, TiedPLDA()),
+        Branch("lvm-clean", local, TiedPLDA(), clean_only=True),
+    ]
+    listed = Verifier(components=8, branches=branches)
     assert_array_equal(
         *(x.fit(voices / "train").score(voices / "test", trials) for x in (flat, listed))
     )
@@ -72,7 +72,9 @@ def test_a_users_stages_get_streaming_calibration_and_fusion(voices, trials, tmp
         Branch("offsets", Offsets(), Cosine()),
     ]
     model = Verifier(components=8, branches=branches).fit(voices / "train")
-    assert [(7, 216), *[(7, 162)] * 4] == TRAINED_ON  # once whole, and once without each fold
+    chunks, items = zip(*TRAINED_ON, strict=True)
+    assert items == (2 * 216, *[2 * 162] * 4)  # with their copies: whole, then without each fold
+    assert min(chunks) > 10
     scores = model.score(voices / "test", trials)
     assert model.calibrated
     assert fastfa.cllr(scores, trials.is_target) < 0.6
@@ -103,21 +105,21 @@ def test_branches_share_an_embedding_with_equal_options(voices, trials, tmp_path
 
 
 def test_an_extractor_needs_no_speakers_and_takes_a_back_end_later(
-    voices, trials, trained, tmp_path, cli
+    voices, trials, plain, tmp_path, cli
 ):
     (flat := tmp_path / "flat").mkdir()
     for path in (voices / "train").rglob("*.wav"):
         shutil.copy(path, flat)
     extractor, whole = tmp_path / "extractor", tmp_path / "whole"
     assert "--extractor-only" in cli("train", flat, "-o", extractor, fails=True)
-    assert "no back end" in cli("train", flat, "-o", extractor, "--extractor-only")
-    got, expected = (x.embed(voices / "test").vectors for x in (fastfa.load(extractor), trained))
+    assert "no back end" in cli("train", flat, "-o", extractor, "--extractor-only", "--no-augment")
+    got, expected = (x.embed(voices / "test").vectors for x in (fastfa.load(extractor), plain))
     assert_allclose(got @ got.T, expected @ expected.T, atol=0.2)  # equal up to a rotation
     score = "score", extractor, voices / "test", voices / "trials", "-o", tmp_path / "scores"
     assert "only an extractor" in cli(*score, fails=True)
 
-    cli("train", voices / "train", "--extractor", extractor, "-o", whole)
-    raw = [x.score(voices / "test", trials, raw=True) for x in (fastfa.load(whole), trained)]
+    cli("train", voices / "train", "--extractor", extractor, "-o", whole, "--no-augment")
+    raw = [x.score(voices / "test", trials, raw=True) for x in (fastfa.load(whole), plain)]
     assert_allclose(*raw, atol=0.1)
     assert "is an input" in cli(
         "train", voices / "train", "--extractor", whole, "-o", whole, fails=True
@@ -126,7 +128,8 @@ def test_an_extractor_needs_no_speakers_and_takes_a_back_end_later(
 
 def test_a_new_back_end_takes_audio_or_the_extractors_vectors(voices, trials, trained):
     sources = voices / "train", trained.embed(voices / "train")
-    models = [Verifier(reduction="lda", dim=9).fit(x, extractor=trained) for x in sources]
+    options = {"reduction": "lda", "dim": 9, "augment": False}
+    models = [Verifier(**options).fit(x, extractor=trained) for x in sources]
     assert models[0].extractor_ is trained.extractor_
     assert "LDA to 9" in models[0].describe()
     assert_allclose(*(model.score(voices / "test", trials) for model in models), atol=1e-4)
@@ -217,7 +220,7 @@ def test_a_subclass_is_trained_by_its_own_method(voices):
             super().fit_chunks(stats, ubm, speakers, resume)
 
     TRAINED_ON.clear()
-    Verifier(components=2, branches=[Branch("a", Mine(rank=3), Cosine())]).fit(voices / "train")
+    Verifier(components=2, augment=False, branches=[Branch("a", Mine(rank=3), Cosine())]).fit(voices / "train")
     assert len(TRAINED_ON) == 5
 
 
@@ -243,15 +246,8 @@ def test_an_edited_stage_does_not_resume_the_old_ones_work():
 
 
 def test_one_embedding_is_chosen_from_a_fused_extractor(voices):
-    fused = Verifier(components=4, embedding="ivector+lvm", extractor_only=True).fit(
-        voices / "train"
-    )
-    for embedding, names in {
-        None: ["ivector", "lvm"],
-        "ivector": ["ivector"],
-        "lvm": ["lvm"],
-    }.items():
-        assert (
-            Verifier(embedding=embedding).fit(voices / "train", extractor=fused).branch_names
-            == names
-        )
+    fused = Verifier(components=4, embedding="ivector+lvm", extractor_only=True)
+    fused.fit(voices / "train")
+    for embedding, names in {None: "ivector lvm", "ivector": "ivector", "lvm": "lvm"}.items():
+        model = Verifier(embedding=embedding, augment=False).fit(voices / "train", extractor=fused)
+        assert model.branch_names == names.split()

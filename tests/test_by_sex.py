@@ -32,8 +32,8 @@ def test_each_sex_is_scored_by_its_own_system(model, expected, voices, tmp_path)
     assert_allclose(model.score(voices / "test", PAIRS), expected, atol=1e-3)
     model.embed_to(tmp_path / "v.npz", voices / "test")
     assert_allclose(model.score(tmp_path / "v.npz", PAIRS), expected, atol=1e-3)
-    with pytest.raises(FastfaError, match="two sets of vectors"):
-        model.embed_to(tmp_path / "v.ark", voices / "test")
+    model.embed_to(tmp_path / "v.ark", voices / "test")
+    assert_allclose(model.score(tmp_path / "v.ark", PAIRS), expected, atol=1e-3)
 
 
 def test_its_matrix_and_branches_agree_with_its_list(model, expected, voices):
@@ -41,7 +41,9 @@ def test_its_matrix_and_branches_agree_with_its_list(model, expected, voices):
     left, right = (test.labels.index.rows(side, "") for side in zip(*PAIRS, strict=True))
     assert_allclose(model.score_matrix(test)[left, right], expected, atol=1e-3)
     raw = model.score(test, PAIRS, raw=True)
-    assert_allclose(model.score_branches(test, PAIRS)["ivector"], raw)
+    branches = np.array(list(model.score_branches(test, PAIRS).values()))
+    assert model["f"].scorer_.weights @ branches[:, 0] == pytest.approx(raw[0])
+    assert model["m"].scorer_.weights @ branches[:, 1] == pytest.approx(raw[1])
 
 
 def test_verify_takes_the_sex_or_judges_it(model, expected, voices):
@@ -60,8 +62,8 @@ def test_it_is_recalibrated_adapted_and_retrained_by_sex(model, expected, voices
     assert not np.allclose(adapted.score(voices / "test", PAIRS), expected, atol=0.01)
 
     again = SexDependentVerifier().fit(model.embed(voices / "train"), extractor=model)
-    raw = [x.score(voices / "test", PAIRS, raw=True) for x in (again, model)]
-    assert_allclose(*raw, atol=0.01)
+    expected = model.score_branches(voices / "test", PAIRS)["ivector-clean"]
+    assert_allclose(again.score(voices / "test", PAIRS, raw=True), expected, atol=0.01)
 
 
 def test_it_lacks_no_method():

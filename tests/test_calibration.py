@@ -7,7 +7,7 @@ import fastfa
 from fastfa import Calibration
 from fastfa.backend.calibration import DurationCalibration
 from fastfa.io.labels import Labels
-from fastfa.system.folds import Items, deal_speakers, draw_folds
+from fastfa.system.folds import Items, Kind, deal_speakers, draw_folds, most_trials
 
 
 def ratios(rng, labels, strength):
@@ -49,8 +49,9 @@ def test_duration_sets_the_slope_where_it_matters(rng):
     truth = ratios(rng, labels, slope)
     got = DurationCalibration().fit(truth / slope, labels, seconds)
     assert_allclose(got.weights_, [1, -0.6, 0, 0], atol=0.04)
-    assert_allclose(got.transform([2, 2], [[1, 9], [9, 1]]), 2 - 1.2 * np.log(10 / 9), atol=0.08)
-    assert got.transform([1], [[1e4, 1e4]]) == got.transform([1], [[1e3, 1e3]])
+    either_way = got.transform(np.full(2, 2), np.array([[1, 9], [9, 1]]))
+    assert_allclose(either_way, 2 - 1.2 * np.log(10 / 9), atol=0.08)
+    assert np.ptp(got.transform(np.ones(2), np.array([[1e4, 1e4], [1e3, 1e3]]))) == 0
     assert not DurationCalibration().fit(truth, labels, 3 + seconds / 100).uses_duration
 
 
@@ -68,18 +69,33 @@ def labels_of(speakers, sessions):
     return Labels.of(ids, "test", speakers=owners, sexes=np.where(owners % 3, "f", "m"))
 
 
-def test_calibration_trials_are_the_hard_ones():
+def folds_of(labels, items=None):
+    return draw_folds(items or Items.undamaged(labels), deal_speakers(labels, 0), 0)
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_calibration_trials_are_the_hard_ones(rng, copies):
     labels = labels_of(40, 2)
-    folds, codes = draw_folds(labels, 0), labels.speaker_codes()
+    channels = np.column_stack([np.full(len(labels), -1), rng.integers(6, size=(240, copies))])
+    items = Items(labels, channels, (channels + 2) // 2)
+    folds, codes = folds_of(labels, items), items.speakers()
+    sexes, sessions = (np.repeat(x, items.each) for x in (labels.sexes, labels.sessions))
     assert (np.sum([fold.held_out for fold in folds], axis=0) == 1).all()
+    assert sum(len(fold.left) for fold in folds) <= most_trials(items.each, len(labels))
     for fold in folds:
-        a, b = fold.rows[fold.left], fold.rows[fold.right]
         assert set(codes[fold.rows]) == set(codes[fold.held_out])
-        assert (fold.is_target == (codes[a] == codes[b])).all()
-        assert all(labels.sexes[i] == labels.sexes[j] for i, j in zip(a, b, strict=True))
-        assert all(labels.sessions[i] != labels.sessions[j] for i, j in zip(a, b, strict=True))
+        assert len(set(fold.kinds)) == (len(Kind) if copies else 2)
+        for model, test, is_target, kind in zip(
+            fold.left, fold.rows[fold.right], fold.is_target, fold.kinds, strict=True
+        ):
+            enrolled = fold.rows[fold.members[fold.models == model]]
+            assert ((codes[enrolled] == codes[test]) == is_target).all()
+            assert (sexes[enrolled] == sexes[test]).all()
+            assert (sessions[enrolled] != sessions[test]).all()  # a copy has its original's
+            assert kind != Kind.SAME_CHANNEL or channels.flat[test] == channels.flat[enrolled[0]]
 
 
 def test_folds_need_a_dozen_speakers_but_no_sessions():
-    assert not draw_folds(labels_of(11, 2), 0)
-    assert [fold.is_target.sum() for fold in draw_folds(labels_of(12, 1), 0)] == [4 * 15] * 3
+    assert not folds_of(labels_of(11, 2))
+    clean = [fold.is_target[fold.kinds == Kind.CLEAN] for fold in folds_of(labels_of(12, 1))]
+    assert [is_target.sum() for is_target in clean] == [4 * 15] * 3

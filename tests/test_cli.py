@@ -123,13 +123,15 @@ def test_the_lvm_experiment(here, cli, extra):
 def test_the_hlda_experiment_agrees_with_training_one_system(here, cli, trials):
     for part in ("train", "test"):
         cli("embed", "model.npz", part, "-o", f"{part}.npz")
+    without_spectra = fastfa.Vectors.read("train.npz")
+    del without_spectra.arrays["profile"]
     cli("experiment", "hlda", "train.npz", "test.npz", "trials", "-o", "out")
     rows = json.loads((here / "out/results.json").read_text())
     for name in ("lda", "shlda", "uhlda"):
         (row,) = [x for x in rows if (x["system"], x["sex"], x["q"]) == (name, "all", 18)]
         scores = (
             fastfa.Verifier(reduction=name, dim=18, speaker_rank=13)
-            .fit("train.npz")
+            .fit(without_spectra)
             .score("test.npz", trials, raw=True)
         )
         assert row["cllr"] == pytest.approx(fastfa.cllr(scores, trials.is_target), rel=1e-3)

@@ -117,11 +117,11 @@ def test_options_within_branches_are_reached_and_a_refused_one_changes_nothing()
 def test_an_extractor_is_a_step_before_any_classifier(voices):
     train, test = (fastfa.Corpus.read(voices / part) for part in ("train", "test"))
     steps = [
-        ("ivectors", Verifier(components=8, extractor_only=True)),
+        ("ivectors", Verifier(components=8, extractor_only=True, augment=False)),
         ("sex", LogisticRegression()),
     ]
     paths = [[x.path for x in corpus.recordings] for corpus in (train, test)]
-    extractor = Verifier(components=8, extractor_only=True).fit(train)
+    extractor = Verifier(components=8, extractor_only=True, augment=False).fit(train)
     classifier = LogisticRegression().fit(extractor.embed(train).vectors, train.labels.sexes)
     got = Pipeline(steps).fit(paths[0], train.labels.sexes).predict_proba(paths[1])
     assert_allclose(got, classifier.predict_proba(extractor.embed(test).vectors), atol=1e-6)

@@ -97,11 +97,13 @@ def test_higher_rates_are_resampled_without_aliasing(speech):
     assert np.abs(difference).mean() < 0.02
 
 
-def test_a_lower_rate_is_refused_unless_asked_for(speech):
-    low, front_end = resample(speech, 16000, 8000), FrontEnd(sample_rate=16000)
-    with pytest.raises(FastfaError, match=r"8000 Hz.*16000 Hz"):
-        front_end.transform(low, 8000)
-    assert front_end.transform(low, 8000, upsample=True).shape[1] == 57
+def test_a_rate_below_the_telephones_is_refused_unless_asked_for(speech):
+    front_end = FrontEnd(sample_rate=16000)
+    assert front_end.transform(resample(speech, 16000, 8000), 8000).shape[1] == 57
+    low = resample(speech, 16000, 6000)
+    with pytest.raises(FastfaError, match=r"6000 Hz.*16000 Hz"):
+        front_end.transform(low, 6000)
+    assert front_end.transform(low, 6000, upsample=True).shape[1] == 57
 
 
 @pytest.mark.parametrize(

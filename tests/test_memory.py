@@ -37,15 +37,18 @@ def least_cap(*arguments):
     return re.search(r"needs about (\S+)", run(*arguments, "--max-memory", "1M").stderr)[1]
 
 
-def test_training_and_scoring_keep_to_the_least_cap_that_they_accept(voices, trained, tmp_path):
-    corpus, model = tmp_path / "copies", tmp_path / "model.npz"
-    corpus.mkdir()
+def repeated(voices, corpus, times):
     for speaker in (voices / "train").glob("v*"):
-        (corpus / speaker.name).mkdir()
-        for copy in range(40):
+        (corpus / speaker.name).mkdir(parents=True)
+        for copy in range(times):
             (corpus / speaker.name / f"copy{copy}").symlink_to(speaker)
+    return corpus
+
+
+def test_training_and_scoring_keep_to_the_least_cap_that_they_accept(voices, trained, tmp_path):
+    corpus, model = repeated(voices, tmp_path / "copies", 40), tmp_path / "model.npz"
     train = "train", corpus, "-o", model, "--embedding", "ivector+lvm", "--iterations", 1
-    train += "--components", 256, "--rank", 50
+    train += "--components", 256, "--rank", 50, "--no-augment"
     cap = least_cap(*train)
     assert peak_of(*train) > parse_size(cap)  # so the cap has work to do
     assert peak_of(*train, "--max-memory", cap) < parse_size(cap)
@@ -54,6 +57,12 @@ def test_training_and_scoring_keep_to_the_least_cap_that_they_accept(voices, tra
     score = "score", model, corpus, tmp_path / "trials", "-o", tmp_path / "scores"
     cap = least_cap(*score)
     assert peak_of(*score, "--max-memory", cap) < parse_size(cap)
+
+
+def test_copies_and_their_calibration_keep_to_the_cap(voices, trained, tmp_path):
+    train = "train", repeated(voices, tmp_path / "copies", 6), "-o", tmp_path / "model.npz"
+    cap = least_cap(*train)
+    assert peak_of(*train, "--max-memory", cap) < parse_size(cap)
 
 
 def test_one_trial_from_a_large_index_takes_little_memory(tmp_path, rng, monkeypatch):

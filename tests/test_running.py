@@ -23,6 +23,7 @@ from fastfa.compute import checkpoint, chunk_files, machine
 from fastfa.compute.workspace import Workspace
 from fastfa.io import recordings
 from fastfa.system import budget, speech
+from fastfa.system.copies import Augmentation
 from fastfa.system.training_frames import TrainingFrames
 
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
@@ -137,7 +138,7 @@ def test_training_resumes_from_any_moment(voices, trials, expected, tmp_path, mo
         except Killed:
             assert attempts < 40
     assert attempts > 12
-    assert len(decoded) == 24 * 9
+    assert len(decoded) == 24 * 9 + 32 * attempts  # once each, and the voices for babble
     assert_array_equal(verifier.score(voices / "test", trials), expected)
 
 
@@ -154,6 +155,7 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
     check()
     check(random_state=1)
     check(iterations=2)
+    check(copies=2)
     check(front_end=fastfa.FrontEnd(window=50))
     path = next(root.rglob("*.wav"))
     before, (x, rate) = path.stat(), soundfile.read(path, dtype="int16")
@@ -177,8 +179,10 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
 def test_stored_statistics_belong_to_their_ubms_parameters(voices, tmp_path):
     with Workspace(tmp_path) as space:
         corpus = speech.Speech(fastfa.Corpus.read(voices / "test"), space)
-        features = TrainingFrames(corpus, corpus.front_end(None), 512)
-        sample, _ = features.sample(10**5, False)
+        features = TrainingFrames(
+            corpus, corpus.front_end(None), np.zeros(72, int), Augmentation(0, None, None, 0), 512
+        )
+        sample = features.sample(10**5, False)
         for frames in (sample[:3000], sample[3000:]):
             ubm = fastfa.UBM(components=4).fit(frames)
             (stored,), (chunk,) = features.statistics(ubm).each(), features.chunks.each()

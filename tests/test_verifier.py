@@ -54,7 +54,8 @@ def test_threads_do_not_change_the_scores(voices, trials, trained):
 
 
 def test_a_fused_score_is_the_weighted_sum_of_its_parts(voices, trials):
-    fused = Verifier(embedding="ivector+lvm", components=8).fit(voices / "train")
+    options = {"augment": False, "front_end": fastfa.FrontEnd(profile=False)}
+    fused = Verifier(embedding="ivector+lvm", components=8, **options).fit(voices / "train")
     arrays = fused.embed(voices / "test").arrays
     ivector, tied = (branch.backend for branch in fused.scorer_.branches)
     pair = [trials.enrol, trials.test]
@@ -109,8 +110,8 @@ def test_the_form_of_the_audio_makes_no_real_difference(voices, trained):
         (np.column_stack([resample(x, 16000, 44100)] * 2), 44100),
     ]
     assert_allclose([trained.verify(a, form).score for form in forms], score, atol=0.1)
-    with pytest.raises(FastfaError, match="8000 Hz is below the model's 16000 Hz"):
-        trained.verify(a, (x[::2], 8000))
+    with pytest.raises(FastfaError, match="4000 Hz is below the model's 16000 Hz"):
+        trained.verify(a, (x[::4], 4000))
 
 
 def test_the_decision_follows_the_prior(voices, trained):
@@ -130,12 +131,13 @@ def spoiled(voices, tmp_path):
     (root / "lonely").mkdir()
     soundfile.write(root / "lonely/silent.wav", np.zeros(16000), 16000)
     soundfile.write(root / "v0x002/short.wav", np.sin(np.arange(800)), 16000)
-    soundfile.write(root / "v0x003/phone.wav", np.sin(np.arange(9000)), 8000)
+    soundfile.write(root / "v0x003/phone.wav", np.sin(np.arange(9000)), 4000)
+    soundfile.write(root / "v0x004/tone.wav", np.sin(np.arange(48000) / 6), 16000)
     return root
 
 
 def test_unusable_recordings_are_reported_together_or_skipped(spoiled, caplog, voices, trials):
-    reasons = ["silent", "empty", "unreadable", "too short", "8000 Hz"]
+    reasons = ["silent", "empty", "unreadable", "too short", "4000 Hz", "no speech"]
     with pytest.raises(UnusableRecordingsError, match="skip_unusable=True") as caught:
         Verifier().fit(spoiled)
     problems = caught.value.problems
@@ -185,9 +187,8 @@ def test_stored_features_train_the_same_system(voices, trials, trained, tmp_path
         write_ark(folder / "a.ark", zip(corpus.ids, frames, strict=True), folder / "feats.scp")
         (folder / "utt2spk").write_text("".join(f"{x} {x.split('/')[0]}\n" for x in corpus.ids))
     verifier = Verifier(components=16).fit(tmp_path / "train")
-    expected = (
-        Verifier(components=16).fit(voices / "train").score(voices / "test", trials, raw=True)
-    )
+    from_audio = Verifier(components=16, augment=False, front_end=fastfa.FrontEnd(profile=False))
+    expected = from_audio.fit(voices / "train").score(voices / "test", trials, raw=True)
     assert_allclose(verifier.score(tmp_path / "test", trials, raw=True), expected, atol=1e-3)
     with pytest.raises(FastfaError, match="needs stored features"):
         verifier.score(voices / "test", trials)

@@ -69,7 +69,8 @@ class ConditionCalibration(Estimator):
         count, single = len(conditions.names), trials.with_single_enrolments()
         centre, scale = single.columns.mean(axis=0), single.columns.std(axis=0).clip(min=1e-12)
         scores = _with_ones((single.columns - centre) / scale)
-        design = np.hstack([scores, _for_each_pair(single.sides, slice(count), scores)])
+        pairs = _pair_shares(single.sides, slice(count))
+        design = _products(np.column_stack([np.ones(len(pairs), np.float32), pairs]), scores)
         pulls = np.full(design.shape[1], _PULL_TO_COMMON)
         pulls[: scores.shape[1]] = 0
         weights = minimise_cross_entropy(design, single.is_target, single.shares(), pulls)
@@ -77,9 +78,8 @@ class ConditionCalibration(Estimator):
         self.fusion_ = common + _symmetric(own, count)
         self.fusion_[..., :-1] /= scale
         self.fusion_[..., -1] -= self.fusion_[..., :-1] @ centre
-        self.durations_ = DurationCalibration().fit_trials(
-            self._fuse(trials.columns, trials.sides), trials
-        )
+        fused = self._fuse(trials.columns, trials.sides)
+        self.durations_ = DurationCalibration().fit_trials(fused, trials)
 
         levels = [0] * count + [1, 2]
         caution = np.array(_CAUTION_WITH_COPIES if count > 1 else _CAUTION_WITHOUT, float)
@@ -89,10 +89,8 @@ class ConditionCalibration(Estimator):
     def assess(self, profiles: Array, seconds: Array) -> Array:
         """For each recording, its K conditions' posteriors, then its shares in the G groups."""
         posteriors, novelty = self.conditions_.assess(profiles, seconds)
-        beyond_familiar, unfamiliar = (
-            _ramp(novelty, 0, _UNUSUAL),
-            _ramp(novelty, _UNUSUAL, _UNFAMILIAR),
-        )
+        beyond_familiar = _ramp(novelty, 0, _UNUSUAL)
+        unfamiliar = _ramp(novelty, _UNUSUAL, _UNFAMILIAR)
         groups, outside = [posteriors * (1 - beyond_familiar[:, None])], np.ones(len(novelty))
         for domain in self.domains_:
             inside = outside * (1 - _ramp(domain.assess(profiles, seconds)[1], *_IN_DOMAIN))
@@ -138,7 +136,7 @@ class ConditionCalibration(Estimator):
         """A copy in which the pairs of groups in some new trials are calibrated on those."""
         trials, groups = trials.with_single_enrolments(), slice(len(self.fusion_), None)
         ratios = _with_ones(self.familiar_ratios(trials.columns, trials.sides))
-        design = _for_each_pair(trials.sides, groups, ratios)
+        design = _products(_pair_shares(trials.sides, groups), ratios)
         present = self.trust_[np.triu_indices(len(self.trust_))].ravel()
         pulls = np.full(len(present), _PULL_TO_PRESENT)
         weights = minimise_cross_entropy(design, trials.is_target, trials.shares(), pulls, present)
@@ -173,14 +171,17 @@ def _between(table: Array, sides: Sides, part: slice) -> Array:
     )
 
 
-def _for_each_pair(sides: Sides, part: slice, values: Array) -> Array:
-    """Each trial's values (N, V), times its share in each unordered pair of conditions."""
-    left, right = sides.enrol.conditions[sides.left, part], sides.test.conditions[sides.right, part]
+def _pair_shares(sides: Sides, part: slice) -> Array:
+    """Each trial's share in each unordered pair of conditions."""
+    left = sides.enrol.conditions[:, part].astype(np.float32)[sides.left]
+    right = sides.test.conditions[:, part].astype(np.float32)[sides.right]
     a, b = np.triu_indices(left.shape[1])
-    shares = left[:, a] * right[:, b] + left[:, b] * right[:, a] * (a != b)
-    return np.einsum("np,nv->npv", shares, values, dtype=np.float32, casting="same_kind").reshape(
-        len(values), -1
-    )
+    return left[:, a] * right[:, b] + left[:, b] * right[:, a] * (a != b)
+
+
+def _products(shares: Array, values: Array) -> Array:
+    """For each trial, each of its shares (N, P) times each of its values (N, V)."""
+    return (shares[:, :, None] * values.astype(np.float32)[:, None]).reshape(len(values), -1)
 
 
 def _symmetric(weights: Array, count: int) -> Array:

@@ -45,11 +45,8 @@ class ConditionModel(Estimator):
     def fit(self, profiles: Array, conditions: Array, seconds: Array, speakers: Array) -> Self:
         """Learn from profiles (R, P), each with its index in ``names``, seconds and speaker."""
         rows = np.unique(np.linspace(0, len(profiles) - 1, _MOST_RECORDINGS).astype(int))
-        profiles, conditions, seconds = (
-            profiles[rows].astype(float),
-            conditions[rows],
-            seconds[rows],
-        )
+        profiles = profiles[rows].astype(float)
+        conditions, seconds = conditions[rows], seconds[rows]
         self._fit_gaussians(profiles, conditions)
         # What is usual is measured on speakers that the Gaussians have not seen.
         halves = np.unique(speakers[rows], return_inverse=True)[1] % 2
@@ -62,9 +59,8 @@ class ConditionModel(Estimator):
         self.trends_ = np.linalg.solve(gram, predictors.T @ novelties)
         squares = (novelties - predictors @ self.trends_) ** 2
         pooled = _PRIOR_RECORDINGS * squares.mean(axis=0)
-        variances = (posteriors.T @ squares + pooled) / (
-            posteriors.sum(axis=0)[:, None] + _PRIOR_RECORDINGS
-        )
+        sizes = posteriors.sum(axis=0)[:, None] + _PRIOR_RECORDINGS
+        variances = (posteriors.T @ squares + pooled) / sizes
         self.spreads_ = np.sqrt(variances).clip(min=0.05)
         return self
 
@@ -97,10 +93,8 @@ class ConditionModel(Estimator):
         whole, channel = np.full((2, len(profiles), len(self.names)), _FAR)
         for k in np.flatnonzero(self.priors_):
             squares = ((profiles - self.means_[k]) @ self.whiteners_[k].T) ** 2
-            whole[:, k], channel[:, k] = (
-                squares.sum(axis=1),
-                squares[:, -CHANNEL_MEASURES:].sum(axis=1),
-            )
+            whole[:, k] = squares.sum(axis=1)
+            channel[:, k] = squares[:, -CHANNEL_MEASURES:].sum(axis=1)
         logdets = np.log(np.diagonal(self.whiteners_, axis1=1, axis2=2)).sum(axis=1)
         logliks = (logdets - whole / 2) / _TEMPERATURE
         posteriors = softmax(logliks + np.log(self.priors_.clip(min=1e-30)), axis=1)

@@ -1,9 +1,14 @@
 """Logistic regression, for calibration."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import expit, logit
 
 from fastfa.base import Array
+from fastfa.compute.threads import thread_map
+
+_BLOCK = 8192  # trials, whose rows stay in the cache
 
 
 def logistic_regression(
@@ -36,23 +41,29 @@ def minimise_cross_entropy(
     class_sizes = np.where(labels, labels.sum(), (~labels).sum())
     wanted = np.where(labels, class_sizes + 1, 1) / (class_sizes + 2)
     rest = np.zeros(design.shape[1]) if rest is None else rest
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(design), _BLOCK)]
 
-    def loss_and_odds(w: Array) -> tuple[float, Array]:
-        odds = design @ w
-        return float(
-            shares @ (np.logaddexp(0, odds) - wanted * odds) + pulls @ (w - rest) ** 2 / 2
-        ), odds
+    def terms(w: Array, block: slice) -> tuple[float, Array, Array]:
+        x = np.asarray(design[block], float)
+        odds = x @ w
+        p = expit(odds)
+        losses = np.logaddexp(0, odds) - wanted[block] * odds
+        weighted = x * np.sqrt(shares[block] * p * (1 - p))[:, None]
+        errors = shares[block] * (p - wanted[block])
+        return shares[block] @ losses, errors @ x, weighted.T @ weighted
+
+    def loss_gradient_hessian(w: Array) -> list[Array]:
+        penalty = pulls @ (w - rest) ** 2 / 2, pulls * (w - rest), np.diag(pulls)
+        parts = thread_map(partial(terms, w), blocks)
+        return [np.sum(values, axis=0) for values in zip(penalty, *parts, strict=True)]
 
     w = rest
-    least, odds = loss_and_odds(w)
+    loss, gradient, hessian = loss_gradient_hessian(w)
     for _ in range(100):
-        p = expit(odds)
-        gradient = (shares * (p - wanted)) @ design + pulls * (w - rest)
-        weighted = design * np.sqrt(shares * p * (1 - p))[:, None]
-        step = np.linalg.lstsq(weighted.T @ weighted + np.diag(pulls), gradient, 1e-12)[0]
+        step = np.linalg.lstsq(hessian, gradient, 1e-12)[0]
         if gradient @ step < 1e-13:
             break
-        while (tried := loss_and_odds(w - step))[0] > least:
+        while (tried := loss_gradient_hessian(w - step))[0] > loss:
             step /= 2
-        w, (least, odds) = w - step, tried
+        w, (loss, gradient, hessian) = w - step, tried
     return w

@@ -50,14 +50,19 @@ def run_train(options: Namespace) -> None:
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     settings = given(options, "extractor", "skip_unusable") | run_options(options)
     _save(model.fit(corpus, dev=dev, ubm=ubm, **settings), options.output)
-    systems = (
-        {"": model} if isinstance(model, Verifier) else {"women, ": model["f"], "men, ": model["m"]}
-    )
-    for people, system in systems.items():
-        for condition, errors in ((system.scorer_ and system.scorer_.held_out) or {}).items():
-            print(
-                f"held-out {people}{condition}: EER {errors['eer']:.1%}, Cllr {errors['cllr']:.2f}"
-            )
+    if isinstance(model, Verifier):
+        _print_held_out(model, "speakers")
+    else:
+        _print_held_out(model["f"], "women")
+        _print_held_out(model["m"], "men")
+
+
+def _print_held_out(model: Verifier, people: str) -> None:
+    if model.scorer_ is None or model.scorer_.held_out is None:
+        return
+    for kind, errors in model.scorer_.held_out.items():
+        trials = f"held-out {people}, {kind}" if model.takes_audio else f"held-out {people}"
+        print(f"{trials}: EER {errors['eer']:.1%}, Cllr {errors['cllr']:.2f}")
 
 
 def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | None:
@@ -141,10 +146,8 @@ def run_verify(options: Namespace) -> None:
         print(f"score     {verdict.score:.3f} (uncalibrated: higher is more alike)")
         print("decision  none, as only a calibrated score has a threshold")
     for name, side in sides.items():
-        print(
-            f"{name:10}{side.seconds:.1f} s of speech"
-            + (f", {side.condition}" if side.condition else "")
-        )
+        condition = f", {side.condition}" if side.condition else ""
+        print(f"{name:10}{side.seconds:.1f} s of speech{condition}")
     if verdict.calibrated and (why := _reason_for_caution(verdict)):
         print(f"caution   {why} unlike the training audio, so the ratio is moved towards 1")
 

@@ -44,9 +44,8 @@ def _from_version_1(node: Node, arrays: Mapping[str, Array]) -> None:
             embeddings = zip(("vectors", "lvm"), filter(None, [ivector, lvm]), strict=False)
             node.update(embeddings={"named": dict(embeddings)}, keeps_occupancy=lvm is not None)
             loadings = (arrays[x["loadings_"]["array"]] for x in (ivector, lvm) if x)
-            node["identity"] = hashlib.sha256(b"".join(x.tobytes() for x in loadings)).hexdigest()[
-                :20
-            ]
+            digest = hashlib.sha256(b"".join(x.tobytes() for x in loadings))
+            node["identity"] = digest.hexdigest()[:20]
         case "Scorer":
             node.update(weights=node.pop("weights_"), calibration=node.pop("calibration_"))
         case "VectorBackend" if "whitener_" in node:

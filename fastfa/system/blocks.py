@@ -178,10 +178,8 @@ def _distinct(values: Array, models: Array) -> Array:
     values = values.reshape(len(values), -1)
     order = np.lexsort((values.sum(axis=1), models))
     steps = np.diff(values[order], axis=0)
-    near = (
-        np.einsum("rk,rk->r", steps, steps)
-        <= _SAME * np.einsum("rk,rk->r", values, values)[order[1:]]
-    )
+    squares = np.einsum("rk,rk->r", values, values)[order[1:]]
+    near = np.einsum("rk,rk->r", steps, steps) <= _SAME * squares
     distinct = np.ones(len(values), bool)
     distinct[order[1:]] = ~near | (np.diff(models[order]) > 0)
     return distinct

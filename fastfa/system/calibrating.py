@@ -1,6 +1,7 @@
 """Learn fusion and calibration from trials of speakers that the system has not seen."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,12 +23,13 @@ from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import cllr, eer
 from fastfa.features.augment.damage import CONDITIONS
 from fastfa.system.branch import Branch
-from fastfa.system.folds import KIND_WEIGHTS, Fold, Items, Kind
+from fastfa.system.folds import KIND_WEIGHTS, Fold, Items, Kind, most_trials
 from fastfa.system.held_out import TrainingVectors, chunks_among, only
 from fastfa.system.scorer import Scorer, likelihood_ratios, without_calibration
 
 log = logging.getLogger(__name__)
 
+_BYTES_PER_TRIAL = 200
 _REPORTED = {"clean": [Kind.CLEAN], "degraded": [Kind.ONE_SIDE_DAMAGED, Kind.SAME_CONDITION]}
 
 
@@ -45,6 +47,12 @@ class HeldOut(NamedTuple):
     trials: ScoredTrials
     blind_trials: ScoredTrials
     speakers: int
+
+
+def calibration_memory(branches: int, each: int, recordings: int) -> float:
+    """The bytes of the held-out trials and their regression, for ``each`` item of a recording."""
+    pairs_of_conditions = math.comb(len(CONDITIONS) + 1, 2) if each > 1 else 1
+    return most_trials(each, recordings) * (_BYTES_PER_TRIAL + 4 * pairs_of_conditions * (branches + 3))
 
 
 def train_backend(
@@ -133,9 +141,8 @@ def calibrated(scorer: Scorer, conditions: ConditionModel | None, folds: list[He
         name = scorer.branches[finite.argmin()].name
         raise FastfaError(f"the branch {name} gave NaN or infinite scores")
     single = trials.with_single_enrolments()
-    weights = logistic_regression(single.columns, single.is_target, single.shares())[:-1].clip(
-        min=0
-    )
+    weights = logistic_regression(single.columns, single.is_target, single.shares())
+    weights = weights[:-1].clip(min=0)
     if not weights.any():
         log.warning("the model is uncalibrated: it cannot tell held-out speakers apart")
         return without_calibration(scorer)

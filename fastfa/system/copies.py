@@ -56,9 +56,8 @@ class Copier:
         rate, rng = front_end.sample_rate, np.random.default_rng(options.random_state)
         assert rate is not None
         shape = len(corpus), options.copies
-        sets = np.where(
-            fold_of[:, None] == NO_FOLD, rng.integers(FOLDS, size=shape), fold_of[:, None]
-        )
+        folds = fold_of[:, None]
+        sets = np.where(folds == NO_FOLD, rng.integers(FOLDS, size=shape), folds)
         channels = CHANNELS_IN_A_SET * sets + rng.integers(CHANNELS_IN_A_SET, size=shape)
         noises = _read_all(options.noise, rate, rng, lambda x: _middle(x, _NOISE_SECONDS * rate))
         rooms = _read_all(options.rooms, rate, rng, lambda x: trim_response(x, rate))
@@ -73,11 +72,8 @@ class Copier:
 
     def features(self, front_end: FrontEnd, speech: Sound, row: int) -> list[Features]:
         """Those of one recording's copies."""
-        rng, rate, found = (
-            np.random.default_rng([self.damage.random_state, row, 1]),
-            speech.rate,
-            [],
-        )
+        rng = np.random.default_rng([self.damage.random_state, row, 1])
+        rate, found = speech.rate, []
         for channel in self.channels[row].tolist():
             length = min(round(rate * rng.uniform(*COPY_SECONDS)), len(speech.samples))
             start = rng.integers(len(speech.samples) - length + 1)

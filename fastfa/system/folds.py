@@ -117,9 +117,7 @@ def deal_speakers(labels: Labels, random_state: int, most: int = FOLDS) -> Array
     fold_of = np.full(speakers.max() + 1, NO_FOLD)
     if len(usable) >= MIN_SPEAKERS:
         sexes = np.array(labels.sexes)[np.unique(speakers, return_index=True)[1]]
-        usable = usable[
-            np.argsort(sexes[usable], kind="stable")
-        ]  # each fold gets its share of each
+        usable = usable[np.argsort(sexes[usable], kind="stable")]  # so each fold gets its share
         count = min(most, len(usable) // _LEAST_IN_FOLD)
         for k in range(count):
             fold_of[rng.permutation(usable[k::count])[:_MOST_SPEAKERS]] = k
@@ -150,6 +148,12 @@ def draw_folds(items: Items, fold_of: Array, random_state: int) -> list[Fold]:
         trials = _draw_trials(chosen._replace(labels=labels), rng)
         folds.append(Fold((fold_of == k).repeat(items.each), rows, *trials))
     return folds
+
+
+def most_trials(each: int, recordings: int) -> int:
+    """A bound on the trials in all the folds, for ``each`` item of a recording."""
+    in_a_fold = (13 if each > 1 else 5) * _MOST_TARGETS  # as ``_draw_trials`` adds up
+    return min(FOLDS * in_a_fold, (each * recordings) ** 2 // FOLDS)
 
 
 def development_speakers(labels: Labels, random_state: int) -> Array:

@@ -128,10 +128,8 @@ def train_embedding(
     refitted = []
     for fold in folds:
         rest, rest_speakers = chunks_among(~fold.held_out, stats, speakers)
-        other, resume = (
-            clone(embedding),
-            workspace.checkpoint(f"{work}-{fingerprint(fold.held_out)}"),
-        )
+        other = clone(embedding)
+        resume = workspace.checkpoint(f"{work}-{fingerprint(fold.held_out)}")
         other.fit_chunks(rest, ubm, rest_speakers, resume)
         refitted.append(vectors_by(other))
         make_all(refitted[-1], "held-out vectors")

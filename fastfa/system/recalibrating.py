@@ -65,10 +65,9 @@ def recalibrate(
     if trials is None:
         fold = fold_of_unseen(Items.undamaged(vectors.labels), seen, random_state)
     else:
-        fold, speakers = (
-            _fold_of_trials(trials, seen),
-            speakers if speakers.any() else np.arange(len(vectors)),
-        )
+        fold = _fold_of_trials(trials, seen)
+    if not speakers.any():  # a list of trials needs none
+        speakers = np.arange(len(vectors))
     backends = [branch.backend for branch in scorer.branches]
     data = [held[branch.array][fold.rows] for branch in scorer.branches]
     if first.profile is None or first.seconds is None:
@@ -77,9 +76,8 @@ def recalibrate(
     if scorer.by_condition is None:
         return calibrated(scorer, domain, [score_fold(backends, data, domain, fold, speakers)])
 
-    by_condition = _knowing(
-        scorer.by_condition, data[0], speakers[fold.rows], fold if trials else None
-    )
+    listed = None if trials is None else fold
+    by_condition = _with_domains(scorer.by_condition, data[0], speakers[fold.rows], listed)
     scored = score_fold(backends, data, None, fold, speakers).trials
     facts = scored.sides.test._replace(
         conditions=by_condition.assess(first.profile, first.seconds)[fold.rows]
@@ -149,16 +147,15 @@ def _domain(data: Embedded, speakers: Array) -> ConditionModel:
     )
 
 
-def _knowing(
+def _with_domains(
     calibration: ConditionCalibration, data: Embedded, speakers: Array, listed: Fold | None
 ) -> ConditionCalibration:
     """Add a domain for the recordings, or for each side of a list, if many are unfamiliar."""
     assert data.profile is not None and data.seconds is not None
-    parts = (
-        [np.arange(len(data))]
-        if listed is None
-        else [np.unique(listed.right), np.unique(listed.left)]
-    )
+    if listed is None:
+        parts = [np.arange(len(data))]
+    else:
+        parts = [np.unique(listed.right), np.unique(listed.left)]
     for rows in parts:
         assessed = calibration.assess(data.profile[rows], data.seconds[rows])
         if calibration.novelty(assessed).mean() > _NEW_DOMAIN:

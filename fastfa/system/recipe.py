@@ -163,7 +163,7 @@ class _Sizes(NamedTuple):
     speakers: int
     recordings: int
     has_occupancy: bool = True
-    is_clean_speech: bool = False  # our own embedding of recordings with no damaged copies
+    is_clean_speech: bool = False  # our own vectors and profiles, with no damaged copies
 
 
 def _total_variability(options: Options, sizes: _Sizes) -> Embedding:
@@ -288,18 +288,19 @@ def plan_for_audio(
 ) -> Plan:
     """Plan a whole system for ``seconds`` of audio."""
     options, speakers = Options(recipe), len(set(labels.speakers))
-    augmentation = _augmentation(options, front_end)
+    augmentation, has_profiles = _augmentation(options, front_end), front_end.profile_size > 0
     if given.front_end is None:
         options.take("front_end")
     if given.extractor is not None:
-        sizes = _Sizes((), speakers, len(labels), is_clean_speech=True)
+        sizes = _Sizes((), speakers, len(labels), is_clean_speech=has_profiles)
         extractor = given.extractor
         branches = _backends_for(
             options, extractor.shapes, kinds_of(extractor.embeddings), sizes, augmentation.copies
         )
     else:
         ubm = _ubm(options, seconds) if given.ubm is None else _copy_for(front_end, given.ubm)
-        sizes = _Sizes((ubm.components, front_end.dim), speakers, len(labels), is_clean_speech=True)
+        shape = ubm.components, front_end.dim
+        sizes = _Sizes(shape, speakers, len(labels), is_clean_speech=has_profiles)
         embeddings, branches = _embeddings(options, sizes)
         shapes = {name: embedding.shape(*sizes.shape) for name, embedding in embeddings.items()}
         if options.take("extractor_only"):

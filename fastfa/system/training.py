@@ -27,6 +27,7 @@ from fastfa.system.branch import Branch
 from fastfa.system.budget import EACH_ID, PROGRAM, Budget, sample_size
 from fastfa.system.calibrating import (
     calibrated,
+    calibration_memory,
     score_fold,
     score_folds,
     train_backend,
@@ -102,17 +103,10 @@ class Training:
         dev_frames = self._development_frames(front_end, plan.augmentation)
 
         # Frames.
-        frames = TrainingFrames(
-            speech,
-            front_end,
-            deal_speakers(corpus.labels, seed),
-            plan.augmentation,
-            batch,
-            kept_later,
-        )
-        sample = frames.sample(
-            sample_size(ubm.components) if given.ubm is None else 0, self.skip_unusable
-        )
+        fold_of = deal_speakers(corpus.labels, seed)
+        frames = TrainingFrames(speech, front_end, fold_of, plan.augmentation, batch, kept_later)
+        sampled = sample_size(ubm.components) if given.ubm is None else 0
+        sample = frames.sample(sampled, self.skip_unusable)
         items, branches = frames.items, plan.branches
         if len(items.labels) < len(corpus) and branches:
             check_speakers(np.bincount(items.labels.speaker_codes()))
@@ -207,13 +201,8 @@ class Training:
         if not isinstance(self.dev, Corpus):
             return None
         dev = self.dev.subset(development_rows(self.dev.labels, self.recipe.random_state))
-        frames = TrainingFrames(
-            Speech(dev, self.workspace),
-            front_end,
-            np.zeros(len(dev), int),
-            augmentation,
-            _DEVELOPMENT_BATCH,
-        )
+        speech, one_fold = Speech(dev, self.workspace), np.zeros(len(dev), int)
+        frames = TrainingFrames(speech, front_end, one_fold, augmentation, _DEVELOPMENT_BATCH)
         frames.sample(0, self.skip_unusable)
         return frames
 
@@ -252,11 +241,8 @@ class Training:
         self, extractor: Extractor, frames: TrainingFrames, folds: list[Fold], train: bool
     ) -> dict[str, TrainingVectors]:
         """Each embedding of all the items, after training it if it is to be."""
-        stats, items, workspace = (
-            frames.statistics(extractor.ubm, keep=train or len(extractor.embeddings) > 1),
-            frames.items,
-            self.workspace,
-        )
+        stats = frames.statistics(extractor.ubm, keep=train or len(extractor.embeddings) > 1)
+        items, workspace = frames.items, self.workspace
         speakers = items.speakers() if all(items.labels.speakers) else None
         work, vectors = fingerprint(frames.name, extractor.ubm), {}
         for name, embedding in extractor.embeddings.items():
@@ -311,17 +297,11 @@ class Training:
             vectors[branch.array].chunks.map(partial(only, fold.rows)) for branch in scorer.branches
         ]
         embedded = [join_embedded(chunks.each(), len(fold.rows)) for chunks in held]
-        both, both_items = (
-            join_embedded([described, own], len(described) + len(own)),
-            items.followed_by(dev.items),
-        )
-        conditions = train_conditions(both, both_items, np.ones(len(both), bool))
+        both = join_embedded([described, own], len(described) + len(own))
+        conditions = train_conditions(both, items.followed_by(dev.items), np.ones(len(both), bool))
         backends = [branch.backend for branch in scorer.branches]
-        return calibrated(
-            scorer,
-            conditions,
-            [score_fold(backends, embedded, conditions, fold, dev.items.speakers())],
-        )
+        held_out = score_fold(backends, embedded, conditions, fold, dev.items.speakers())
+        return calibrated(scorer, conditions, [held_out])
 
     def _calibrated_on_vectors(self, scorer: Scorer) -> Scorer:
         if not isinstance(self.dev, Vectors):
@@ -336,9 +316,8 @@ def _reserve(plan: Plan, speech: Speech) -> tuple[int, float]:
     each = 1 + plan.augmentation.copies
     backends = _backend_memory(plan.branches, plan.extractor.shapes, labels, each)
     budget = Budget(speech, front_end, sizes[0], embeddings, backends, training=True, each=each)
-    return budget.reserve(), budget.embedded() + held_out_memory(
-        embeddings, sizes, each * len(labels)
-    )
+    kept_later = budget.embedded() + held_out_memory(embeddings, sizes, each * len(labels))
+    return budget.reserve(), kept_later
 
 
 def _made(vectors: TrainingVectors, count: int) -> TrainingVectors:
@@ -377,6 +356,7 @@ def _check_shapes(vectors: Vectors, branches: list[Branch], shapes: Mapping[str,
 def _backend_memory(
     branches: list[Branch], shapes: Mapping[str, Shape], labels: Labels, each: int = 1
 ) -> float:
-    """Back ends are trained one at a time, on ``each`` item of every recording."""
+    """Back ends are trained one at a time, on ``each`` item of every recording, and calibrated."""
     sizes = len(set(labels.speakers)), each * len(labels)
-    return max((x.backend.memory(shapes[x.array], *sizes) for x in branches), default=0)
+    backends = [branch.backend.memory(shapes[branch.array], *sizes) for branch in branches]
+    return max(backends, default=0) + calibration_memory(len(branches), each, len(labels))

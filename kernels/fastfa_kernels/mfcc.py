@@ -107,17 +107,12 @@ def cepstra(
 ) -> Floats:
     """For ``count`` frames, ``transform`` times the logarithms of their energies plus floors."""
     out = np.empty((count, len(transform)), np.float32)
-    logs, mixed = (
-        np.empty(energies.shape[1:], np.float32),
-        np.empty((len(transform), LANES), np.float32),
-    )
+    logs = np.empty(energies.shape[1:], np.float32)
+    mixed = np.empty((len(transform), LANES), np.float32)
     for block in range(len(energies)):
         for m in range(transform.shape[1]):
-            source, target, least = (
-                energies[block, m],
-                logs[m],
-                np.float32(mel_floor if m else floor),
-            )
+            source, target = energies[block, m], logs[m]
+            least = np.float32(mel_floor if m else floor)
             for t in range(len(target)):
                 target[t] = log32(source[t] + least)
         mix_rows(transform, logs, mixed)

@@ -101,9 +101,8 @@ class Damage:
             background = np.float32(level) * unit_power(self._background(condition, rng))
         fault = telephone if condition == "telephone" else equalise
         if condition in _FAULTS:
-            fault = _FAULTS[condition][
-                (number + number // CHANNELS_IN_A_SET) % len(_FAULTS[condition])
-            ]
+            kinds = _FAULTS[condition]
+            fault = kinds[(number + number // CHANNELS_IN_A_SET) % len(kinds)]
         return _Channel(response, background, fault, int(rng.integers(2**32)))
 
     def _background(self, condition: str, rng: np.random.Generator) -> Array:
