@@ -220,7 +220,9 @@ def test_a_subclass_is_trained_by_its_own_method(voices):
             super().fit_chunks(stats, ubm, speakers, resume)
 
     TRAINED_ON.clear()
-    Verifier(components=2, augment=False, branches=[Branch("a", Mine(rank=3), Cosine())]).fit(voices / "train")
+    Verifier(components=2, augment=False, branches=[Branch("a", Mine(rank=3), Cosine())]).fit(
+        voices / "train"
+    )
     assert len(TRAINED_ON) == 5
 
 

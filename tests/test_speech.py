@@ -27,7 +27,9 @@ OTHER_SOUNDS = {
     "rumble": lambda rng: signal.lfilter([1], [1, -0.99], rng.normal(size=len(TIMES))),
     "hum": lambda rng: sum(np.sin(2 * np.pi * 50 * k * TIMES) / k for k in range(1, 9)),
     "tone": lambda rng: np.sin(2 * np.pi * 1000 * TIMES),
-    "ring": lambda rng: np.sin(2 * np.pi * np.outer([400, 450], TIMES)).sum(0) * (TIMES % 0.6 < 0.4),
+    "ring": lambda rng: (
+        np.sin(2 * np.pi * np.outer([400, 450], TIMES)).sum(0) * (TIMES % 0.6 < 0.4)
+    ),
     "music": lambda rng: np.resize(simulate_music(RATE, rng), len(TIMES)),
 }
 

@@ -102,7 +102,7 @@ class Analyser:
         if not (1 <= hop <= rate and 4 <= length <= rate):
             raise FastfaError("`frame_seconds` and `hop_seconds` must lie between 0.004 and 1")
         window = (np.hanning(length) ** options.window_power).astype(np.float32)
-        bins = 2 ** ((length - 1).bit_length() - 1)  # half the FFT's size
+        bins = max(8, 2 ** ((length - 1).bit_length() - 1))  # half the FFT's size
         self._length, self._hop, self._filters = length, hop, options.filters
         self._transform = _cepstral_transform(options)
         self._tables = (

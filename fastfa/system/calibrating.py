@@ -52,7 +52,9 @@ class HeldOut(NamedTuple):
 def calibration_memory(branches: int, each: int, recordings: int) -> float:
     """The bytes of the held-out trials and their regression, for ``each`` item of a recording."""
     pairs_of_conditions = math.comb(len(CONDITIONS) + 1, 2) if each > 1 else 1
-    return most_trials(each, recordings) * (_BYTES_PER_TRIAL + 4 * pairs_of_conditions * (branches + 3))
+    return most_trials(each, recordings) * (
+        _BYTES_PER_TRIAL + 4 * pairs_of_conditions * (branches + 3)
+    )
 
 
 def train_backend(

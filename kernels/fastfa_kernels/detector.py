@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastfa_kernels.blas import gemm
 from fastfa_kernels.jit import Flags, Floats, kernel
 from fastfa_kernels.voicing import PITCH, TREBLE
 
@@ -35,18 +36,20 @@ def convolve(inputs: Floats, weights: Floats, biases: Floats, spacing: int, stri
     It takes the positive part of its inputs' sum, unless it is the last, with one output.
     """
     taps, count = len(weights), inputs.shape[1]
-    out, total = np.empty((len(biases), count // stride), np.float32), np.empty_like(biases)
-    for t in range(out.shape[1]):
-        total[:] = biases
+    out = np.empty((len(biases), count // stride), np.float32)
+    windows = np.empty((out.shape[1], taps * len(inputs)), np.float32)
+    for t in range(len(windows)):
         for k in range(taps):
             place = t * stride + (stride - 1 + (2 * k + 1 - taps) * spacing) // 2
             place = min(max(place, 0), count - 1)
             for i in range(len(inputs)):
-                value, row = inputs[i, place], weights[k, i]
-                for o in range(len(total)):
-                    total[o] += value * row[o]
-        for o in range(len(total)):
-            out[o, t] = total[o] if len(total) == 1 else max(total[o], 0)
+                windows[t, k * len(inputs) + i] = inputs[i, place]
+    sums = np.empty((len(windows), len(biases)), np.float32)
+    gemm(windows, False, weights.reshape(-1, len(biases)), False, 0.0, sums)
+    for o in range(len(biases)):
+        for t in range(len(sums)):
+            total = sums[t, o] + biases[o]
+            out[o, t] = total if len(biases) == 1 else max(total, 0)
     return out
 
 

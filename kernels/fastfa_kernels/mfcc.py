@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastfa_kernels.jit import Flags, Floats, Ints, inlined_kernel, kernel
-from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
+from fastfa_kernels.packs import WIDTH, load, spread, store
+from fastfa_kernels.spectra import LANES, aligned, log32, mix_rows, power_spectra
 
 
 @inlined_kernel
@@ -65,8 +66,8 @@ def mel_energies(
     Those count from 1; filters 0 and M + 1 lie outside the band. Row 0 then takes the energy.
     """
     size, count = len(reversal), 1 + (len(samples) - len(window)) // hop
-    frames = np.zeros((LANES, 2 * size + 16), np.float32)  # padded against cache conflicts
-    parts, power = np.empty((2, size, LANES), np.float32), np.empty((size, LANES), np.float32)
+    frames = aligned(LANES, 2 * size + WIDTH)  # padded against cache conflicts
+    parts, power = aligned(2 * size, WIDTH), aligned(size, LANES)
     energies = np.zeros(LANES, np.float32)
     for block in range(len(out)):
         first, bands = block * LANES, out[block]
@@ -76,11 +77,11 @@ def mel_energies(
         power_spectra(frames, cosines, sines, reversal, parts, power)
         bands[:] = 0
         for k in range(1, size):
-            row, lower, upper = power[k], bands[filters[k] - 1], bands[filters[k]]
-            rising, falling = weights[k], np.float32(1) - weights[k]
-            for t in range(len(row)):
-                lower[t] += falling * row[t]
-                upper[t] += rising * row[t]
+            upper, rising, falling = filters[k], spread(weights[k]), spread(1 - weights[k])
+            for t in range(0, LANES, WIDTH):
+                values = load(power, k, t)
+                store(bands, upper - 1, t, load(bands, upper - 1, t) + falling * values)
+                store(bands, upper, t, load(bands, upper, t) + rising * values)
         for t in range(LANES):
             bands[0, t] = energies[t]
 

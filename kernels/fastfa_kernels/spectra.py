@@ -1,14 +1,17 @@
 """The spectra of many frames at once.
 
 Frames are the last axis of every buffer, so each step of the FFT is one vector operation on
-many frames. That is about twice as fast as calling an FFT for each frame.
+many frames. That is several times as fast as calling an FFT for each frame.
 """
+
+from typing import Any
 
 import numpy as np
 
 from fastfa_kernels.jit import Floats, Ints, inlined_kernel, kernel
+from fastfa_kernels.packs import WIDTH, load, spread, store, transpose_block
 
-LANES = 64  # frames
+LANES = 4 * WIDTH  # frames
 
 _ROOT_HALF_BITS = int(np.float32(np.sqrt(0.5)).view(np.int32))
 _MANTISSA_BITS = 23
@@ -30,26 +33,62 @@ def log32(value: float) -> float:
     return np.float32(exponent) * np.float32(np.log(2)) + s * series  # type: ignore[return-value]
 
 
-@kernel
-def _fft(re: Floats, im: Floats, cosines: Floats, sines: Floats) -> None:
-    """A radix-2 FFT down the columns, in place, with its output in bit-reversed order.
+@inlined_kernel
+def _turned(re: Any, im: Any, cosine: Any, sine: Any) -> tuple[Any, Any]:
+    """A complex pack, turned clockwise by an angle."""
+    return re * cosine + im * sine, im * cosine - re * sine
 
-    The tables hold angles in steps of π / len(re).
+
+@kernel
+def _fft(x: Floats, cosines: Floats, sines: Floats) -> None:
+    """An FFT down the columns of ``x``, whose rows are real and imaginary parts in turn.
+
+    It works in place, two radix-2 steps at a time, and leaves its output in bit-reversed order.
+    The tables hold angles in steps of π over the size.
     """
-    size, lanes = re.shape
-    half = size // 2
-    while half:
-        for group in range(0, size, 2 * half):
-            for j in range(half):
-                c, s = cosines[j * size // half], sines[j * size // half]
-                ar, ai = re[group + j], im[group + j]
-                br, bi = re[group + j + half], im[group + j + half]
-                for t in range(lanes):
-                    xr, xi, yr, yi = ar[t], ai[t], br[t], bi[t]
-                    ar[t], ai[t] = xr + yr, xi + yi
-                    br[t] = (xr - yr) * c + (xi - yi) * s
-                    bi[t] = (xi - yi) * c - (xr - yr) * s
-        half //= 2
+    size = len(x) // 2
+    quarter = size // 4
+    while quarter:
+        for j in range(quarter):
+            angle = j * (size // (2 * quarter))
+            c1, s1 = spread(cosines[angle]), spread(sines[angle])
+            c2, s2 = spread(cosines[2 * angle]), spread(sines[2 * angle])
+            c3, s3 = c1 * c2 - s1 * s2, s1 * c2 + c1 * s2
+            for a in range(2 * j, len(x), 8 * quarter):
+                b, c, d = a + 2 * quarter, a + 4 * quarter, a + 6 * quarter
+                ar, ai, br, bi = load(x, a, 0), load(x, a + 1, 0), load(x, b, 0), load(x, b + 1, 0)
+                cr, ci, dr, di = load(x, c, 0), load(x, c + 1, 0), load(x, d, 0), load(x, d + 1, 0)
+                pr, pi, qr, qi = ar + cr, ai + ci, br + dr, bi + di
+                ur, ui, vr, vi = ar - cr, ai - ci, bi - di, dr - br
+                _put(x, a, (pr + qr, pi + qi))
+                _put(x, b, _turned(pr - qr, pi - qi, c2, s2))
+                _put(x, c, _turned(ur + vr, ui + vi, c1, s1))
+                _put(x, d, _turned(ur - vr, ui - vi, c3, s3))
+        if quarter == 2:  # one step is left over
+            for a in range(0, len(x), 4):
+                ar, ai, br, bi = (
+                    load(x, a, 0),
+                    load(x, a + 1, 0),
+                    load(x, a + 2, 0),
+                    load(x, a + 3, 0),
+                )
+                _put(x, a, (ar + br, ai + bi))
+                _put(x, a + 2, (ar - br, ai - bi))
+        quarter //= 4
+
+
+@inlined_kernel
+def _put(x: Floats, row: int, parts: tuple[Any, Any]) -> None:
+    store(x, row, 0, parts[0])
+    store(x, row + 1, 0, parts[1])
+
+
+@inlined_kernel
+def aligned(rows: int, columns: int) -> Floats:
+    """A matrix of zeros that starts at a cache line, so that no pack straddles two."""
+    memory = np.zeros(rows * columns + WIDTH, np.float32)
+    start = -(np.intp(memory.ctypes.data) // 4) % WIDTH
+    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 @kernel
@@ -58,33 +97,35 @@ def power_spectra(
 ) -> None:
     """Fill ``power`` (K, LANES) with the spectra of ``frames`` (LANES, 2K or more), from bin 1.
 
-    Even and odd samples are the two ``parts`` (2, K, LANES) of a complex signal of half the size.
+    Even and odd samples are the two parts of a complex signal of half the size, which is
+    transformed in ``parts`` (2K, WIDTH). K is 8 or more.
     """
-    size, re, im = len(reversal), parts[0], parts[1]
-    for m in range(size):
-        even, odd = re[m], im[m]
-        for t in range(LANES):
-            even[t], odd[t] = frames[t, 2 * m], frames[t, 2 * m + 1]
-    _fft(re, im, cosines, sines)
-    power[0] = 0
-    for k in range(1, size):
-        ar, ai = re[reversal[k]], im[reversal[k]]
-        br, bi = re[reversal[size - k]], im[reversal[size - k]]
-        c, s, target = cosines[k], sines[k], power[k]
-        for t in range(len(target)):
-            u, v = ai[t] + bi[t], br[t] - ar[t]
-            real, imaginary = ar[t] + br[t] + c * u + s * v, ai[t] - bi[t] + c * v - s * u
-            target[t] = np.float32(0.25) * (real * real + imaginary * imaginary)
+    size, quarter = len(reversal), spread(0.25)
+    for lane in range(0, LANES, WIDTH):
+        for start in range(0, 2 * size, WIDTH):
+            transpose_block(frames, lane, start, parts)
+        _fft(parts, cosines, sines)
+        store(power, 0, lane, spread(0))
+        for k in range(1, size):
+            a, b = 2 * reversal[k], 2 * reversal[size - k]
+            ar, ai = load(parts, a, 0), load(parts, a + 1, 0)
+            br, bi = load(parts, b, 0), load(parts, b + 1, 0)
+            odd = _turned(ai + bi, br - ar, spread(cosines[k]), spread(sines[k]))
+            real, imaginary = ar + br + odd[0], ai - bi + odd[1]
+            store(power, k, lane, quarter * (real * real + imaginary * imaginary))
 
 
-@inlined_kernel
+@kernel
 def mix_rows(weights: Floats, rows: Floats, out: Floats) -> None:
     """``out = weights @ rows``, for rows of ``LANES`` values. A zero weight costs nothing."""
     for q in range(len(weights)):
-        total = out[q]
-        total[:] = 0
+        a = b = c = d = spread(0)
         for m in range(weights.shape[1]):
-            weight, row = weights[q, m], rows[m]
-            if weight:
-                for t in range(len(total)):
-                    total[t] += weight * row[t]
+            if weights[q, m]:
+                weight = spread(weights[q, m])
+                a += weight * load(rows, m, 0)
+                b += weight * load(rows, m, WIDTH)
+                c += weight * load(rows, m, 2 * WIDTH)
+                d += weight * load(rows, m, 3 * WIDTH)
+        for k, total in enumerate((a, b, c, d)):
+            store(out, q, k * WIDTH, total)

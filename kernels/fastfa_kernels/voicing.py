@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastfa_kernels.jit import Floats, Ints, kernel
-from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
+from fastfa_kernels.packs import WIDTH
+from fastfa_kernels.spectra import LANES, aligned, log32, mix_rows, power_spectra
 
 LAGS = (1, 2, 4, 8)  # frames, over which the harmonics are compared
 # After the bands come these columns.
@@ -37,9 +38,8 @@ def voicing(
     size, bands = len(reversal), len(edges) - 1
     count, factor = len(low) // hop, round(len(samples) / max(len(low), 1))
     out = np.empty((count, bands + COLUMNS), np.float32)
-    frames = np.zeros((LANES, 2 * size + 16), np.float32)
-    parts, power = np.empty((2, size, LANES), np.float32), np.empty((size, LANES), np.float32)
-    fine, fits = np.zeros((size, LANES), np.float32), np.empty((len(combs), LANES), np.float32)
+    frames, parts = aligned(LANES, 2 * size + WIDTH), aligned(2 * size, WIDTH)
+    power, fine, fits = aligned(size, LANES), aligned(size, LANES), aligned(len(combs), LANES)
     rows = np.zeros((bands + COLUMNS, LANES), np.float32)
     for first in range(0, count, _STEP):
         for t in range(LANES):

@@ -8,6 +8,7 @@ from fastfa.base import Array
 MAX_SECONDS = 0.75  # of an impulse response
 
 _OCTAVES = np.array([125, 500, 2000, 8000])  # Hz, at which the decay is drawn
+_LEAST_BLOCK = 4096  # samples
 _SPEED_OF_SOUND = 343  # m/s
 
 
@@ -42,9 +43,18 @@ def trim_response(response: Array, rate: int) -> Array:
 
 
 def reverberate(samples: Array, response: Array) -> Array:
-    """Convolve, and keep the length."""
-    size = fft.next_fast_len(len(samples) + len(response), real=True)
-    both = np.zeros((2, size), np.float32)
-    both[0, : len(samples)], both[1, : len(response)] = samples, response
-    spectra = fft.rfft(both, overwrite_x=True)
-    return fft.irfft(spectra[0] * spectra[1], size, overwrite_x=True)[: len(samples)]
+    """Convolve, and keep the length.
+
+    Blocks overlap and add, four or more at a time, as the FFT then uses vector instructions.
+    """
+    size = fft.next_fast_len(max(3 * len(response), _LEAST_BLOCK), real=True)
+    step = size - len(response)
+    count = -(-len(samples) // step)
+    blocks = np.zeros((-(-(count + 1) // 4) * 4, size), np.float32)
+    blocks[:count, :step] = np.pad(samples, (0, count * step - len(samples))).reshape(count, step)
+    blocks[-1, : len(response)] = response
+    spectra = fft.rfft(blocks, overwrite_x=True)
+    spectra[:count] *= spectra[-1]
+    parts = fft.irfft(spectra, size, overwrite_x=True)[:count]
+    parts[1:, : len(response)] += parts[:-1, step:]
+    return parts[:, :step].ravel()[: len(samples)]
