@@ -10,6 +10,7 @@ KERNEL_TESTS = [f"test_{x}.py" for x in ("features", "speech", "gmm", "embedding
 
 def test_no_kernel_indexes_outside_an_array(tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    checked.pop("PYTEST_ADDOPTS", None)
 
     def run(*arguments):
         command = [sys.executable, *arguments]

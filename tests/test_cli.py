@@ -40,6 +40,7 @@ def test_train_embed_score_and_eval(here, cli, trained, trials):
     assert (here / "p.png").read_bytes().startswith(b"\x89PNG")
 
     (here / "v.utt2speech").unlink()
+    (here / "v.extras").unlink()
     assert "lacks 'seconds'" in cli("score", "m.npz", "v.ark", "trials", "-o", "s", fails=True)
     cli("score", "m.npz", "v.ark", "trials", "-o", "raw", "--raw")
     got = json.loads(cli("eval", "scores", "trials", "--baseline", "raw", "--json"))

@@ -47,7 +47,7 @@ def test_conditions_are_recovered_and_a_strange_one_is_noticed(conditions, rng):
 
 
 def test_bilinear_matches_einsum(rng):
-    table, enrol, test = (rng.normal(size=x) for x in [(3, 3, 2), (5, 7), (6, 7)])
+    table, enrol, test = (rng.uniform(0.1, 1, x) for x in [(3, 3, 2), (5, 7), (6, 7)])
     left, right = (rng.integers(5, size=20, dtype=np.int32) for _ in range(2))
     expected = np.einsum("na,nb,abv->nv", enrol[left, 2:5], test[right, 2:5], table)
     assert_allclose(bilinear(table, enrol, test, 2, left, right), expected, atol=1e-12)

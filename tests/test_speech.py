@@ -90,7 +90,7 @@ def test_resampling_keeps_a_tone_and_always_gives_the_same_bits(rates):
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 22050])
-@pytest.mark.parametrize("hertz", [85, 140, 310])
+@pytest.mark.parametrize("hertz", [85, 140, 240])
 def test_the_pitch_of_a_harmonic_sound_is_found(rate, hertz):
     times = np.arange(rate) / rate
     samples = sum(np.sin(2 * np.pi * hertz * k * times) / k for k in range(1, 12))

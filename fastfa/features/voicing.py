@@ -28,7 +28,7 @@ def analyse_voicing(samples: Array, rate: int, gain: float) -> Array:
     """A row for each 25 ms of float32 samples, which ``gain`` scales to unit power.
 
     The columns are log energies up to ``BANDS``, then those of ``fastfa_kernels.voicing``. The
-    pitch is in octaves above 62 Hz.
+    pitch is in octaves above 62 Hz; one above the speaking range may read an octave low.
     """
     if rate not in (8000, 16000):
         samples, rate = resample(samples, rate, 16000), 16000
