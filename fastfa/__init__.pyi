@@ -1,6 +1,8 @@
 from .backend.calibration import Calibration as Calibration
 from .backend.cohort import cohort_moments as cohort_moments
 from .backend.cohort import normalise_scores as normalise_scores
+from .backend.cosine import Cosine as Cosine
+from .backend.shrunk_plda import ShrunkPLDA as ShrunkPLDA
 from .backend.heteroscedasticity import Heteroscedasticity as Heteroscedasticity
 from .backend.heteroscedasticity import heteroscedasticity as heteroscedasticity
 from .backend.hlda import HLDA as HLDA

@@ -45,6 +45,12 @@ def all_zero(vectors: Array) -> Array:
     return ~vectors.any(axis=1) & (vectors.shape[1] > 1)
 
 
+def refuse_zeros(vectors: Array) -> None:
+    """Refuse rows of (R, D) that are all zeros."""
+    if (zero := all_zero(vectors)).any():
+        raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
+
+
 def as_rows(rows: ArrayLike, count: int) -> list[int]:
     """The indices, among ``count`` rows, that some indices or a mask choose."""
     chosen = np.asarray(rows)

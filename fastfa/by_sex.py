@@ -64,6 +64,7 @@ class SexDependentVerifier(System):
         dev: Data | None = None,
         ubm: Any = None,
         extractor: Any = None,
+        cohort: Data | None = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
@@ -71,7 +72,7 @@ class SexDependentVerifier(System):
 
         Parameters
         ----------
-        data, speakers, dev, skip_unusable, **run
+        data, speakers, dev, cohort, skip_unusable, **run
             As in ``Verifier.fit``.
         ubm, extractor
             Likewise. From a system by sex, each sex takes its own.
@@ -92,6 +93,7 @@ class SexDependentVerifier(System):
                     None if own_dev is None else _made_by(sex, own_dev),
                 )
             given = {"dev": own_dev, "ubm": ubms[sex], "extractor": extractors[sex]}
+            given["cohort"] = None if cohort is None else _split(as_data(cohort))[sex]
             systems.append(
                 clone(self.template).fit(part, **given, skip_unusable=skip_unusable, **run)
             )
@@ -119,7 +121,12 @@ class SexDependentVerifier(System):
         return f"female: {self['f'].describe()}; male: {self['m'].describe()}"
 
     def calibrate(
-        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+        self,
+        dev: Data,
+        trials: TrialsLike | None = None,
+        *,
+        cohort: Data | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
         data, systems = as_data(dev), []
         if trials is not None:
@@ -129,12 +136,18 @@ class SexDependentVerifier(System):
             if trials is not None:
                 sexes = _sexes(data)
                 listed = trials.subset((sexes[trials.enrol] == sex) & (sexes[trials.test] == sex))
-            systems.append(copy(self[sex]).calibrate(self._view(sex, part), listed, **run))
+            own = None if cohort is None else self._view(sex, _split(as_data(cohort))[sex])
+            system = copy(self[sex])
+            systems.append(system.calibrate(self._view(sex, part), listed, cohort=own, **run))
         self.systems_ = systems
         return self
 
     def adapted(
-        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+        self,
+        data: Data,
+        within: float | None = None,
+        between: float | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
         parts, model = _split(as_data(data)), copy(self)
         model.systems_ = [

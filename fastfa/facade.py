@@ -1,6 +1,7 @@
 """What every trained system can do: embed, score, verify and save."""
 
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -22,7 +23,7 @@ from fastfa.io.corpus import Corpus, Sound
 from fastfa.io.labels import as_sex
 from fastfa.io.samples import Channel
 from fastfa.io.trials import TrialsLike, as_trials
-from fastfa.io.vectors import Vectors, check_vector_output, write_vectors
+from fastfa.io.vectors import Vectors, check_vector_output, holds_vectors, write_vectors
 from fastfa.model_file import save_model
 from fastfa.system.batches import collect_vectors
 from fastfa.system.inputs import Data, as_corpus, as_data, sounds_in
@@ -368,7 +369,7 @@ class System(Estimator):
         Parameters
         ----------
         enrol
-            What ``enrol`` takes or gives; or, for a back end alone, vectors (D,) or (R, D).
+            What ``enrol`` takes or gives; files of vectors; or, for a back end alone, vectors (D,) or (R, D).
         test
             One recording, in any of those forms.
         cost
@@ -400,7 +401,11 @@ class System(Estimator):
     def _side(self, given: Any, options: dict[str, Any]) -> Vectors:
         if isinstance(given, Vectors):
             return self._with_sex(given, None, options["sex"])
-        if sounds := sounds_in(given):
+        sounds = sounds_in(given)
+        if sounds and all(isinstance(x, str | os.PathLike) and holds_vectors(x) for x in sounds):
+            parts = [Vectors.read(x) for x in dict.fromkeys(sounds)]  # type: ignore[arg-type]
+            return self._with_sex(Vectors.join(parts), None, options["sex"])
+        if sounds:
             return self.enrol(sounds, **options)
         if self.takes_audio:
             raise FastfaError("give audio files, pairs of (samples, rate), or what enrol gave")
@@ -423,7 +428,12 @@ class System(Estimator):
         save_model(path, self)
 
     def calibrate(
-        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+        self,
+        dev: Data,
+        trials: TrialsLike | None = None,
+        *,
+        cohort: Data | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
         """Calibrate on new speakers. Ratios in conditions that they do not cover stay as they are.
 
@@ -434,6 +444,9 @@ class System(Estimator):
         trials
             A labelled list of ``dev``'s recordings to learn from, such as calls against studio
             recordings. The speakers need no labels then.
+        cohort
+            For a back end of other programs' vectors: keep these, and calibrate scores that are
+            normalised against them.
         **run
             As in ``fit``.
 
@@ -445,16 +458,20 @@ class System(Estimator):
         raise NotImplementedError
 
     def adapted(
-        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+        self,
+        data: Data,
+        within: float | None = None,
+        between: float | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
-        """Adapt the PLDA to a new domain.
+        """Adapt the PLDA to a new domain, no further than the data supports.
 
         Parameters
         ----------
         data
-            Audio or vectors from there. They need no speakers.
+            Audio or vectors from there. Any speakers that they have are used.
         within, between
-            As in ``PLDA.adapted``.
+            Give either to adapt in full and without speakers, as ``PLDA.adapted`` does.
         **run
             As in ``fit``.
 

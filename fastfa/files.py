@@ -75,6 +75,18 @@ def check_writable(path: PathLike) -> None:
                 raise FastfaError(f"{path} is an input, and would be lost: choose another output")
 
 
+def output_folder(folder: PathLike, names: Collection[str]) -> list[Path]:
+    """Make a folder, and check that files of these names can be written in it."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FastfaError(f"cannot make the folder {folder}: {error.strerror}") from None
+    paths = [Path(folder, name) for name in names]
+    for path in paths:
+        check_writable(path)
+    return paths
+
+
 def places_for(written: str, listed_in: PathLike) -> Iterator[Path]:
     """Where a listed path may lie: from here, as Kaldi takes it, or from the list's folders."""
     yield Path(written).absolute()

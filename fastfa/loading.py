@@ -1,5 +1,7 @@
 """Open a saved system."""
 
+import os
+
 from fastfa.by_sex import SexDependentVerifier
 from fastfa.files import PathLike
 from fastfa.model_file import load_model
@@ -12,7 +14,8 @@ def load(path: PathLike) -> Verifier | SexDependentVerifier:
     Parameters
     ----------
     path
-        What ``save`` or ``fastfa train`` wrote, in this release or an earlier one.
+        What ``save`` or ``fastfa train`` wrote, in this release or an earlier one. If no file has
+        that name, "cosine" is ``Verifier.cosine()``.
 
     Returns
     -------
@@ -24,5 +27,7 @@ def load(path: PathLike) -> Verifier | SexDependentVerifier:
     >>> fastfa.load("copy.npz").calibrated
     True
     """
+    if path == "cosine" and not os.path.isfile(path):
+        return Verifier.cosine()
     model: Verifier | SexDependentVerifier = load_model(path, [Verifier, SexDependentVerifier])
     return model

@@ -9,8 +9,14 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfa.backend.cosine import Cosine
 from fastfa.backend.kaldi import KaldiBackend
-from fastfa.base import Array
+from fastfa.backend.normalised_plda import NormalisedPLDA
+from fastfa.backend.protocol import Backend
+from fastfa.io.pyannote import PyannoteModel
+from fastfa.system.adapting import adapt
+from fastfa.system.cohorts import given_cohort
+from fastfa.base import Array, check_choice
 from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
@@ -86,7 +92,8 @@ class Verifier(System, Recipe):
     useful, alpha
         As in ``HLDA``.
     scoring
-        "plda" or "cosine".
+        "plda" or "cosine". By default it is a PLDA for audio, and a ``ShrunkPLDA``, which
+        chooses between the two, for other programs' vectors.
     speaker_rank
         The dimensions of the PLDA's speaker space; by default, all.
     channel_rank, residual
@@ -128,6 +135,7 @@ class Verifier(System, Recipe):
         dev: Data | None = None,
         ubm: "UBM | Extractor | Verifier | PathLike | None" = None,
         extractor: "Extractor | Verifier | PathLike | None" = None,
+        cohort: Data | None = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
@@ -146,6 +154,8 @@ class Verifier(System, Recipe):
             Keep this trained UBM. A model, or its file, gives its front end too.
         extractor
             Keep this trained extractor, or that of a model or its file, and train a new back end.
+        cohort
+            For vectors: keep these, and calibrate scores that are normalised against them.
         skip_unusable
             List unusable recordings and go on. Otherwise they are refused, all together and
             before any training.
@@ -165,9 +175,12 @@ class Verifier(System, Recipe):
         dev = None if dev is None else as_data(dev, skip_unusable=skip_unusable)
         if ubm is not None and (extractor is not None or isinstance(data, Vectors)):
             raise FastfaError("`ubm` would have no effect, as only the back end is trained")
+        if cohort is not None and not (isinstance(data, Vectors) and self.calibration):
+            raise FastfaError("`cohort` is for calibrating a back end on vectors: leave it out")
         given = _given_parts(ubm, extractor)
         with running(**run) as workspace:
-            training = Training(self, dev, skip_unusable, workspace)
+            others = None if cohort is None else embedded(as_data(cohort), None, workspace)
+            training = Training(self, dev, skip_unusable, workspace, others)
             if isinstance(data, Corpus):
                 trained = training.on_audio(data, given)
             else:
@@ -200,11 +213,65 @@ class Verifier(System, Recipe):
         Verifier
             An uncalibrated back end.
         """
-        branch = Branch("vectors", None, KaldiBackend.read(plda, mean, transform, length_norm))
+        return cls._of_backend(KaldiBackend.read(plda, mean, transform, length_norm))
+
+    @classmethod
+    def from_pyannote(cls, folder: PathLike) -> Self:
+        """Import the PLDA of pyannote's VBx clustering.
+
+        Parameters
+        ----------
+        folder
+            It holds xvec_transform.npz and plda.npz.
+
+        Returns
+        -------
+        Verifier
+            An uncalibrated back end.
+        """
+        return cls._of_backend(NormalisedPLDA.from_pyannote(PyannoteModel.read(folder)))
+
+    @classmethod
+    def cosine(cls) -> Self:
+        """Make the system that scores any vectors by their cosine, with no training.
+
+        Returns
+        -------
+        Verifier
+            An uncalibrated back end, which ``calibrate`` turns into one that gives ratios.
+
+        Examples
+        --------
+        >>> fastfa.Verifier.cosine().verify([3.0, 4.0], [1.0, 0.0]).score
+        0.6
+        """
+        return cls._of_backend(Cosine())
+
+    @classmethod
+    def _of_backend(cls, backend: Backend) -> Self:
         verifier = cls(calibration=False)
         verifier.extractor_, verifier.skipped_ = None, []
-        verifier.scorer_ = Scorer.uncalibrated([branch])
+        verifier.scorer_ = Scorer.uncalibrated([Branch("vectors", None, backend)])
         return verifier
+
+    def export(self, folder: PathLike, to: str) -> None:
+        """Write the back end for another program. Calibration is left out.
+
+        Parameters
+        ----------
+        folder
+            It is made if need be.
+        to
+            "pyannote", for xvec_transform.npz and plda.npz.
+        """
+        check_choice("to", to, ("pyannote",))
+        first, *others = self._scorer().branches
+        if others:
+            raise FastfaError(
+                f"this model fuses {1 + len(others)} back ends, and only one can be exported: "
+                "train a back end on the other program's vectors"
+            )
+        first.backend.as_pyannote().write(folder)
 
     @property
     def calibrated(self) -> bool:
@@ -223,28 +290,35 @@ class Verifier(System, Recipe):
         return scorer if self.extractor_ is None else f"{self.extractor_.describe()}, {scorer}"
 
     def calibrate(
-        self, dev: Data, trials: TrialsLike | None = None, **run: Unpack[RunOptions]
+        self,
+        dev: Data,
+        trials: TrialsLike | None = None,
+        *,
+        cohort: Data | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
         scorer, listed = self._scorer(), None if trials is None else as_trials(trials)
         data = as_data(dev, only=None if listed is None else listed.full_names)
         with running(**run) as workspace:
+            others = None
+            if cohort is not None:
+                others = given_cohort(embedded(as_data(cohort), self.extractor_, workspace), scorer)
             self.scorer_ = recalibrate(
-                self.extractor_, scorer, data, listed, self.random_state, workspace
+                self.extractor_, scorer, data, listed, self.random_state, workspace, others
             )
         return self
 
     def adapted(
-        self, data: Data, within: float = 0.3, between: float = 0.7, **run: Unpack[RunOptions]
+        self,
+        data: Data,
+        within: float | None = None,
+        between: float | None = None,
+        **run: Unpack[RunOptions],
     ) -> Self:
-        scorer, branches = self._scorer(), []
+        scorer, verifier = self._scorer(), copy(self)
         with running(**run) as workspace:
             vectors = embedded(as_data(data), self.extractor_, workspace)
-            check_vectors(scorer, vectors)
-            for branch in scorer.branches:
-                backend = branch.backend.adapted(whole(vectors, branch.array), within, between)
-                branches.append(replace(branch, backend=backend))
-        verifier = copy(self)
-        verifier.scorer_ = without_calibration(scorer, branches)
+            verifier.scorer_ = adapt(scorer, vectors, within, between)
         return verifier
 
     def _scorer(self) -> Scorer:

@@ -130,10 +130,10 @@ class DurationCalibration(Estimator):
         self.weights_, self.range_ = np.array([slope, 0, 0, offset]), None
         return self
 
-    def fit_trials(self, scores: Array, trials: ScoredTrials) -> Self:
+    def fit_trials(self, scores: Array, trials: ScoredTrials, durations: bool = True) -> Self:
         """Learn from a score for each of some trials, with enrolments of any size."""
         single, seconds = trials.single(), trials.sides.seconds()
-        known = None if np.isnan(seconds).any() else seconds[single]
+        known = seconds[single] if durations and np.isfinite(seconds).all() else None
         self.fit(scores[single], trials.is_target[single], known, trials.subset(single).shares())
         several = trials.subset(~single)
         if len(np.unique(several.is_target)) == 2:

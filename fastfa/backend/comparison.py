@@ -83,6 +83,11 @@ class Comparison(NamedTuple):
 
     def _terms(self, enrol: Array, n: float, test: Array) -> _Terms:
         """The terms for enrolments that are each the mean of n vectors."""
+        if enrol.shape[1] != test.shape[1]:
+            raise FastfaError(
+                f"vectors of {enrol.shape[1]} and of {test.shape[1]} dimensions cannot be "
+                "compared: give those of one extractor"
+            )
         if self.between is None:
             units = length_normalise(enrol), length_normalise(test)
             return _Terms(*units, np.zeros(len(enrol)), np.zeros(len(test)))
@@ -102,6 +107,10 @@ class ComparingBackend(Backend):
     def comparison(self) -> Comparison:
         """How projected vectors are scored."""
         raise NotImplementedError
+
+    @property
+    def speaker_variances(self) -> Array | None:
+        return self.comparison.between
 
     def enrol(self, rows: Array, groups: Array) -> Array:
         counts = np.bincount(groups)
@@ -210,23 +219,3 @@ class LinearPLDA(Projection):
         Self
         """
         raise NotImplementedError
-
-    def adapted(self, vectors: ArrayLike, within: float = 0.3, between: float = 0.7) -> Self:
-        """Adapt a simplified PLDA to a new domain, as Kaldi's ivector-adapt-plda does.
-
-        It takes the new mean. Where the vectors vary more than the model expects, about its old
-        mean, two shares of the excess are added to the two covariances.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-            Unlabelled vectors from there.
-        within, between
-            The shares.
-
-        Returns
-        -------
-        Self
-            A copy.
-        """
-        raise FastfaError(f"only a simplified PLDA can be adapted, not a {type(self).__name__}")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.backend.scatter import Scatter
-from fastfa.base import Array, as_array
+from fastfa.base import Array, as_array, as_codes
 
 _SHUFFLES = 12
 _SIGNIFICANT = 5.0  # deviations, over the shuffles, of the largest eigenvalue
@@ -85,7 +85,7 @@ def heteroscedasticity(
     """
     x = as_array(vectors, "vectors", "R", "D")
     scatter = Scatter.of(x, speakers)
-    groups = speaker_residuals(x, scatter)
+    groups = speaker_residuals(x, as_codes(speakers, len(x)), scatter)
     average, weights = scatter.within / sum(map(len, groups)), np.ones(len(groups))
     matrix = mean_square(groups, average, weights)
 
@@ -121,10 +121,10 @@ def _contrasts(residuals: Array) -> Array:
     return (np.cumsum(residuals, axis=0)[:-1] - k * residuals[1:]) / np.sqrt(k * (k + 1))
 
 
-def speaker_residuals(vectors: Array, scatter: Scatter) -> list[Array]:
+def speaker_residuals(vectors: Array, speakers: Array, scatter: Scatter) -> list[Array]:
     """For each speaker with several vectors, those less the speaker's mean."""
-    residuals = vectors - scatter.mean - scatter.offsets[scatter.codes]
-    ordered = residuals[np.argsort(scatter.codes, kind="stable")]
+    residuals = vectors - scatter.mean - scatter.offsets[speakers]
+    ordered = residuals[np.argsort(speakers, kind="stable")]
     return [x for x in np.split(ordered, np.cumsum(scatter.sizes)[:-1]) if len(x) > 1]
 
 

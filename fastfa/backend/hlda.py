@@ -39,13 +39,14 @@ class _Problem:
     Speaker j has the covariance ``own × Σj + (1 - own) × Sw``.
     """
 
-    def __init__(self, vectors: Array, scatter: Scatter, own: float) -> None:
+    def __init__(self, vectors: Array, speakers: Array, scatter: Scatter, own: float) -> None:
         between, within = scatter.covariances()
         rows, self.ratios = discriminants(between, within)
-        rows = _order_ties(rows, self.ratios, speaker_residuals(vectors, scatter))
+        residuals = speaker_residuals(vectors, speakers, scatter)
+        rows = _order_ties(rows, self.ratios, residuals)
         self.whitener = rows / np.sqrt(1 + self.ratios)[:, None]  # its axes are LDA's
         self.within, self.own = 1 / (1 + self.ratios), own
-        self.groups = [x @ self.whitener.T for x in speaker_residuals(vectors, scatter)]
+        self.groups = [x @ self.whitener.T for x in residuals]
         sizes = np.array([len(x) for x in self.groups])
         self.residuals, self.sizes = np.concatenate(self.groups), sizes
         self.codes = np.repeat(np.arange(len(sizes)), sizes)
@@ -171,10 +172,10 @@ class HLDA(Reduction):
     def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
         scatter = Scatter.of(vectors, speakers)
         if self.useful == "auto":
-            p = heteroscedasticity(vectors, scatter.codes).useful_dim() or dim
+            p = heteroscedasticity(vectors, speakers).useful_dim() or dim
         else:
             p = self.useful or dim
-        problem = _Problem(vectors, scatter, min(self.alpha, 1 - self.floor))
+        problem = _Problem(vectors, speakers, scatter, min(self.alpha, 1 - self.floor))
         a = problem.start(p)
         history = [problem.loglik(a, p)]
         with blas_threads(1):

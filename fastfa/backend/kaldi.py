@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fastfa.backend.adaptation import Adaptation
 from fastfa.backend.comparison import ComparingBackend, Comparison
 from fastfa.backend.linear import length_normalise
 from fastfa.backend.plda import PLDA
@@ -79,9 +80,9 @@ class KaldiBackend(ComparingBackend):
     def matrix(self, models: Array, tests: Array) -> Array:
         return super().matrix(models, self._in_plda_space(tests, 1))
 
-    def adapted(self, data: Embedded, within: float, between: float) -> Self:
-        backend, normalised = copy(self), self._normalised(self.project(data))
-        backend.plda_ = self.plda_.adapted(normalised, within, between)
+    def adapted(self, data: Embedded, adaptation: Adaptation) -> Self:
+        backend = copy(self)
+        backend.plda_ = adaptation.plda(self.plda_, self._normalised(self.project(data)))
         return backend
 
     def _normalised(self, x: Array) -> Array:

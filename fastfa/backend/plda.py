@@ -80,7 +80,7 @@ class PLDA(LinearPLDA):
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
         scatter = Scatter.of(vectors, speakers)
         speaker_count, dim = scatter.offsets.shape
-        self.check_sizes(dim, speaker_count, len(scatter.codes))
+        self.check_sizes(dim, speaker_count, scatter.count)
         shift, loadings, within = self._maximise_likelihood(scatter)
 
         # Columns of F beyond the speakers' span could lie anywhere in the rest of the space, so
@@ -108,12 +108,12 @@ class PLDA(LinearPLDA):
     def _maximise_likelihood(self, scatter: Scatter) -> tuple[Array, Array, Array]:
         """Run EM. Returns μ less the vectors' mean, F and W."""
         speaker_count, dim = scatter.offsets.shape
-        freedom = len(scatter.codes) - speaker_count
+        freedom = scatter.count - speaker_count
         prior, weight = scatter.within_prior()
         if not self.shrinks:
             if freedom < dim:
                 raise FastfaError(
-                    f"{len(scatter.codes)} vectors of {speaker_count} speakers cannot give a "
+                    f"{scatter.count} vectors of {speaker_count} speakers cannot give a "
                     f"covariance in {dim} dimensions with `shrinkage=0`: leave that out"
                 )
             weight = _NEGLIGIBLE
@@ -139,7 +139,7 @@ class PLDA(LinearPLDA):
         self, scatter: Scatter, total: Array, shift: Array, loadings: Array, within: Array
     ) -> tuple[Array, Array, Array]:
         """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
-        n, count, dim = scatter.sizes[:, None], len(scatter.codes), len(shift)
+        n, count, dim = scatter.sizes[:, None], scatter.count, len(shift)
         root, precision = cholesky(within, "PLDA"), np.linalg.inv(within)
         weighted = precision @ loadings
         values, axes = np.linalg.eigh(loadings.T @ weighted)
@@ -226,6 +226,24 @@ class PLDA(LinearPLDA):
         return (inverse * self.between_) @ inverse.T, inverse @ inverse.T
 
     def adapted(self, vectors: ArrayLike, within: float = 0.3, between: float = 0.7) -> Self:
+        """Adapt to a new domain, as Kaldi's ivector-adapt-plda does.
+
+        It takes the new mean. Where the vectors vary more than the model expects, about its old
+        mean, two shares of the excess are added to the two covariances. That does harm unless the
+        vectors are of many speakers; ``Verifier.adapted`` allows for their number.
+
+        Parameters
+        ----------
+        vectors : (R, D)
+            Unlabelled vectors from there.
+        within, between
+            The shares.
+
+        Returns
+        -------
+        Self
+            A copy.
+        """
         x = as_array(vectors, "vectors", "R", len(self.mean_))
         if len(x) < 2 or within < 0 or between < 0:
             raise FastfaError("adaptation needs 2 or more vectors, and shares of at least 0")

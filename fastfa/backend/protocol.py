@@ -1,7 +1,8 @@
 """What the system asks of a back end."""
 
 import math
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,10 @@ from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
+from fastfa.io.pyannote import PyannoteModel
+
+if TYPE_CHECKING:
+    from fastfa.backend.adaptation import Adaptation
 
 _MODELS_AT_A_TIME = 256
 
@@ -27,9 +32,12 @@ class Backend(Estimator):
     ----------
     needs_occupancy
         Whether it reads ``Embedded.occupancy``.
+    learns
+        False if it needs no training, and so no speakers.
     """
 
     needs_occupancy: ClassVar[bool] = False
+    learns: ClassVar[bool] = True
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
         """Train on embeddings that need not fit in memory.
@@ -46,6 +54,28 @@ class Backend(Estimator):
         Self
         """
         raise NotImplementedError
+
+    def fit_folds(
+        self, data: Chunks[Embedded], speakers: Array, sessions: Array, folds: Sequence[Array]
+    ) -> list[Self]:
+        """Train and, where that is quicker than training again, make calibration's copies too.
+
+        Parameters
+        ----------
+        data, speakers
+            As in ``fit_chunks``.
+        sessions : (R,)
+            Each recording's session, from 0.
+        folds
+            For each copy, a mask (R,) of the recordings to leave out.
+
+        Returns
+        -------
+        list
+            A trained copy for each fold, or by default none.
+        """
+        self.fit_chunks(data, speakers)
+        return []
 
     def project(self, data: Embedded) -> Array:
         """Do all the work that depends on one recording alone.
@@ -176,15 +206,15 @@ class Backend(Estimator):
         """
         return type(self).__name__
 
-    def adapted(self, data: Embedded, within: float, between: float) -> Self:
+    def adapted(self, data: Embedded, adaptation: "Adaptation") -> Self:
         """Adapt to a new domain, where the back end can.
 
         Parameters
         ----------
         data
-            Unlabelled recordings from there.
-        within, between
-            As in ``PLDA.adapted``.
+            Recordings from there.
+        adaptation
+            Adapts a centre and a PLDA to them.
 
         Returns
         -------
@@ -192,6 +222,21 @@ class Backend(Estimator):
             A copy.
         """
         raise FastfaError(f"only a simplified PLDA can be adapted, and this is {self.describe()}")
+
+    @property
+    def speaker_variances(self) -> Array | None:
+        """For a PLDA: the variance between speakers in each column of ``project``, where that
+        within speakers is 1."""
+        return None
+
+    def as_pyannote(self) -> PyannoteModel:
+        """Give the same back end in pyannote's form, where it has one.
+
+        Returns
+        -------
+        PyannoteModel
+        """
+        raise FastfaError(f"{self.describe()} cannot be exported: train a PLDA on plain vectors")
 
     def fit(
         self, vectors: ArrayLike, speakers: ArrayLike, occupancy: ArrayLike | None = None

@@ -70,7 +70,7 @@ def _means(columns: Array, speakers: Sequence[str]) -> tuple[Sequence[str], Arra
     if not all(speakers):
         return [""] * len(columns), np.arange(len(columns)), columns
     names, owners = np.unique(speakers, return_inverse=True)
-    sums = sum_by(owners, np.asarray(columns, float), len(names))
+    sums = sum_by(owners, np.asarray(columns, np.float32), len(names))
     return names.tolist(), owners, sums / np.bincount(owners)[:, None]
 
 

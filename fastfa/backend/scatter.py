@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastfa.base import Array, as_array, as_codes
+from fastfa.compute.chunks import Sums
 from fastfa.errors import FastfaError
 
 
@@ -34,11 +35,24 @@ def check_speakers(recordings_per_speaker: Array) -> None:
         )
 
 
+def evenly(rows: Array, speakers: Array, most: int) -> Array:
+    """Up to ``most`` of some rows: every speaker's first, then every speaker's second, and so on."""
+    rows = rows[np.argsort(speakers[rows], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(speakers[rows], speakers[rows])
+    return rows[np.argsort(turns, kind="stable")[:most]]
+
+
+def with_two_sessions(speakers: Array, sessions: Array) -> Array:
+    """The speakers who have recordings in several sessions. Both are numbered from 0."""
+    width = sessions.max(initial=0) + 1
+    owners = np.unique(speakers.astype(np.int64) * width + sessions) // width
+    return np.flatnonzero(np.bincount(owners) > 1)
+
+
 @dataclass(frozen=True)
 class Scatter:
     """Vectors summarised by speaker, in float64."""
 
-    codes: Array  # (R,) the speaker of each vector, from 0
     sizes: Array  # (S,) recordings of each speaker
     mean: Array  # (D,) of all vectors
     offsets: Array  # (S, D) each speaker's mean, less the overall mean
@@ -54,7 +68,12 @@ class Scatter:
         x = x - mean
         offsets = sum_by(codes, x, len(sizes)) / sizes[:, None]
         x -= offsets[codes]
-        return cls(codes, sizes, mean, offsets, x.T @ x)
+        return cls(sizes, mean, offsets, x.T @ x)
+
+    @property
+    def count(self) -> int:
+        """The number of vectors."""
+        return int(self.sizes.sum())
 
     @property
     def between(self) -> Array:
@@ -63,9 +82,9 @@ class Scatter:
 
     def within_prior(self) -> tuple[Array, float]:
         """A diagonal guess at the within-speaker covariance, and the weight that it deserves."""
-        freedom, dim = len(self.codes) - len(self.sizes), len(self.mean)
+        freedom, dim = self.count - len(self.sizes), len(self.mean)
         within = np.diag(self.within) / freedom
-        total = (np.diag(self.within) + self.sizes @ self.offsets**2) / len(self.codes)
+        total = (np.diag(self.within) + self.sizes @ self.offsets**2) / self.count
         varies = total > 1e-20 * total.max()
         if not varies.any() or (share := np.mean(within[varies] / total[varies])) < 1e-12:
             raise FastfaError(
@@ -78,6 +97,32 @@ class Scatter:
     def covariances(self) -> tuple[Array, Array]:
         """The between-speaker covariance, and a within-speaker one that is never singular."""
         prior, weight = self.within_prior()
-        count, freedom = len(self.codes), len(self.codes) - len(self.sizes)
+        count, freedom = self.count, self.count - len(self.sizes)
         within = (1 - weight) * self.within + weight * freedom * prior
         return self.between / count, within / count
+
+
+@dataclass
+class SpeakerSums(Sums):
+    """A ``Scatter`` in a form that adds up over chunks. Vectors are measured from one origin."""
+
+    sizes: Array  # (S,)
+    sums: Array  # (S, D)
+    squares: Array  # (D, D) summed outer products
+
+    @classmethod
+    def of(cls, vectors: Array, speakers: Array, count: int) -> Self:
+        """Add up float64 vectors, whose ``speakers`` are among the first ``count``."""
+        sizes = np.bincount(speakers, minlength=count)
+        return cls(sizes, sum_by(speakers, vectors, count), vectors.T @ vectors)
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(
+            self.sizes - other.sizes, self.sums - other.sums, self.squares - other.squares
+        )
+
+    def scatter(self, origin: Array) -> Scatter:
+        """The scatter of the speakers who have any vectors."""
+        sizes, sums = self.sizes[self.sizes > 0], self.sums[self.sizes > 0]
+        means, mean = sums / sizes[:, None], sums.sum(axis=0) / sizes.sum()
+        return Scatter(sizes, origin + mean, means - mean, self.squares - means.T @ sums)

@@ -17,12 +17,14 @@ class Facts(NamedTuple):
     seconds: Array  # (R,) of speech; NaN if unknown
     sizes: Array  # (R,) the recordings in each
     conditions: Array  # (R, any) what ``ConditionCalibration.assess`` gave
+    measures: Array  # (R, any) what ``quality.measures_of`` gave
 
     @staticmethod
     def of(data: Embedded) -> "Facts":
         """Those of single recordings, before their conditions are known."""
         seconds = np.full(len(data), np.nan) if data.seconds is None else data.seconds.astype(float)
-        return Facts(seconds, np.ones(len(data)), np.empty((len(data), 0)))
+        nothing = np.empty((len(data), 0))
+        return Facts(seconds, np.ones(len(data)), nothing, nothing)
 
     def rows(self, rows: Array) -> "Facts":
         """Those of some rows."""
@@ -31,8 +33,8 @@ class Facts(NamedTuple):
     def pooled(self, models: Array) -> "Facts":
         """Those of the models that these rows belong to, which are numbered from 0."""
         sizes = np.bincount(models).astype(float)
-        conditions = sum_by(models, self.conditions, len(sizes)) / sizes[:, None]
-        return Facts(np.bincount(models, self.seconds), sizes, conditions)
+        sums = (sum_by(models, x, len(sizes)) for x in (self.conditions, self.measures))
+        return Facts(np.bincount(models, self.seconds), sizes, *(x / sizes[:, None] for x in sums))
 
     @staticmethod
     def join(parts: Sequence["Facts"]) -> "Facts":
@@ -80,7 +82,7 @@ class ScoredTrials:
         return shares / shares.sum()
 
     def subset(self, chosen: Array) -> Self:
-        """The trials under a mask."""
+        """The trials under a mask, or at some indices."""
         sides = self.sides._replace(left=self.sides.left[chosen], right=self.sides.right[chosen])
         rows = {name: getattr(self, name)[chosen] for name in ("columns", "is_target", "kinds")}
         return replace(self, sides=sides, **rows)

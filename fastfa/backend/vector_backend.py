@@ -7,15 +7,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfa.backend.adaptation import Adaptation
 from fastfa.backend.comparison import ComparingBackend, Comparison, LinearPLDA
 from fastfa.backend.linear import Reduction, Whitener, length_normalise
 from fastfa.backend.plda import PLDA
-from fastfa.base import Array, all_zero, as_array
+from fastfa.base import Array, as_array, refuse_zeros
 from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
 from fastfa.features.profile import MISFITS
+from fastfa.io.pyannote import PyannoteModel
 
 _SQUARE_MATRICES = 25  # of D × D, held at once in training
 
@@ -139,8 +141,7 @@ class VectorBackend(ComparingBackend):
     def _joined(self, data: Embedded) -> Array:
         """The vectors, with their spectra if the back end takes those."""
         x = data.values
-        if (zero := all_zero(x)).any():
-            raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
+        refuse_zeros(x)
         if self.guess_ is None:
             return x
         if data.profile is None:
@@ -172,13 +173,24 @@ class VectorBackend(ComparingBackend):
         x = self._reduce(self._normalise(self._joined(data)))
         return x if self.plda_ is None else self.plda_.transform(x)
 
-    def adapted(self, data: Embedded, within: float, between: float) -> Self:
-        if self.plda_ is None:
-            return super().adapted(data, within, between)
-        backend, joined = copy(self), self._joined(data)
-        backend.whitener_ = copy(self.whitener_)
-        backend.whitener_.mean_ = joined.mean(axis=0, dtype=float)
-        backend.plda_ = self.plda_.adapted(
-            self._reduce(backend._normalise(joined)), within, between
-        )
+    def adapted(self, data: Embedded, adaptation: Adaptation) -> Self:
+        if not isinstance(self.plda_, PLDA):
+            return super().adapted(data, adaptation)
+        backend, joined, whitener = copy(self), self._joined(data), self.whitener_
+        backend.whitener_ = copy(whitener)
+        backend.whitener_.mean_ = adaptation.centre(joined, whitener.mean_, whitener.projection_)
+        backend.plda_ = adaptation.plda(self.plda_, self._reduce(backend._normalise(joined)))
         return backend
+
+    def as_pyannote(self) -> PyannoteModel:
+        if self.plda_ is None or self.guess_ is not None:
+            return super().as_pyannote()
+        whitening, rows, mean = self.whitener_.projection_, self.plda_.projection_, self.plda_.mean_
+        if self.reduction_ is not None:
+            rows = rows @ self.reduction_.projection_
+            mean = self.reduction_.mean_ + np.linalg.pinv(self.reduction_.projection_) @ mean
+        length = np.sqrt(len(whitening))  # of pyannote's vectors, where ours have 1
+        return PyannoteModel.of(
+            (self.whitener_.mean_, whitening, np.zeros(len(whitening))),
+            (length * mean, rows / length, self.plda_.between_),
+        )

@@ -10,7 +10,7 @@ from fastfa.version import __version__
 Parser = argparse.ArgumentParser
 _CORPUS = (
     "a folder of speaker/[session/]audio, a Kaldi data folder, a manifest (.csv, .tsv, .jsonl), "
-    "or vectors (.npz, .ark, .scp)"
+    "or vectors (.npz, .npy, .csv, .ark, .scp, or a folder of .npy)"
 )
 
 
@@ -41,9 +41,12 @@ def build_parser() -> Parser:
         ("verify", "models", _verify, "compare a speaker's recordings with one test recording"),
         ("eval", "scores", _eval, "measure scores against a labelled trial list"),
         ("calibrate", "scores", _calibrate, "calibrate or fuse the score files of any systems"),
-        ("adapt", "models", _adapt, "adapt a PLDA to unlabelled data from a new domain"),
+        ("adapt", "models", _adapt, "adapt a PLDA to data from a new domain"),
         ("recalibrate", "models", _recalibrate, "learn a model's calibration on new speakers"),
-        ("import-kaldi", "models", _import_kaldi, "make a model of Kaldi's PLDA back end"),
+        ("join", "exchange", _join, "join sets of vectors into one file"),
+        ("import-kaldi", "exchange", _import_kaldi, "make a model of Kaldi's PLDA back end"),
+        ("import-pyannote", "exchange", _import_pyannote, "make a model of pyannote's PLDA"),
+        ("export", "exchange", _export, "write a back end for another program"),
         ("experiment", "experiment", _experiment, "rerun a paper's experiments on any corpus"),
     ]
     for name, module, add_arguments, summary in table:
@@ -83,15 +86,30 @@ def _audio(parser: Parser) -> None:
     add("--upsample", action="store_true", help="accept audio at any rate below the model's")
 
 
+def _labelled_corpus(parser: Parser) -> None:
+    add = parser.add_argument
+    add("corpus", metavar="CORPUS", help=_CORPUS)
+    add("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
+    add("--utt2session", metavar="FILE", help="lines of 'recording session'")
+    add("--ids", metavar="FILE", help="the id of each row of an .npy; default: NAME.ids beside it")
+
+
+def _model(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, or 'cosine' for any vectors")
+
+
+def _cohort_to_keep(add: Callable[..., object]) -> None:
+    add("--cohort", metavar="VECTORS", help="keep these, and calibrate normalised scores (AS-norm)")
+
+
 def _corpus(parser: Parser) -> None:
-    parser.add_argument("corpus", metavar="CORPUS", help=_CORPUS)
-    parser.add_argument("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
+    _labelled_corpus(parser)
     _audio(parser)
     _run(parser)
 
 
 def _model_and_corpus(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    _model(parser)
     _corpus(parser)
 
 
@@ -153,7 +171,7 @@ def _train(parser: Parser) -> None:
     add("--dim", type=int, metavar="Q", help="the reduced dimension; default: up to 150")
     add("--useful", type=_word_or("auto", int), metavar="P|auto", help="HLDA's p; default: Q")
     add("--alpha", type=float, help="HLDA's smoothing; default: 0.75 for shlda, else 1")
-    choice("scoring", "default: plda")
+    choice("scoring", "default: plda; for other programs' vectors, whatever between the two is best")
     add("--speaker-rank", type=int, metavar="N", help="the columns of PLDA's F; default: all")
     add("--channel-rank", type=int, metavar="N", help="the columns of PLDA's G; default: none")
     choice("residual", "PLDA's residual covariance; default: full, or diag with a G")
@@ -161,6 +179,7 @@ def _train(parser: Parser) -> None:
     choice("lvm_backend", "bank and supervector (LVM+) are the paper's; default: tied")
     add("--dev", metavar="CORPUS", help="calibrate on these other speakers, not on folds")
     add("--dev-utt2spk", metavar="FILE", help="the speakers of --dev")
+    _cohort_to_keep(add)
     add("--no-calibration", action="store_false", dest="calibration", help="keep scores raw")
     _corpus(parser)
 
@@ -173,9 +192,8 @@ def _embed(parser: Parser) -> None:
 
 def _trials(parser: Parser) -> None:
     add = parser.add_argument
-    add("corpus", metavar="CORPUS", help=_CORPUS)
+    _labelled_corpus(parser)
     _output(parser, "TRIALS", "lines of 'enrol test target|nontarget'")
-    add("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
     add("--targets", type=int, metavar="N", help="at most this many; default: 10000")
     add("--nontargets", type=int, metavar="N", help="at most this many; default: 90000")
     add("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
@@ -196,8 +214,8 @@ def _score(parser: Parser) -> None:
 
 def _verify(parser: Parser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL")
-    add("enrol", metavar="ENROL", nargs="+", help="audio of one speaker")
+    _model(parser)
+    add("enrol", metavar="ENROL", nargs="+", help="audio of one speaker, or .npy vectors")
     add("test", metavar="TEST", help="the audio in question")
     add("--json", action="store_true", help="print JSON")
     add("--raw", action="store_true", help="leave out calibration")
@@ -244,15 +262,32 @@ def _calibrate(parser: Parser) -> None:
 def _adapt(parser: Parser) -> None:
     _model_and_corpus(parser)
     _output(parser, "MODEL", "the adapted, uncalibrated model")
-    for name, share in (("within", 0.3), ("between", 0.7)):
-        text = f"the share of the excess variance that is {name} speakers; default: {share}"
-        parser.add_argument(f"--{name}", type=float, default=share, metavar="SHARE", help=text)
+    for name in ("within", "between"):
+        text = f"adapt in full as Kaldi does, with this share of the excess {name} speakers"
+        parser.add_argument(f"--{name}", type=float, metavar="SHARE", help=text)
 
 
 def _recalibrate(parser: Parser) -> None:
     _model_and_corpus(parser)
     _output(parser, "MODEL", "the model with its new calibration")
     parser.add_argument("--trials", metavar="TRIALS", help="learn from this labelled list")
+    _cohort_to_keep(parser.add_argument)
+
+
+def _join(parser: Parser) -> None:
+    parser.add_argument("parts", metavar="VECTORS", nargs="+", help="files or folders of vectors")
+    _output(parser, "VECTORS", "an .npz, which also keeps their labels; or an .ark or .scp")
+
+
+def _import_pyannote(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="with xvec_transform.npz and plda.npz")
+    _output(parser, "MODEL", "the model file to write")
+
+
+def _export(parser: Parser) -> None:
+    _model(parser)
+    parser.add_argument("--to", required=True, choices=("pyannote",), help="the program")
+    _output(parser, "DIR", "the folder for its files")
 
 
 def _import_kaldi(parser: Parser) -> None:

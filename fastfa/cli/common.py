@@ -26,6 +26,12 @@ def read_corpus(
     return Corpus.read(path, utt2spk, only=only, **settings)
 
 
+def main_corpus(options: Namespace, only: list[str] | None = None) -> Corpus | Vectors:
+    """The command's CORPUS, with the lists that label it."""
+    names = "utt2spk", "utt2session", "ids", "channel", "upsample", "skip_unusable"
+    return Corpus.read(options.corpus, only=only, **given(options, *names))
+
+
 def cost_of(options: Namespace) -> Cost | None:
     """The application, if any part of it was given."""
     values = given(options, "prior", "miss_cost", "false_alarm_cost")

@@ -10,7 +10,7 @@ from dataclasses import fields
 import numpy as np
 
 from fastfa.by_sex import SexDependentVerifier
-from fastfa.cli.common import cost_of, given, read_corpus, run_options
+from fastfa.cli.common import cost_of, given, main_corpus, read_corpus, run_options
 from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
@@ -37,8 +37,9 @@ def run_train(options: Namespace) -> None:
     verifier = Verifier(**given(options, *(field.name for field in fields(Recipe))))
     if options.dev_utt2spk and not options.dev:
         raise FastfaError("--dev-utt2spk needs a --dev")
-    corpus = read_corpus(options, options.corpus, options.utt2spk)
+    corpus = main_corpus(options)
     dev = options.dev and read_corpus(options, options.dev, options.dev_utt2spk)
+    cohort = options.cohort and read_corpus(options, options.cohort)
     verifier.front_end = _front_end(options, corpus)
     ubm = options.ubm
     if ubm and not zipfile.is_zipfile(ubm):  # as a model is
@@ -49,7 +50,7 @@ def run_train(options: Namespace) -> None:
     check_writable(options.output)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     settings = given(options, "extractor", "skip_unusable") | run_options(options)
-    _save(model.fit(corpus, dev=dev, ubm=ubm, **settings), options.output)
+    save_and_describe(model.fit(corpus, dev=dev, ubm=ubm, cohort=cohort, **settings), options.output)
     if isinstance(model, Verifier):
         _print_held_out(model, "speakers")
     else:
@@ -78,14 +79,15 @@ def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | Non
     return FrontEnd(filters=max(FrontEnd.filters, options.cepstra or 0), **settings)
 
 
-def _save(model: System, path: str) -> None:
+def save_and_describe(model: System, path: str) -> None:
+    """Write a model, and say what it is."""
     check_writable(path)
     model.save(path)
     print(f"{path}: {model.describe()}")
 
 
 def run_embed(options: Namespace) -> None:
-    model, corpus = load(options.model), read_corpus(options, options.corpus, options.utt2spk)
+    model, corpus = load(options.model), main_corpus(options)
     settings = given(options, "skip_unusable") | run_options(options)
     count = model.embed_to(options.output, corpus, **settings)
     skipped = f", and skipped {len(corpus) - count}" if count < len(corpus) else ""
@@ -96,7 +98,7 @@ def run_score(options: Namespace) -> None:
     model, trials = load(options.model), Trials.read(options.trials)
     enrolment = options.enrol and read_enrolment(options.enrol)
     names = list(names_in(trials, enrolment))
-    data = read_corpus(options, options.corpus, options.utt2spk, names)
+    data = main_corpus(options, names)
     enrol_from = options.enrol_from and read_corpus(options, options.enrol_from, None, names)
     cohort = options.cohort and read_corpus(options, options.cohort)
     check_writable(options.output)
@@ -147,7 +149,8 @@ def run_verify(options: Namespace) -> None:
         print("decision  none, as only a calibrated score has a threshold")
     for name, side in sides.items():
         condition = f", {side.condition}" if side.condition else ""
-        print(f"{name:10}{side.seconds:.1f} s of speech{condition}")
+        if side.seconds is not None:
+            print(f"{name:10}{side.seconds:.1f} s of speech{condition}")
     if verdict.calibrated and (why := _reason_for_caution(verdict)):
         print(f"caution   {why} unlike the training audio, so the ratio is moved towards 1")
 
@@ -162,7 +165,7 @@ def _reason_for_caution(verdict: Verdict) -> str | None:
 
 
 def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
-    model, corpus = load(options.model), read_corpus(options, options.corpus, options.utt2spk)
+    model, corpus = load(options.model), main_corpus(options)
     check_writable(options.output)
     return model, corpus
 
@@ -170,15 +173,11 @@ def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
 def run_adapt(options: Namespace) -> None:
     model, corpus = _system_and_corpus(options)
     adapted = model.adapted(corpus, options.within, options.between, **run_options(options))
-    _save(adapted, options.output)
+    save_and_describe(adapted, options.output)
 
 
 def run_recalibrate(options: Namespace) -> None:
     trials = options.trials and Trials.read(options.trials)
+    cohort = options.cohort and read_corpus(options, options.cohort)
     model, corpus = _system_and_corpus(options)
-    _save(model.calibrate(corpus, trials, **run_options(options)), options.output)
-
-
-def run_import_kaldi(options: Namespace) -> None:
-    files = options.plda, options.mean, options.transform
-    _save(Verifier.from_kaldi(*files, length_norm=options.length_norm), options.output)
+    save_and_describe(model.calibrate(corpus, trials, cohort=cohort, **run_options(options)), options.output)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastfa.backend.calibration import Calibration
 from fastfa.base import Array, as_targets
-from fastfa.cli.common import cost_of, given
+from fastfa.cli.common import cost_of, given, main_corpus
 from fastfa.errors import FastfaError
 from fastfa.evaluation import plots
 from fastfa.evaluation.drawing import draw_trials
@@ -79,7 +79,7 @@ def _scored(
 
 
 def run_trials(options: Namespace) -> None:
-    data = Corpus.read(options.corpus, options.utt2spk)
+    data = main_corpus(options)
     check_writable(options.output)
     log.info(summarise(data, data.duration() if isinstance(data, Corpus) else None))
     trials = draw_trials(data, **given(options, "targets", "nontargets", "random_state"))

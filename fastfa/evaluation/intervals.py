@@ -110,12 +110,17 @@ class _System:
         return np.array([hull.eer(), *costs, loss / (2 * math.log(2)), hull.min_cllr()])
 
 
+def linked_speakers(trials: Trials) -> Array:
+    """A speaker for each of a list's names: those that target trials link are one."""
+    links, count = (trials.enrol[trials.is_target], trials.test[trials.is_target]), len(trials.names)
+    graph = sparse.csr_matrix((np.ones(len(links[0])), links), (count, count))
+    return connected_components(graph, directed=False)[1]
+
+
 def _speaker_codes(trials: Trials, speakers: Mapping[str, str] | None) -> Array:
     count = len(trials.names)
     if speakers is None:
-        links = trials.enrol[trials.is_target], trials.test[trials.is_target]
-        graph = sparse.csr_matrix((np.ones(len(links[0])), links), (count, count))
-        return connected_components(graph, directed=False)[1]
+        return linked_speakers(trials)
     if unknown := [name for name in trials.names if not speakers.get(name)]:
         raise FastfaError(f"{len(unknown)} name(s) have no speaker: {some(unknown)}. List them all")
     return as_codes([speakers[name] for name in trials.names], count)

@@ -14,14 +14,17 @@ from numpy.typing import ArrayLike
 from fastfa.base import as_rows
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, note_inputs, protecting_inputs
-from fastfa.io import manifest, vectors
+from fastfa.io import manifest
+from fastfa.io.folders import files_below
 from fastfa.io.audio import Audio, is_shorten
 from fastfa.io.kaldi_folder import read_kaldi_folder
 from fastfa.io.labels import Labels
 from fastfa.io.names import AUDIO, OTHER_AUDIO, USUAL_AUDIO, without_suffix
 from fastfa.io.recordings import Recording, Samples, StoredFeatures, files_of, probe
 from fastfa.io.samples import Channel, check_channel
-from fastfa.io.vectors import Vectors
+from fastfa.io.vectors import Vectors, holds_vectors
+from fastfa.io.vectors.numpy_files import npy_files_in
+from fastfa.io.vectors.reading import index_in, is_pickled, pickle_error
 
 log = logging.getLogger(__name__)
 
@@ -160,6 +163,8 @@ class Corpus:
         path: PathLike,
         utt2spk: PathLike | None = None,
         *,
+        ids: PathLike | None = None,
+        utt2session: PathLike | None = None,
         channel: Channel = None,
         upsample: bool = False,
         only: Iterable[str] | None = None,
@@ -171,12 +176,12 @@ class Corpus:
         ----------
         path
             A folder of ``speaker/[session/]recording`` audio, a Kaldi data folder or its
-            feats.scp, a manifest, one audio file, or a file of vectors.
-        utt2spk
-            A list that gives each recording's speaker.
+            feats.scp, a manifest, one audio file, or vectors.
+        utt2spk, utt2session
+            Lists that give each recording's speaker, and its session.
         channel, upsample
             As for the class.
-        only, skip_unusable
+        ids, only, skip_unusable
             For vectors, as in ``Vectors.read``.
 
         Returns
@@ -186,10 +191,14 @@ class Corpus:
         path = Path(path)
         if not path.exists():
             raise FastfaError(f"cannot find the corpus {path}: check the path")
-        if path.suffix.lower() in vectors.SUFFIXES and not _kaldi_listing(path) and path.is_file():
-            return Vectors.read(path, utt2spk, only=only, skip_unusable=skip_unusable)
+        if ids is not None or _is_vectors(path):
+            return Vectors.read(
+                path, utt2spk, ids=ids, utt2session=utt2session, only=only, skip_unusable=skip_unusable
+            )
         with protecting_inputs() as lists:
             recordings, labels = _read_recordings(path, utt2spk)
+            if utt2session is not None:
+                labels = labels.with_sessions(utt2session)
         corpus = cls(recordings, labels, channel, upsample, frozenset(lists))
         note_inputs(corpus.files)
         return corpus
@@ -219,7 +228,7 @@ def _read_recordings(path: Path, utt2spk: PathLike | None) -> tuple[Sequence[Rec
     else:
         raise FastfaError(
             f"{path} is not a corpus: give a folder of audio, a Kaldi data folder, a manifest "
-            "(.csv, .tsv, .jsonl), or vectors (.npz, .ark, .scp)"
+            "(.csv, .tsv, .jsonl), or vectors (.npz, .npy, .csv, .ark, .scp)"
         )
     if utt2spk is not None:
         labels = labels.with_speakers(utt2spk)
@@ -241,8 +250,11 @@ def _warn_of_an_extra_level(labels: Labels) -> None:
 
 def _read_folder(root: Path) -> tuple[Sequence[Recording], Labels]:
     top = os.path.abspath(root)
-    ids = sorted(_audio_below(top, "", frozenset()))
+    ids = sorted(_audio_below(top))
     if not ids:
+        for entry in (entry for _, files in files_below(root) for entry in files):
+            if is_pickled(entry.name):
+                raise pickle_error(Path(entry.path))
         raise FastfaError(f"{root} holds no audio: expected speaker/recording.wav, or a wav.scp")
     stems = Counter(without_suffix(without_suffix(name)) for name in ids)
     if twins := [stem for stem, count in stems.items() if count > 1]:
@@ -252,23 +264,24 @@ def _read_folder(root: Path) -> tuple[Sequence[Recording], Labels]:
     return recordings, Labels.of(ids, str(root), speakers=speakers)
 
 
-def _audio_below(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    """The relative paths of audio files. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    try:
-        entries = [x for x in os.scandir(folder) if not x.name.startswith((".", "__MACOSX"))]
-    except OSError as error:
-        raise FastfaError(f"cannot list {folder}: {error.strerror}") from None
-    suffixes = {x.name: os.path.splitext(x.name)[1][1:].lower() for x in entries}
-    readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in USUAL_AUDIO)
-    for entry in entries:
-        suffix, twins = suffixes[entry.name], readable[without_suffix(entry.name)]
-        if entry.is_dir():
-            yield from _audio_below(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif suffix in USUAL_AUDIO:
-            if not (suffix == "sph" and twins > 1 and is_shorten(entry.path)):
-                yield prefix + entry.name
-        elif suffix in OTHER_AUDIO and not twins:
-            yield prefix + entry.name  # a converted twin would take its place
+def _audio_below(folder: PathLike) -> Iterator[str]:
+    """The relative paths of audio files."""
+    for prefix, files in files_below(folder):
+        suffixes = {x.name: os.path.splitext(x.name)[1][1:].lower() for x in files}
+        readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in USUAL_AUDIO)
+        for entry in files:
+            suffix, twins = suffixes[entry.name], readable[without_suffix(entry.name)]
+            if suffix in USUAL_AUDIO:
+                if not (suffix == "sph" and twins > 1 and is_shorten(entry.path)):
+                    yield prefix + entry.name
+            elif suffix in OTHER_AUDIO and not twins:
+                yield prefix + entry.name  # a converted twin would take its place
+
+
+def _is_vectors(path: Path) -> bool:
+    """Whether a corpus is one of vectors. A folder that also has audio is one of audio."""
+    if _kaldi_listing(path):
+        return False
+    if not path.is_dir():
+        return holds_vectors(path)
+    return bool(index_in(path) or (not any(_audio_below(path)) and npy_files_in(path)))

@@ -37,17 +37,24 @@ def read_kaldi_folder(listing: Path) -> tuple[Sequence[Audio | StoredFeatures], 
         recordings = files = _read_wav_scp(listing)
         if listing.with_name("segments").exists():
             recordings = {key: _cut(files, segment) for key, segment in segments.items()}
-    sources = [segments[key].recording if key in segments else "" for key in recordings]
-    labels = Labels.of(list(recordings), str(listing), sessions=sources if segments else None)
-
-    if (utt2session := listing.with_name("utt2session")).exists():
-        labels = replace(labels, sessions=labels.column_from(utt2session, "session"))
-        labels = labels.with_sessions_joined(sources)
-    if (utt2uniq := listing.with_name("utt2uniq")).exists():
-        # An original need not be listed as its own.
-        originals = zip(labels.column_from(utt2uniq, "original"), labels.ids, strict=True)
-        labels = labels.with_sessions_joined([original or key for original, key in originals])
+    labels = with_folder_sessions(Labels.of(list(recordings), str(listing)), listing.parent)
     return list(recordings.values()), labels
+
+
+def with_folder_sessions(labels: Labels, folder: Path, *, partial: bool = False) -> Labels:
+    """Take the sessions from a data folder's segments, utt2session and utt2uniq."""
+    segments = {key: x.recording for key, x in _read_segments(folder / "segments")}
+    sources = [segments.get(key, "") for key in labels.ids]
+    if segments:
+        labels = replace(labels, sessions=sources)
+    if (utt2session := folder / "utt2session").exists():
+        labels = labels.with_sessions(utt2session, partial=partial).with_sessions_joined(sources)
+    if (utt2uniq := folder / "utt2uniq").exists():
+        listed = labels.column_from(utt2uniq, "original", partial=partial)
+        # An original need not be listed as its own.
+        originals = [original or key for original, key in zip(listed, labels.ids, strict=True)]
+        labels = labels.with_sessions_joined(originals)
+    return labels
 
 
 def _read_wav_scp(path: Path) -> dict[str, Audio]:

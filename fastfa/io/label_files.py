@@ -37,6 +37,13 @@ _ENROLMENT = Form(
     required=("model", "recording"),
     fits={"side": channel_fit},
 )
+_ID_ROLES = ("recording", "speaker", "session")
+_ID_LIST = Form(
+    description="'id', 'id speaker' or 'id speaker session'",
+    headings={role: HEADINGS[role] for role in _ID_ROLES},
+    required=("recording",),
+    orders=[_ID_ROLES[:count] for count in (1, 2, 3)],
+)
 _LIST_MARK = re.compile(r"[,;](?! )")  # between the recordings of 'model a,b,c'
 
 
@@ -71,6 +78,17 @@ def read_pairs(
 
 def _fields(rows: Iterable[Row], column: int) -> Iterator[str]:
     return (row[column] for row in rows if column < len(row))
+
+
+def read_id_list(path: PathLike) -> dict[str, list[str]]:
+    """Read ``id [speaker [session]]`` lines, in order, as ids and any speakers and sessions."""
+    columns: dict[str, list[str]] = {}
+    with open_table(path, _ID_LIST) as table:
+        for block in table.blocks():
+            for role in table.columns:
+                name = "ids" if role == "recording" else f"{role}s"
+                columns.setdefault(name, []).extend(block.names(role))
+    return columns or {"ids": []}
 
 
 def read_spk2gender(path: PathLike) -> dict[str, str]:

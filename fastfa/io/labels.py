@@ -81,6 +81,10 @@ class Labels:
 
     def speaker_codes(self) -> Array:
         """Each recording's speaker as a number from 0. Every speaker must be known."""
+        return self._speaker_codes.copy()
+
+    @cached_property
+    def _speaker_codes(self) -> Array:
         remedy = "Put audio in a folder for each speaker, or list every recording in `utt2spk`"
         self.require(self.speakers, "speaker", remedy)
         return np.unique(self.speakers, return_inverse=True)[1]
@@ -90,6 +94,10 @@ class Labels:
         speakers = self.column_from(utt2spk, "speaker", partial=partial)
         warn_of_near_twins(set(speakers), utt2spk)
         return replace(self, speakers=speakers)
+
+    def with_sessions(self, utt2session: PathLike, *, partial: bool = False) -> Self:
+        """Take the sessions from a list. ``partial`` is as in ``column_from``."""
+        return replace(self, sessions=self.column_from(utt2session, "session", partial=partial))
 
     def with_sessions_joined(self, originals: Sequence[str]) -> Self:
         """Put the recordings that were made from one original in one session."""

@@ -33,6 +33,7 @@ def split_side(name: str) -> tuple[str, int]:
 def _tail(name: str, depth: int) -> str:
     """The last ``depth`` parts of a path, in the form in which names are compared."""
     path = unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")
+    path = path.removesuffix(".npy")
     return "/".join(without_suffix(path).split("/")[-depth:])
 
 

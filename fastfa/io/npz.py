@@ -18,7 +18,7 @@ from fastfa.files import PathLike, open_binary, write_whole
 
 _MAX_DEFLATE_RATIO = 1040  # the most that the format can reach
 MAX_COMPRESSED = 2**35
-_DAMAGE = (
+DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError),
     *(EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, OverflowError),
 )
@@ -38,7 +38,7 @@ def read_npz(path: PathLike, what: str, leave_above: float = math.inf) -> dict[s
                 }
         except FastfaError:
             raise
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise FastfaError(f"{path} is truncated or damaged ({error}): copy it again") from None
 
 

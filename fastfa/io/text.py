@@ -32,12 +32,12 @@ def read_block(file: TextIO, path: PathLike, first_line: int) -> str:
     return text if not text or text.endswith("\n") else text + "\n"
 
 
-def read_lines(path: PathLike) -> Iterator[tuple[str, str]]:
+def read_lines(path: PathLike, strip: str | None = None) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a comment, after its place for messages."""
     number = 0
     with open_text(path) as file:
         while text := read_block(file, path, number + 1):
-            for line in map(str.strip, text[:-1].split("\n")):
+            for line in text[:-1].split("\n"):
                 number += 1
-                if line and not COMMENT.match(line):
-                    yield f"{path}, line {number}", line
+                if line.strip() and not COMMENT.match(line):
+                    yield f"{path}, line {number}", line.strip(strip)

@@ -10,6 +10,10 @@ from dataclasses import dataclass, field
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration
 from fastfa.backend.conditions import ConditionModel
+from fastfa.backend.cosine import Cosine
+from fastfa.backend.normalised_plda import NormalisedPLDA
+from fastfa.backend.quality import Quality
+from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.kaldi import KaldiBackend
 from fastfa.backend.linear import LDA, WCCN, Whitener
@@ -114,7 +118,7 @@ TABLE = {
     "Scorer": Stored(
         Scorer,
         "branches weights calibration",
-        dict.fromkeys(["by_condition", "limits", "held_out", "made_by", "roster"]),
+        dict.fromkeys(["by_condition", "quality", "limits", "held_out", "made_by", "roster"]),
     ),
     "DurationCalibration": Stored(
         DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0)}
@@ -127,6 +131,13 @@ TABLE = {
         VectorBackend,
         "reduction plda whitener_ reduction_ plda_",
         {"spectrum": False, "guess_": None},
+    ),
+    "Quality": Stored(Quality, "terms_ weights_ ranges_ cohort_ top_"),
+    "Cosine": Stored(Cosine, ""),
+    "NormalisedPLDA": Stored(NormalisedPLDA, f"{_PROJECTION} offset_ plda_"),
+    "ShrunkPLDA": Stored(
+        ShrunkPLDA,
+        f"within between centre random_state {_PROJECTION} offset_ plda_ within_ between_ centre_",
     ),
     "KaldiBackend": Stored(KaldiBackend, "length_norm mean_ matrix_ plda_"),
     "PLDABank": Stored(PLDABank, "stream streams_"),

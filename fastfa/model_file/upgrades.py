@@ -33,7 +33,8 @@ def _from_version_1(node: Node, arrays: Mapping[str, Array]) -> None:
     """Version 1 had fixed places for two embeddings, and trained a back end's options in place."""
     match node["class"]:
         case "Verifier":
-            for option, default in {"embedding": "ivector", "covariance": "whitened"}.items():
+            defaults = {"embedding": "ivector", "covariance": "whitened", "scoring": "plda"}
+            for option, default in defaults.items():
                 if node[option] == default:  # which is None now
                     node[option] = None
             if "scorer_" in node:

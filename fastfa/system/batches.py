@@ -38,6 +38,11 @@ def batches_of(vectors: Vectors, names: Iterable[str]) -> Chunks[Batch]:
     return Chunks.of(parts).map(partial(_batch, vectors.arrays, names))
 
 
+def rows_of(vectors: Vectors, name: str, rows: Array) -> Embedded:
+    """One embedding of some of the recordings."""
+    return _batch(vectors.arrays, [name], rows)[name]
+
+
 def _batch(arrays: Mapping[str, Array], names: list[str], rows: Array) -> Batch:
     occupancy, seconds, profile = (
         arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds", PROFILE)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastfa.backend.cohort import best_scores, cohort_moments
+from fastfa.backend.quality import measures_of
 from fastfa.backend.scored import Facts
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import Spool
@@ -90,7 +91,7 @@ class BlockScorer:
 
     def __init__(self, scorer: Scorer) -> None:
         self._branches, self._weights = scorer.branches, scorer.weights
-        self._by_condition = scorer.by_condition
+        self._by_condition, self._quality = scorer.by_condition, scorer.quality
         self._backends = [branch.backend for branch in scorer.branches]
 
     def project(self, batch: Batch) -> Side:
@@ -102,6 +103,9 @@ class BlockScorer:
             facts = facts._replace(
                 conditions=self._by_condition.assess(first.profile, facts.seconds)
             )
+        if self._quality is not None:
+            measures = measures_of(self._backends[0], first, parts[0], self._quality.cohort)
+            facts = facts._replace(measures=measures)
         return Side(parts, facts)
 
     def enrol(self, side: Side, groups: Sequence[Array], workspace: Workspace) -> Side:

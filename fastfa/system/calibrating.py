@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,8 +14,9 @@ from fastfa.backend.calibration import DurationCalibration, supported_ratios
 from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.logistic import logistic_regression
 from fastfa.backend.protocol import Backend
+from fastfa.backend.quality import DURATION, Cohort, Quality, measures_of
 from fastfa.backend.scored import Facts, ScoredTrials, Sides
-from fastfa.base import Array
+from fastfa.base import Array, as_codes
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
 from fastfa.embeddings.protocol import Embedded, join_embedded
@@ -41,12 +42,40 @@ class HeldOut(NamedTuple):
     trials, blind_trials
         With the recordings' profiles, and as if they had none.
     speakers
-        The number of speakers in the fold.
+        The speaker of each trial's test.
     """
 
     trials: ScoredTrials
     blind_trials: ScoredTrials
-    speakers: int
+    speakers: Array
+
+
+class Others(NamedTuple):
+    """The vectors of a cohort.
+
+    Attributes
+    ----------
+    speakers
+        The training speaker that each is the mean of, or -1 if the user gave the cohort.
+    """
+
+    vectors: Embedded
+    speakers: Array
+
+    @property
+    def given(self) -> bool:
+        """Whether the user gave them, and so wants normalised scores."""
+        return bool(self.speakers[0] < 0)
+
+    def cohort(self, backend: Backend, held_out: Array | tuple[()] = ()) -> Cohort:
+        """As a back end sees them, without some speakers."""
+        kept = np.flatnonzero(~np.isin(self.speakers, held_out))
+        return Cohort.of(backend.project(self.vectors[kept]))
+
+
+def takes_measures(branches: Sized, data: Embedded) -> bool:
+    """Whether quality measures apply: to one branch's plain vectors, which have no profiles."""
+    return len(branches) == 1 and data.profile is None and data.values.ndim == 2
 
 
 def calibration_memory(branches: int, each: int, recordings: int) -> float:
@@ -58,11 +87,26 @@ def calibration_memory(branches: int, each: int, recordings: int) -> float:
 
 
 def train_backend(
-    backend: Backend, branch: Branch, vectors: TrainingVectors, items: Items, allowed: Array
-) -> None:
-    """Train a branch's back end, or a fold's copy, on those ``allowed`` items that it takes."""
-    chosen = allowed & items.originals() if branch.clean_only else allowed
-    backend.fit_chunks(*chunks_among(chosen, vectors.chunks, items.speakers()))
+    branch: Branch, vectors: TrainingVectors, items: Items, folds: list[Fold]
+) -> list[Backend]:
+    """Train a branch's back end. Returns its copy for each fold, if it can derive them."""
+    taken = _taken_by(branch, items)
+    sessions = as_codes(items.labels.sessions, len(items.labels))
+    masks = [] if vectors.refitted else [fold.held_out[taken] for fold in folds]
+    chunks, speakers = chunks_among(taken, vectors.chunks, items.speakers())
+    return branch.backend.fit_folds(chunks, speakers, sessions.repeat(items.each)[taken], masks)
+
+
+def _taken_by(branch: Branch, items: Items) -> Array:
+    return items.originals() if branch.clean_only else np.ones(items.channels.size, bool)
+
+
+def _trained_without(fold: Fold, branch: Branch, vectors: TrainingVectors, items: Items) -> Backend:
+    chosen = _taken_by(branch, items) & ~fold.held_out
+    chunks, speakers = chunks_among(chosen, vectors.chunks, items.speakers())
+    backend = branch.backend.for_fold(int(speakers.max()) + 1, len(speakers))
+    backend.fit_chunks(chunks, speakers)
+    return backend
 
 
 def train_conditions(described: Embedded, items: Items, allowed: Array) -> ConditionModel | None:
@@ -75,31 +119,32 @@ def train_conditions(described: Embedded, items: Items, allowed: Array) -> Condi
 
 
 def score_folds(
-    branches: list[Branch],
+    branches: Mapping[Branch, list[Backend]],
     vectors: Mapping[str, TrainingVectors],
     described: Embedded,
     items: Items,
     folds: list[Fold],
+    others: Others | None,
 ) -> list[HeldOut]:
-    """Score each fold with back ends, and a model of conditions, that are trained without it."""
+    """Score each fold with back ends, and a model of conditions, that are trained without it.
+
+    Each branch comes with what ``train_backend`` returned.
+    """
     speakers = items.speakers()
 
     def score(k: int) -> HeldOut:
         fold, backends, held = folds[k], [], {}
-        rest = ~fold.held_out
-        for branch in branches:
-            seen_by_fold = vectors[branch.array].for_fold(k)
-            count = int(rest.sum()) // (items.each if branch.clean_only else 1)
-            backends.append(branch.backend.for_fold(len(np.unique(speakers[rest])), count))
-            train_backend(backends[-1], branch, seen_by_fold, items, rest)
-            if seen_by_fold.unseen:
-                held[branch.array] = seen_by_fold.unseen[k]
+        for branch, derived in branches.items():
+            own = vectors[branch.array].for_fold(k)
+            backends.append(derived[k] if derived else _trained_without(fold, branch, own, items))
+            if own.unseen:
+                held[branch.array] = own.unseen[k]
             elif branch.array not in held:
-                parts = seen_by_fold.chunks.map(partial(only, fold.rows)).each()
-                held[branch.array] = join_embedded(parts, len(fold.rows))
+                held[branch.array] = own.rows(fold.rows)
         embedded = [held[branch.array] for branch in branches]
-        conditions = train_conditions(described, items, rest)
-        return score_fold(backends, embedded, conditions, fold, speakers)
+        conditions = train_conditions(described, items, ~fold.held_out)
+        cohort = None if others is None else others.cohort(backends[0], speakers[fold.held_out])
+        return score_fold(backends, embedded, conditions, fold, speakers, cohort)
 
     # Small matrices gain nothing from threads, so small folds run side by side instead.
     if all(embedding.is_small(len(speakers)) for embedding in vectors.values()):
@@ -113,11 +158,15 @@ def score_fold(
     conditions: ConditionModel | None,
     fold: Fold,
     speakers: Array,
+    cohort: Cohort | None = None,
 ) -> HeldOut:
     """Score a fold's trials. ``embedded`` has its rows for each back end."""
     facts, profile = Facts.of(embedded[0]), embedded[0].profile
     if conditions is not None and profile is not None:
         facts = facts._replace(conditions=conditions.assess(profile, facts.seconds)[0])
+    if takes_measures(backends, embedded[0]):
+        rows = backends[0].project(embedded[0])
+        facts = facts._replace(measures=measures_of(backends[0], embedded[0], rows, cohort))
     sides = Sides(facts.rows(fold.members).pooled(fold.models), facts, fold.left, fold.right)
 
     def column(backend: Backend, data: Embedded) -> Array:
@@ -132,11 +181,20 @@ def score_fold(
         if backend.reads_profile and profile is not None:
             blind[:, k] = column(backend, replace(data, profile=None))
     trials = ScoredTrials(columns, fold.is_target, sides, fold.kinds, KIND_WEIGHTS)
-    return HeldOut(trials, replace(trials, columns=blind), len(np.unique(speakers[fold.rows])))
+    return HeldOut(trials, replace(trials, columns=blind), speakers[fold.rows[fold.right]])
 
 
-def calibrated(scorer: Scorer, conditions: ConditionModel | None, folds: list[HeldOut]) -> Scorer:
-    """A scorer with the weights and the calibration that some folds' trials give."""
+def calibrated(
+    scorer: Scorer,
+    conditions: ConditionModel | None,
+    folds: list[HeldOut],
+    cohort: Cohort | None = None,
+    normalise: bool = False,
+) -> Scorer:
+    """A scorer with the weights and the calibration that some folds' trials give.
+
+    Quality measures may use the ``cohort``, and with ``normalise`` the scores must.
+    """
     trials = ScoredTrials.join([fold.trials for fold in folds])
     blind = ScoredTrials.join([fold.blind_trials for fold in folds])
     if not (finite := np.isfinite(trials.columns).all(axis=0)).all():
@@ -149,12 +207,20 @@ def calibrated(scorer: Scorer, conditions: ConditionModel | None, folds: list[He
         log.warning("the model is uncalibrated: it cannot tell held-out speakers apart")
         return without_calibration(scorer)
     weights /= weights.sum()
+    scores, quality = blind.columns @ weights, None
+    if trials.sides.test.measures.size:
+        speakers = np.concatenate([fold.speakers for fold in folds])
+        quality = Quality().fit(trials, speakers, cohort, normalise)
+        scores = quality.transform(scores, trials.sides)
+    durations = quality is None or DURATION in quality.terms_
+    sizes = [len(np.unique(fold.speakers)) for fold in folds]
     scorer = replace(
         scorer,
         weights=weights,
-        calibration=DurationCalibration().fit_trials(blind.columns @ weights, blind),
+        calibration=DurationCalibration().fit_trials(scores, blind, durations),
         by_condition=None if conditions is None else ConditionCalibration().fit(conditions, trials),
-        limits=supported_ratios(single.is_target, [fold.speakers for fold in folds]),
+        quality=quality,
+        limits=supported_ratios(single.is_target, sizes),
     )
     return replace(scorer, held_out=_errors(scorer, trials))
 

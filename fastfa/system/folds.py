@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastfa.backend.scatter import with_two_sessions
 from fastfa.base import Array, as_codes
 from fastfa.errors import FastfaError
 from fastfa.evaluation.drawing import draw_pairs, draw_trials
@@ -113,7 +114,7 @@ def deal_speakers(labels: Labels, random_state: int, most: int = FOLDS) -> Array
     if not all(labels.speakers):
         return np.full(len(labels), NO_FOLD)
     rng, speakers = np.random.default_rng(random_state), labels.speaker_codes()
-    usable = rng.permutation(_with_two_sessions(speakers, _sessions(labels)))
+    usable = rng.permutation(with_two_sessions(speakers, _sessions(labels)))
     fold_of = np.full(speakers.max() + 1, NO_FOLD)
     if len(usable) >= MIN_SPEAKERS:
         sexes = np.array(labels.sexes)[np.unique(speakers, return_index=True)[1]]
@@ -134,7 +135,7 @@ def draw_folds(items: Items, fold_of: Array, random_state: int) -> list[Fold]:
     speakers, sessions = items.labels.speaker_codes(), _sessions(items.labels)
     for k in range(fold_of.max() + 1):
         inside = np.flatnonzero(fold_of == k)
-        members = _with_two_sessions(speakers[inside], sessions[inside])
+        members = with_two_sessions(speakers[inside], sessions[inside])
         if len(members) < 2:  # the others' recordings were skipped
             continue
         each = min(_MOST_EACH, _MOST_RECORDINGS // len(members))
@@ -177,14 +178,8 @@ def development_rows(labels: Labels, random_state: int) -> Array:
 def _sessions(labels: Labels) -> Array:
     """Each recording's session. If too few speakers have two, each recording is one."""
     sessions = as_codes(labels.sessions, len(labels))
-    enough = len(_with_two_sessions(labels.speaker_codes(), sessions)) >= MIN_SPEAKERS
+    enough = len(with_two_sessions(labels.speaker_codes(), sessions)) >= MIN_SPEAKERS
     return sessions if enough else np.arange(len(labels))
-
-
-def _with_two_sessions(speakers: Array, sessions: Array) -> Array:
-    width = sessions.max(initial=0) + 1
-    owners = np.unique(speakers.astype(np.int64) * width + sessions) // width
-    return np.flatnonzero(np.bincount(owners) > 1)
 
 
 def _across_sessions(rows: Array, sessions: Array, count: int, rng: np.random.Generator) -> Array:

@@ -72,16 +72,25 @@ class TrainingVectors(NamedTuple):
         For each fold, the same from an embedding that was trained without it, if there is one.
     unseen
         For each fold, the vectors of its ``rows`` as if unseen, if they need no new back end.
+    read
+        Gives some rows with no pass over the chunks, if they can be had so.
     """
 
     chunks: Chunks[Embedded]
     shape: tuple[int, ...]
     refitted: tuple[Chunks[Embedded], ...] = ()
     unseen: tuple[Embedded, ...] = ()
+    read: Callable[[Array], Embedded] | None = None
 
     def for_fold(self, k: int) -> "TrainingVectors":
         """The vectors to train fold k's back ends on."""
         return self._replace(chunks=self.refitted[k]) if self.refitted else self
+
+    def rows(self, rows: Array) -> Embedded:
+        """The vectors in some sorted rows, in memory."""
+        if self.read is not None:
+            return self.read(rows)
+        return join_embedded(self.chunks.map(partial(only, rows)).each(), len(rows))
 
     def is_small(self, recordings: int) -> bool:
         """Whether it is worth holding in this process, in one piece."""

@@ -5,19 +5,23 @@ from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.conditions import ConditionModel
+from fastfa.backend.quality import NORMALISED
 from fastfa.backend.roster import Roster, sketch_columns
 from fastfa.base import Array, as_codes, as_targets
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError, some
+from fastfa.evaluation.intervals import linked_speakers
 from fastfa.io.corpus import Corpus
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import Vectors
 from fastfa.system.batches import batches_of, roster_of
-from fastfa.system.calibrating import calibrated, score_fold
+from fastfa.system.calibrating import Others, calibrated, score_fold
 from fastfa.system.extractor import Extractor, embedded
 from fastfa.system.folds import (
     MIN_SPEAKERS,
@@ -47,6 +51,7 @@ def recalibrate(
     trials: Trials | None,
     random_state: int,
     workspace: Workspace,
+    others: Others | None = None,
 ) -> Scorer:
     """Learn the calibration anew or, where it knows conditions, for those of the new trials."""
     if trials is None:
@@ -66,12 +71,18 @@ def recalibrate(
         fold = fold_of_unseen(Items.undamaged(vectors.labels), seen, random_state)
     else:
         fold = _fold_of_trials(trials, seen)
-    if not speakers.any():  # a list of trials needs none
-        speakers = np.arange(len(vectors))
+        if not all(vectors.labels.speakers):
+            speakers = linked_speakers(trials)
     backends = [branch.backend for branch in scorer.branches]
     data = [held[branch.array][fold.rows] for branch in scorer.branches]
     if first.profile is None or first.seconds is None:
-        return calibrated(scorer, None, [score_fold(backends, data, None, fold, speakers)])
+        if others is not None:
+            cohort, normalise = others.cohort(backends[0]), others.given
+        else:  # the model's own, if it has one
+            cohort = None if scorer.quality is None else scorer.quality.cohort
+            normalise = scorer.quality is not None and scorer.quality.terms_[0] == NORMALISED
+        held_out = score_fold(backends, data, None, fold, speakers, cohort)
+        return calibrated(scorer, None, [held_out], cohort, normalise)
     domain = _domain(first[fold.rows], speakers[fold.rows])
     if scorer.by_condition is None:
         return calibrated(scorer, domain, [score_fold(backends, data, domain, fold, speakers)])

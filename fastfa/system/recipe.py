@@ -10,6 +10,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
 from fastfa.backend.comparison import LinearPLDA
+from fastfa.backend.cosine import Cosine
+from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.linear import LDA, WCCN, Reduction
 from fastfa.backend.lvm_paper import PAPER_RANK, PLDABank, SupervectorPLDA
@@ -41,6 +43,7 @@ COPIES, COMPONENTS, RANK = 1, 256, 200
 # Between and within speakers, for our own vectors of undamaged speech; chosen on held-out speakers.
 _CLEAN_SHRINKAGE = 0.5, 0.2
 _SECONDS_PER_GAUSSIAN, _RECORDINGS_PER_RANK, _LEAST_RANK = 20, 6, 10
+_LEAST_DIM = 8  # below it, vectors are no embeddings, and a PLDA is always best
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
 _PLDA_OPTIONS = ("speaker_rank", "channel_rank", "residual", "shrinkage")
 _BACKEND_OPTIONS = ("reduction", "dim", "useful", "alpha", "scoring", *_PLDA_OPTIONS)
@@ -83,7 +86,7 @@ class Recipe(Estimator):
     dim: int | None = None
     useful: int | Literal["auto"] | None = None
     alpha: float | None = None
-    scoring: str = "plda"
+    scoring: str | None = None
     speaker_rank: int | None = None
     channel_rank: int | None = None
     residual: str | None = None
@@ -164,6 +167,7 @@ class _Sizes(NamedTuple):
     recordings: int
     has_occupancy: bool = True
     is_clean_speech: bool = False  # our own vectors and profiles, with no damaged copies
+    is_given: bool = False  # vectors that come with no extractor
 
 
 def _total_variability(options: Options, sizes: _Sizes) -> Embedding:
@@ -220,9 +224,22 @@ def _vector_backend(options: Options, sizes: _Sizes) -> VectorBackend:
     return VectorBackend(reduction=_reduction(options), plda=_plda(options, sizes))
 
 
+def _plain_backend(options: Options, sizes: _Sizes) -> Backend:
+    if sizes.is_given and options.peek("scoring") == "cosine" and not options.given("reduction"):
+        options.take("scoring")
+        return Cosine()
+    is_foreign = sizes.is_given and not sizes.is_clean_speech
+    if is_foreign and not options.given(*_BACKEND_OPTIONS) and sizes.shape[0] >= _LEAST_DIM:
+        return ShrunkPLDA(random_state=options.seed)
+    return _vector_backend(options, sizes)
+
+
 def _lvm_backend(options: Options, sizes: _Sizes) -> Backend:
-    can_tie = sizes.has_occupancy and not options.given(*_BACKEND_OPTIONS)
-    kind = options.take("lvm_backend", "tied" if can_tie else "bank")
+    wants_cosine = options.peek("scoring") == "cosine"
+    asks_for_bank = wants_cosine or options.given(*set(_BACKEND_OPTIONS) - {"scoring"})
+    kind = options.take("lvm_backend", "bank" if asks_for_bank or not sizes.has_occupancy else "tied")
+    if not wants_cosine:  # each of the three is a PLDA
+        options.take("scoring")
     if kind == "tied":
         return TiedPLDA()
     if kind == "bank":
@@ -242,7 +259,7 @@ class _Builders(NamedTuple):
 
 # The names in the option ``embedding``. In a fusion, the first here gets the back end's options.
 EMBEDDINGS = {
-    "ivector": _Builders(TotalVariability, _total_variability, _vector_backend),
+    "ivector": _Builders(TotalVariability, _total_variability, _plain_backend),
     "lvm": _Builders(LocalVariability, _local_variability, _lvm_backend),
 }
 
@@ -320,9 +337,8 @@ def plan_for_vectors(recipe: Recipe, data: Vectors, extractor: Extractor | None)
     """Plan back ends for some vectors, which may be those of a trained extractor."""
     options, labels = Options(recipe), data.labels
     options.take("augment")
-    sizes = _Sizes(
-        (), len(set(labels.speakers)), len(labels), OCCUPANCY in data.arrays, PROFILE in data.arrays
-    )
+    has = OCCUPANCY in data.arrays, PROFILE in data.arrays
+    sizes = _Sizes((), len(set(labels.speakers)), len(labels), *has, is_given=extractor is None)
     if extractor is None:
         branches = _backends_for(options, shapes_in(data), None, sizes, 0)
     else:

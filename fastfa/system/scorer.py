@@ -7,6 +7,7 @@ import numpy as np
 
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration, bounded
+from fastfa.backend.quality import Quality
 from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Sides
 from fastfa.base import Array
@@ -35,6 +36,8 @@ class Scorer:
         Turns that into a log-likelihood ratio. It is None if none was learned.
     by_condition
         Takes the place of those two for recordings that have profiles.
+    quality
+        For other programs' vectors: corrects the raw score before ``calibration``.
     limits
         The least and the greatest log ratio that the calibration's trials support.
     held_out
@@ -49,6 +52,7 @@ class Scorer:
     weights: Array
     calibration: DurationCalibration | None
     by_condition: ConditionCalibration | None = None
+    quality: Quality | None = None
     limits: Array | None = None
     held_out: dict[str, dict[str, float]] | None = None
     made_by: str | None = None
@@ -88,6 +92,8 @@ class Scorer:
             for x in self.branches
         ]
         state = "uncalibrated" if self.calibration is None else "calibrated"
+        if self.quality is not None and (terms := [x for x in self.quality.terms_ if x != "score"]):
+            state += f" with {' and '.join(terms)}"
         return f"{' + '.join(names)}, {state}"
 
 
@@ -108,7 +114,10 @@ def likelihood_ratios(scorer: Scorer, columns: Array, sides: Sides) -> Array:
     if scorer.by_condition and sides.enrol.conditions.size and sides.test.conditions.size:
         ratios = scorer.by_condition.transform(columns, sides)
     else:
-        ratios = scorer.calibration.transform_trials(fused(scorer, columns), sides)
+        scores = fused(scorer, columns)
+        if scorer.quality is not None:
+            scores = scorer.quality.transform(scores, sides)
+        ratios = scorer.calibration.transform_trials(scores, sides)
     return bounded(ratios, scorer.limits)
 
 
@@ -138,7 +147,8 @@ def check_vectors(scorer: Scorer, vectors: Vectors, *, calibrated: bool = False)
             )
     require_arrays(vectors, scorer.branches)
     calibration = scorer.calibration if calibrated else None
-    if calibration is not None and (calibration.uses_duration or PROFILE in vectors.arrays):
+    by_condition = scorer.by_condition is not None and PROFILE in vectors.arrays
+    if calibration is not None and (calibration.uses_duration or by_condition):
         _require(vectors, "seconds")
 
 

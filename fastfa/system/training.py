@@ -22,10 +22,11 @@ from fastfa.io.corpus import Corpus
 from fastfa.io.labels import Labels
 from fastfa.io.summary import summarise
 from fastfa.io.vectors import Vectors
-from fastfa.system.batches import batches_of, roster_of, shapes_in
+from fastfa.system.batches import batches_of, roster_of, rows_of, shapes_in
 from fastfa.system.branch import Branch
 from fastfa.system.budget import EACH_ID, PROGRAM, Budget, sample_size
 from fastfa.system.calibrating import (
+    Others,
     calibrated,
     calibration_memory,
     score_fold,
@@ -33,6 +34,7 @@ from fastfa.system.calibrating import (
     train_backend,
     train_conditions,
 )
+from fastfa.system.cohorts import given_cohort, training_cohort
 from fastfa.system.copies import Augmentation
 from fastfa.system.extractor import Extractor, embedder
 from fastfa.system.folds import (
@@ -63,6 +65,7 @@ from fastfa.system.training_frames import TrainingFrames
 log = logging.getLogger(__name__)
 
 _DEVELOPMENT_BATCH = 64
+_SKETCH_BYTES = 512  # of a recording, for the roster
 
 
 class Trained(NamedTuple):
@@ -81,6 +84,7 @@ class Training:
     dev: Corpus | Vectors | None
     skip_unusable: bool
     workspace: Workspace
+    cohort: Vectors | None = None
 
     def on_audio(self, corpus: Corpus, given: Given) -> Trained:
         """Train all of a system that is not given."""
@@ -130,9 +134,8 @@ class Training:
         skipped = sorted(set(corpus.ids) - set(items.labels.ids))
         if not branches:
             return Trained(extractor, None, skipped)
-        scorer = self._train_branches(
-            branches, vectors, described, items, folds, extractor.identity
-        )
+        scorer = _untrained(branches, described, items, extractor.identity)
+        scorer = _trained(scorer, vectors, described, items, folds)
         if dev_frames is not None:
             scorer = self._calibrated_on_audio(dev_frames, extractor, scorer, described, items)
         return Trained(extractor, self._calibrated_on_vectors(scorer), skipped)
@@ -140,8 +143,10 @@ class Training:
     def on_vectors(self, data: Vectors, extractor: Extractor | None) -> Trained:
         """Train only back ends, on vectors that may be those of a trained ``extractor``."""
         log.info(summarise(data))
-        self._check_labels(data, extractor)
         branches, shapes = plan_for_vectors(self.recipe, data, extractor), shapes_in(data)
+        if not any(x.backend.learns for x in branches) and not any(data.labels.speakers):
+            return Trained(None, self._calibrated_on_vectors(Scorer.uncalibrated(branches)), [])
+        self._check_labels(data, extractor)
         made_by = data.extractor if extractor is None else extractor.identity
         for vectors in (data, self.dev):
             if isinstance(vectors, Vectors):
@@ -149,23 +154,26 @@ class Training:
                 require_arrays(vectors, branches)
                 _check_shapes(vectors, branches, shapes if extractor is None else extractor.shapes)
         memory = _backend_memory(branches, shapes, data.labels)
-        self.workspace.reserve(PROGRAM + EACH_ID * len(data) + memory, "training")
+        self.workspace.reserve(PROGRAM + (EACH_ID + _SKETCH_BYTES) * len(data) + memory, "training")
 
         training, items = {}, Items.undamaged(data.labels)
         for name in {"vectors", *(branch.array for branch in branches)}:
             chunks = batches_of(data, [name]).map(itemgetter(name))
-            training[name] = TrainingVectors(chunks, shapes[name])
+            training[name] = TrainingVectors(chunks, shapes[name], read=partial(rows_of, data, name))
             if training[name].is_small(len(data)):
                 training[name] = _made(training[name], len(data))
         described = _described(training["vectors"], items)
         folds = self._folds(items, deal_speakers(data.labels, self.recipe.random_state))
         roster = roster_of(data.provenance) if extractor is None else extractor.roster
         folds = self._without_seen(folds, described, items, roster)
-        scorer = self._train_branches(branches, training, described, items, folds, made_by)
+        scorer, seed = _untrained(branches, described, items, made_by), self.recipe.random_state
+        if self.cohort is None:
+            others = training_cohort(data, scorer, seed)
+        else:
+            others = given_cohort(self.cohort, scorer)
+        scorer = _trained(scorer, training, described, items, folds, others)
         if self.dev is not None:
-            scorer = recalibrate(
-                extractor, scorer, self.dev, None, self.recipe.random_state, self.workspace
-            )
+            scorer = recalibrate(extractor, scorer, self.dev, None, seed, self.workspace, others)
         return Trained(extractor and with_occupancy_for(branches, extractor), scorer, [])
 
     def _check_labels(self, data: Corpus | Vectors, extractor: Extractor | None) -> None:
@@ -258,26 +266,6 @@ class Training:
         frames.chunks.release()
         return vectors
 
-    def _train_branches(
-        self,
-        branches: list[Branch],
-        vectors: Mapping[str, TrainingVectors],
-        described: Embedded,
-        items: Items,
-        folds: list[Fold],
-        made_by: str | None,
-    ) -> Scorer:
-        everything = np.ones(items.channels.size, bool)
-        for branch in branches:
-            train_backend(branch.backend, branch, vectors[branch.array], items, everything)
-        scorer = replace(
-            Scorer.uncalibrated(branches), made_by=made_by, roster=_roster(described, items)
-        )
-        if not folds:
-            return scorer
-        held_out = score_folds(branches, vectors, described, items, folds)
-        return calibrated(scorer, train_conditions(described, items, everything), held_out)
-
     def _calibrated_on_audio(
         self,
         dev: TrainingFrames,
@@ -293,10 +281,7 @@ class Training:
         for roster in filter(None, [scorer.roster, extractor.roster]):
             seen |= roster.has(own.values[dev.items.originals()], labels.speakers)
         fold = fold_of_unseen(dev.items, seen, self.recipe.random_state)
-        held = [
-            vectors[branch.array].chunks.map(partial(only, fold.rows)) for branch in scorer.branches
-        ]
-        embedded = [join_embedded(chunks.each(), len(fold.rows)) for chunks in held]
+        embedded = [vectors[branch.array].rows(fold.rows) for branch in scorer.branches]
         both = join_embedded([described, own], len(described) + len(own))
         conditions = train_conditions(both, items.followed_by(dev.items), np.ones(len(both), bool))
         backends = [branch.backend for branch in scorer.branches]
@@ -306,7 +291,35 @@ class Training:
     def _calibrated_on_vectors(self, scorer: Scorer) -> Scorer:
         if not isinstance(self.dev, Vectors):
             return scorer
-        return recalibrate(None, scorer, self.dev, None, self.recipe.random_state, self.workspace)
+        others = None if self.cohort is None else given_cohort(self.cohort, scorer)
+        seed = self.recipe.random_state
+        return recalibrate(None, scorer, self.dev, None, seed, self.workspace, others)
+
+
+def _untrained(
+    branches: list[Branch], described: Embedded, items: Items, made_by: str | None
+) -> Scorer:
+    return replace(Scorer.uncalibrated(branches), made_by=made_by, roster=_roster(described, items))
+
+
+def _trained(
+    scorer: Scorer,
+    vectors: Mapping[str, TrainingVectors],
+    described: Embedded,
+    items: Items,
+    folds: list[Fold],
+    others: Others | None = None,
+) -> Scorer:
+    """Train a scorer's back ends and, if there are folds, calibrate it."""
+    branches = {x: train_backend(x, vectors[x.array], items, folds) for x in scorer.branches}
+    if not folds:
+        return scorer
+    held_out = score_folds(branches, vectors, described, items, folds, others)
+    conditions = train_conditions(described, items, np.ones(items.channels.size, bool))
+    if others is None:
+        return calibrated(scorer, conditions, held_out)
+    cohort = others.cohort(scorer.branches[0].backend)
+    return calibrated(scorer, conditions, held_out, cohort, others.given)
 
 
 def _reserve(plan: Plan, speech: Speech) -> tuple[int, float]:

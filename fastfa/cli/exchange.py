@@ -1,0 +1,36 @@
+"""The commands that take other programs' files in, and give ours out."""
+
+import logging
+from argparse import Namespace
+
+from fastfa.cli.models import save_and_describe
+from fastfa.errors import FastfaError
+from fastfa.io.summary import summarise
+from fastfa.io.vectors import Vectors, check_vector_output
+from fastfa.loading import load
+from fastfa.verifier import Verifier
+
+log = logging.getLogger(__name__)
+
+
+def run_join(options: Namespace) -> None:
+    vectors = Vectors.join(Vectors.read(path) for path in options.parts)
+    check_vector_output(options.output)
+    vectors.write(options.output)
+    log.info(summarise(vectors))
+
+
+def run_import_kaldi(options: Namespace) -> None:
+    files = options.plda, options.mean, options.transform
+    save_and_describe(Verifier.from_kaldi(*files, length_norm=options.length_norm), options.output)
+
+
+def run_import_pyannote(options: Namespace) -> None:
+    save_and_describe(Verifier.from_pyannote(options.folder), options.output)
+
+
+def run_export(options: Namespace) -> None:
+    if not isinstance(model := load(options.model), Verifier):
+        raise FastfaError(f"{options.model} has a system for each sex: train one for both")
+    model.export(options.output, options.to)
+    log.info(f"wrote xvec_transform.npz and plda.npz to {options.output}")

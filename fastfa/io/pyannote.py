@@ -1,0 +1,66 @@
+"""The two files in which pyannote keeps the PLDA of its VBx clustering."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import linalg
+
+from fastfa.base import Array, as_array
+from fastfa.errors import FastfaError
+from fastfa.files import PathLike, output_folder
+from fastfa.io.npz import read_npz, write_npz
+
+_FILES = {"xvec_transform.npz": ("mean1", "lda", "mean2"), "plda.npz": ("mu", "tr", "psi")}
+_LEAST_PSI = 1e-6  # pyannote divides by it
+_SLOPE = 1e-10  # from one value of psi to the next, so that pyannote keeps equal ones in order
+
+
+class PyannoteModel(NamedTuple):
+    """pyannote's arrays, under its names. ``NormalisedPLDA`` says how they are applied."""
+
+    mean1: Array  # (D,)
+    lda: Array  # (D, Q)
+    mean2: Array  # (Q,)
+    mu: Array  # (Q,)
+    tr: Array  # (Q, Q)
+    psi: Array  # (Q,)
+
+    @classmethod
+    def of(cls, transform: tuple[Array, Array, Array], plda: tuple[Array, Array, Array]) -> Self:
+        """Join a mean, rows (Q, D) and a second mean with a PLDA in its diagonal form.
+
+        pyannote inverts the PLDA's rows, so too few are completed with some that carry no voice.
+        """
+        (mean1, rows, mean2), (mu, tr, psi) = transform, plda
+        if len(tr) < len(mu):
+            tr = np.vstack([tr, linalg.null_space(tr).T])
+        psi = np.pad(psi, (0, len(tr) - len(psi))).clip(min=_LEAST_PSI)
+        return cls(mean1, rows.T, mean2, mu, tr, psi * (1 - _SLOPE * np.arange(len(psi))))
+
+    @classmethod
+    def read(cls, folder: PathLike) -> Self:
+        """Read a folder with both files, or the pipeline's folder that has them in ``plda``."""
+        root, arrays = Path(folder), {}
+        if (root / "plda/plda.npz").is_file():
+            root /= "plda"
+        for name, keys in _FILES.items():
+            if not (root / name).is_file():
+                raise FastfaError(f"{folder} should be a folder with {' and '.join(_FILES)}")
+            found = read_npz(root / name, "one of pyannote's files")
+            if lacking := [key for key in keys if key not in found]:
+                raise FastfaError(f"{root / name} lacks the array {lacking[0]}: copy it again")
+            arrays |= {key: found[key] for key in keys}
+        size, reduced = as_array(arrays["lda"], f"lda in {root}", "D", "Q").shape
+        shapes = {"mean1": (size,), "lda": (size, reduced), "tr": (reduced, reduced)}
+        model = cls(
+            **{k: as_array(x, f"{k} in {root}", *shapes.get(k, (reduced,))) for k, x in arrays.items()}
+        )
+        if not reduced or model.psi.min() <= 0:
+            raise FastfaError(f"psi in {root} must be above 0: it is damaged")
+        return model
+
+    def write(self, folder: PathLike) -> None:
+        """Write both files, and make their folder if need be."""
+        for path, keys in zip(output_folder(folder, _FILES), _FILES.values(), strict=True):
+            write_npz(path, {key: np.ascontiguousarray(getattr(self, key)) for key in keys})

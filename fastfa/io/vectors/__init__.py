@@ -1,0 +1,17 @@
+"""Embeddings with their ids, and the files that hold them."""
+
+from fastfa.io.vectors.arrays import EXTRACTOR, LEAVE_ON_DISK, MALE, STANDARD_ARRAYS
+from fastfa.io.vectors.reading import holds_vectors
+from fastfa.io.vectors.vectors import Vectors
+from fastfa.io.vectors.writing import check_vector_output, write_vectors
+
+__all__ = [
+    "EXTRACTOR",
+    "LEAVE_ON_DISK",
+    "MALE",
+    "STANDARD_ARRAYS",
+    "Vectors",
+    "check_vector_output",
+    "holds_vectors",
+    "write_vectors",
+]

@@ -1,0 +1,47 @@
+"""Vectors in Kaldi's archives, with the files that fastfa writes beside them."""
+
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastfa.compute.disk_arrays import row_slices
+from fastfa.errors import FastfaError
+from fastfa.io.fields import parse_numbers
+from fastfa.io.kaldi_archives import read_ark, read_scp, read_script
+from fastfa.io.vectors.arrays import EXTRAS, Arrays, first_values, is_provenance, some_rows
+from fastfa.io.vectors.numpy_files import read_npz_vectors, stacked
+
+# The index in a data folder, as Kaldi's recipes, WeSpeaker and ESPnet name it.
+INDEXES = ("xvector.scp", "ivector.scp", "embedding.scp", "embeddings.scp")
+
+
+def read_kaldi_vectors(path: Path, only: Container[str] | None) -> Arrays:
+    """Read an .ark or an .scp."""
+    read = read_ark if path.suffix.lower() == ".ark" else read_scp
+    if not (arrays := stacked(read(path, only), path)):
+        return {}
+    if (sidecar := path.with_suffix(".utt2speech")).exists():
+        seconds = {key: text for _, key, text in read_script(sidecar, only)}
+        values = parse_numbers([seconds.get(key, "") for key in arrays["ids"]]).astype(np.float32)
+        if np.isnan(values).any():
+            key = arrays["ids"][int(np.isnan(values).argmax())]
+            raise FastfaError(f"{sidecar} has no seconds for {key} of {path}: remove that file")
+        arrays["seconds"] = values
+    return _beside_archive(path, arrays) | arrays
+
+
+def _beside_archive(path: Path, arrays: Mapping[str, Any]) -> Arrays:
+    """The other arrays of an archive's vectors, unless another program has changed those since."""
+    if not (beside := path.with_suffix(EXTRAS)).exists():
+        return {}
+    extras = read_npz_vectors(beside, None)
+    known = {name: row for row, name in enumerate(extras["ids"])}
+    if not all(name in known for name in arrays["ids"]):
+        return {}
+    provenance = {name: extras.pop(name) for name in list(extras) if is_provenance(name)}
+    extras = some_rows(extras, np.array([known[name] for name in arrays["ids"]]))
+    checks = [first_values(arrays["vectors"][rows]) for rows in row_slices(arrays["vectors"])]
+    is_same = np.allclose(np.concatenate(checks), extras["vectors"], 1e-4, 1e-6)
+    return extras | provenance if is_same else {}

@@ -1,0 +1,37 @@
+"""Adapt a trained system's back ends to a new domain."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastfa.backend.adaptation import KALDI_SHARES, Adaptation
+from fastfa.base import as_codes
+from fastfa.errors import FastfaError
+from fastfa.io.vectors import Vectors
+from fastfa.system.recalibrating import whole
+from fastfa.system.scorer import Scorer, check_vectors, without_calibration
+
+
+def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float | None) -> Scorer:
+    """An uncalibrated copy. If either share is given, it is adapted as Kaldi would."""
+    check_vectors(scorer, vectors)
+    shares = None
+    if (within, between) != (None, None):
+        usual_within, usual_between = KALDI_SHARES
+        shares = (
+            usual_within if within is None else within,
+            usual_between if between is None else between,
+        )
+    speakers, branches = as_codes(vectors.labels.speakers, len(vectors)), []
+    if not all(vectors.labels.speakers):
+        speakers -= 1  # "" comes first
+    for branch in scorer.branches:
+        backend, data = branch.backend, whole(vectors, branch.array)
+        if (variances := backend.speaker_variances) is None:
+            raise FastfaError(
+                f"only a simplified PLDA can be adapted, and this is {backend.describe()}"
+            )
+        rows = np.asarray(backend.project(data))
+        adaptation = Adaptation.of(rows, variances, speakers, shares)
+        branches.append(replace(branch, backend=backend.adapted(data, adaptation)))
+    return without_calibration(scorer, branches)
