@@ -2,7 +2,6 @@ from .backend.calibration import Calibration as Calibration
 from .backend.cohort import cohort_moments as cohort_moments
 from .backend.cohort import normalise_scores as normalise_scores
 from .backend.cosine import Cosine as Cosine
-from .backend.shrunk_plda import ShrunkPLDA as ShrunkPLDA
 from .backend.heteroscedasticity import Heteroscedasticity as Heteroscedasticity
 from .backend.heteroscedasticity import heteroscedasticity as heteroscedasticity
 from .backend.hlda import HLDA as HLDA
@@ -17,6 +16,7 @@ from .backend.lvm_paper import PLDABank as PLDABank
 from .backend.lvm_paper import SupervectorPLDA as SupervectorPLDA
 from .backend.plda import PLDA as PLDA
 from .backend.protocol import Backend as Backend
+from .backend.shrunk_plda import ShrunkPLDA as ShrunkPLDA
 from .backend.subspace_plda import SubspacePLDA as SubspacePLDA
 from .backend.tied_plda import TiedPLDA as TiedPLDA
 from .backend.vector_backend import VectorBackend as VectorBackend

@@ -1,7 +1,6 @@
 """What every trained system can do: embed, score, verify and save."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -369,7 +368,8 @@ class System(Estimator):
         Parameters
         ----------
         enrol
-            What ``enrol`` takes or gives; files of vectors; or, for a back end alone, vectors (D,) or (R, D).
+            What ``enrol`` takes or gives; files of vectors; or, for a back end alone, an array
+            (D,) or (R, D).
         test
             One recording, in any of those forms.
         cost
@@ -402,9 +402,10 @@ class System(Estimator):
         if isinstance(given, Vectors):
             return self._with_sex(given, None, options["sex"])
         sounds = sounds_in(given)
-        if sounds and all(isinstance(x, str | os.PathLike) and holds_vectors(x) for x in sounds):
-            parts = [Vectors.read(x) for x in dict.fromkeys(sounds)]  # type: ignore[arg-type]
-            return self._with_sex(Vectors.join(parts), None, options["sex"])
+        files = [x for x in sounds if not isinstance(x, tuple) and holds_vectors(x)]
+        if files and len(files) == len(sounds):
+            vectors = Vectors.join(map(Vectors.read, dict.fromkeys(files)))
+            return self._with_sex(vectors, None, options["sex"])
         if sounds:
             return self.enrol(sounds, **options)
         if self.takes_audio:

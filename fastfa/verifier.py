@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -13,9 +13,6 @@ from fastfa.backend.cosine import Cosine
 from fastfa.backend.kaldi import KaldiBackend
 from fastfa.backend.normalised_plda import NormalisedPLDA
 from fastfa.backend.protocol import Backend
-from fastfa.io.pyannote import PyannoteModel
-from fastfa.system.adapting import adapt
-from fastfa.system.cohorts import given_cohort
 from fastfa.base import Array, check_choice
 from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
@@ -25,17 +22,20 @@ from fastfa.facade import System
 from fastfa.files import PathLike
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
+from fastfa.io.pyannote import PyannoteModel
 from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors
 from fastfa.model_file import load_model
+from fastfa.system.adapting import adapt
 from fastfa.system.batches import PROFILE, as_arrays
 from fastfa.system.branch import Branch
+from fastfa.system.cohorts import given_cohort
 from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
 from fastfa.system.inputs import Data, as_data
 from fastfa.system.matching import MatchedTrials
-from fastfa.system.recalibrating import recalibrate, whole
+from fastfa.system.recalibrating import recalibrate
 from fastfa.system.recipe import Given, Recipe
-from fastfa.system.scorer import Scorer, check_vectors, without_calibration
+from fastfa.system.scorer import Scorer
 from fastfa.system.scoring import Request, Scoring
 from fastfa.system.training import Training
 from fastfa.verdict import Heard

@@ -28,8 +28,9 @@ def systems(train: str, test: str, trials: fastfa.Trials, work: str) -> tuple[di
     plain, streams = (default.embed(train), vectors), (lvm.embed(train), local)
     fused, both = trained(embedding="ivector+lvm")
     diagonal, theirs = trained(covariance="diag")
+    whitened_cosine = [fastfa.Branch("cosine", None, fastfa.VectorBackend(plda=None))]
     table = {
-        "i-vectors, cosine": (back_end(plain, scoring="cosine"), None),
+        "i-vectors, cosine": (back_end(plain, branches=whitened_cosine), None),
         "PLDA without shrinkage": (back_end(plain, shrinkage=0), "i-vectors, cosine"),
         RAW: (default.score(vectors, trials, raw=True), "PLDA without shrinkage"),
         "with diagonal covariances": (diagonal.score(theirs, trials, raw=True), RAW),

@@ -76,7 +76,7 @@ def test_an_imported_and_adapted_plda(kaldi, rng, cli, tmp_path, adapt):
     """)
     cli("import-kaldi", "plda", "--mean", "mean", "--transform", "lda", "-o", "model")
     if adapt:
-        cli("adapt", "model", "y.ark", "-o", "adapted")
+        cli("adapt", "model", "y.ark", "-o", "adapted", "--within", 0.3)
     cli(
         "score",
         "adapted" if adapt else "model",

@@ -67,7 +67,7 @@ def test_each_pair_of_conditions_gets_its_own_weights(conditions, rng):
     is_target, (left, right) = rng.random(count) < 0.5, rng.integers(2, size=(2, count))
     truth, noise = true_ratios(rng, is_target), rng.normal(size=count)
     columns = np.where(left + right == 0, [truth, noise], [noise, 2 * truth + 3 * left * right]).T
-    facts = Facts(np.full(2, 5.0), np.ones(2), np.eye(2))
+    facts = Facts(np.full(2, 5.0), np.ones(2), np.eye(2), np.empty((2, 0)))
     trials = trials_of(columns, is_target, facts, left, right)
     calibration = ConditionCalibration().fit(conditions, trials)
     assert np.abs(calibration.familiar_ratios(columns, trials.sides) - truth).mean() < 0.06
@@ -75,7 +75,7 @@ def test_each_pair_of_conditions_gets_its_own_weights(conditions, rng):
 
 def test_the_excess_of_several_recordings_is_recovered(rng):
     is_target, left = rng.random(100_000) < 0.5, rng.integers(3, size=100_000)
-    facts = Facts(np.full(3, np.nan), np.array([1.0, 2, 10]), np.empty((3, 0)))
+    facts = Facts(np.full(3, np.nan), np.array([1.0, 2, 10]), *np.empty((2, 3, 0)))
     truth, excess = true_ratios(rng, is_target), 1 - 1 / facts.sizes[left]
     scores = (truth - excess) / (1 - 0.5 * excess)
     trials = trials_of(scores[:, None], is_target, facts, left, 0 * left)

@@ -27,7 +27,7 @@ def every_pair(labels):
 def system():
     rng = np.random.default_rng(0)
     x, labels = sample(rng, [4] * 30)
-    return Verifier().fit(*sample(rng, [6] * 200)), x, every_pair(labels)
+    return Verifier(scoring="plda").fit(*sample(rng, [6] * 200)), x, every_pair(labels)
 
 
 FAULTS = {
@@ -231,7 +231,9 @@ def test_an_imported_back_end_follows_kaldis_recipe(rng, tmp_path, offset, with_
 @pytest.mark.parametrize("reduction", ["lda", "hlda", "shlda", "wccn"])
 def test_a_map_that_keeps_every_dimension_changes_no_score(rng, system, reduction):
     train, (_, x, trials) = sample(rng, [30] * 100), system
-    plain, mapped = (Verifier(reduction=name).fit(*train) for name in ("none", reduction))
+    plain, mapped = (
+        Verifier(scoring="plda", reduction=name).fit(*train) for name in ("none", reduction)
+    )
     assert_allclose(mapped.score(x, trials, raw=True), plain.score(x, trials, raw=True), atol=0.02)
 
 

@@ -1,20 +1,39 @@
 """Move a back end towards a new domain, no further than the data from there supports."""
 
 from copy import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from fastfa.backend.linear import discriminants, length_normalise
 from fastfa.backend.plda import PLDA
 from fastfa.backend.scatter import Scatter
+from fastfa.backend.splits import Split, best_of, draw_splits
 from fastfa.base import Array
+from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError
 
 KALDI_SHARES = (0.3, 0.7)
 
 _SAMPLE = 3000  # recordings, among which speakers are counted
-_HALF_TRUSTED = {"within": 0.25, "between": 2.0}  # the speakers for each dimension that it takes
+_STEPS = (0, 0.03, 0.1, 0.25, 0.5, 0.8)  # the shares of labelled speakers' own covariances to try
+
+
+def count_voices(rows: Array, variances: Array, speakers: Array) -> float:
+    """How many independent draws some recordings are worth, from their speakers if all are known.
+
+    Otherwise two are taken for one speaker's if their cosine is half what a PLDA expects of that.
+    ``rows`` are the recordings in its space, where speakers have these ``variances``.
+    """
+    if len(rows) < 2:
+        raise FastfaError("adaptation needs 2 or more vectors")
+    if speakers.min() >= 0:
+        return len(rows) ** 2 / float(np.sum(np.bincount(speakers) ** 2))
+    sample = rows[:: len(rows) // _SAMPLE + 1]
+    units = length_normalise(sample - sample.mean(axis=0))
+    expected = variances.sum() / (variances.sum() + len(variances))
+    alike = int(np.count_nonzero(units @ units.T > expected / 2))
+    return len(sample) ** 2 / max(alike, len(sample))
 
 
 class Adaptation(NamedTuple):
@@ -24,33 +43,16 @@ class Adaptation(NamedTuple):
     ----------
     voices
         How many independent draws the recordings are worth: about their number of speakers.
-    speakers : (R,) or None
-        Each recording's speaker, from 0, or -1 if it is unknown.
+    speakers, sessions : (R,)
+        Each recording's, from 0. An unknown speaker is -1.
     shares
         Those of ``PLDA.adapted``, to do all that Kaldi does instead.
     """
 
     voices: float
-    speakers: Array | None = None
+    speakers: Array
+    sessions: Array
     shares: tuple[float, float] | None = None
-
-    @classmethod
-    def of(
-        cls, rows: Array, ratios: Array, speakers: Array, shares: tuple[float, float] | None
-    ) -> Self:
-        """Size up recordings that a PLDA with these ``ratios`` has projected to ``rows``."""
-        if len(rows) < 2:
-            raise FastfaError("adaptation needs 2 or more vectors")
-        sizes = np.bincount(speakers[speakers >= 0], minlength=1)
-        labelled = speakers if np.count_nonzero(sizes > 1) > 1 else None
-        if sizes.sum() == len(rows) and labelled is not None:
-            return cls(len(rows) ** 2 / float(sizes @ sizes), labelled, shares)
-        # Two recordings are one speaker's if their cosine is half what the model expects of that.
-        sample = rows[:: len(rows) // _SAMPLE + 1]
-        units = length_normalise(sample - sample.mean(axis=0))
-        expected = ratios.sum() / (ratios.sum() + len(ratios))
-        alike = np.count_nonzero(units @ units.T > expected / 2)
-        return cls(len(sample) ** 2 / max(alike, len(sample)), labelled, shares)
 
     def centre(self, vectors: Array, old: Array, whitening: Array) -> Array:
         """The new centre. The mean of a few voices is mostly those voices, and is discounted."""
@@ -68,31 +70,44 @@ class Adaptation(NamedTuple):
             return plda.adapted(vectors, *self.shares)
         total = 1 + plda.between_
         unit = plda.projection_ / np.sqrt(total)[:, None]  # makes the total covariance I
-        between, within = np.diag(plda.between_ / total), np.diag(1 / total)
-        projected = (vectors - plda.mean_) @ unit.T
-        if self.speakers is None:
-            excess = self._excess(projected)
-            within, between = within + KALDI_SHARES[0] * excess, between + KALDI_SHARES[1] * excess
-        else:
-            known = self.speakers >= 0
-            scatter = Scatter.of(projected[known], self.speakers[known])
-            new_between, new_within = scatter.covariances()
-            count, repeated = len(scatter.sizes), np.count_nonzero(scatter.sizes > 1)
-            new_within *= scatter.count / (scatter.count - count)
-            within += _trust("within", repeated, len(total)) * (new_within - within)
-            between += _trust("between", count, len(total)) * (new_between - between)
-        rows, ratios = discriminants(between, within)
+        mean = self.centre(vectors, plda.mean_, unit)
+        projected = (vectors - mean) @ unit.T
+        excess, (within_share, between_share) = self._excess(projected), KALDI_SHARES
+        between = np.diag(plda.between_ / total) + between_share * excess
+        within = np.diag(1 / total) + within_share * excess
+        rows, ratios = discriminants(*self._with_labels(between, within, projected))
         adapted = copy(plda)
-        adapted.mean_ = self.centre(vectors, plda.mean_, unit)
-        adapted.projection_, adapted.between_ = rows @ unit, ratios
+        adapted.mean_, adapted.projection_, adapted.between_ = mean, rows @ unit, ratios
         return adapted
 
     def _excess(self, projected: Array) -> Array:
         """The covariance beyond the identity, less what so few voices would show by chance."""
         values, axes = np.linalg.eigh(np.atleast_2d(np.cov(projected.T)))
         edge = (1 + np.sqrt(len(values) / self.voices)) ** 2  # Marchenko and Pastur's
-        return (axes * np.where(values > edge, values - edge, 0)) @ axes.T
+        return (axes * (values - edge).clip(min=0)) @ axes.T
 
+    def _with_labels(self, between: Array, within: Array, vectors: Array) -> tuple[Array, Array]:
+        """Both covariances, moved towards the labelled speakers' as far as held-out ones advise."""
+        known = self.speakers >= 0
+        vectors, speakers = vectors[known], self.speakers[known]
+        splits = draw_splits(speakers, self.sessions[known], 0) if known.any() else []
+        if not splits:
+            return between, within
 
-def _trust(kind: str, speakers: int, dim: int) -> float:
-    return speakers / (speakers + _HALF_TRUSTED[kind] * dim)
+        def moved(scatter: Scatter, step: float) -> tuple[Array, Array]:
+            new_between, new_within = scatter.covariances()
+            spanned = min(1, len(scatter.sizes) / len(between))  # few speakers show few axes
+            return (
+                between + step * spanned * (new_between - between),
+                within + step * (new_within - within),
+            )
+
+        def costs(split: Split) -> list[float]:
+            rest = Scatter.of(vectors[~split.held_out], speakers[~split.held_out])
+            models = (PLDA.from_covariances(0 * vectors[0], *moved(rest, x)) for x in _STEPS)
+            tests = vectors[split.rows]
+            return [split.cost(model.score_matrix(tests, tests)) for model in models]
+
+        scatter = Scatter.of(vectors, speakers)
+        best = best_of(np.array(thread_map(costs, splits)), np.sqrt(_STEPS) / 2, len(scatter.sizes))
+        return moved(scatter, _STEPS[best])

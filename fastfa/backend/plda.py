@@ -95,7 +95,7 @@ class PLDA(LinearPLDA):
 
         self.mean_, self.projection_ = scatter.mean + shift, np.ascontiguousarray(rows)
         if self.shrinkage == "auto":
-            self.shrinkage_ = _shrinkage_for((scatter.offsets - shift) @ rows.T)
+            self.shrinkage_ = shrinkage_for((scatter.offsets - shift) @ rows.T)
         else:
             self.shrinkage_ = self.shrinkage
         self.between_ = (1 - self.shrinkage_) * ratios + self.shrinkage_ * prior_ratios
@@ -260,7 +260,7 @@ class PLDA(LinearPLDA):
         return plda
 
 
-def _shrinkage_for(means: Array) -> float:
+def shrinkage_for(means: Array) -> float:
     """Ledoit and Wolf's shrinkage for speakers' means, which a handful of them would understate."""
     amount = ledoit_wolf(means, np.linalg.eigvalsh(means.T @ means / len(means)))
     return max(amount, 2 / len(means))

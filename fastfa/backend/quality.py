@@ -8,6 +8,7 @@ import numpy as np
 from fastfa.backend.cohort import TOP, cohort_moments, normalise_scores
 from fastfa.backend.logistic import logistic_regression
 from fastfa.backend.protocol import Backend
+from fastfa.backend.scatter import chance_gain
 from fastfa.backend.scored import ScoredTrials, Sides
 from fastfa.base import Array
 from fastfa.embeddings.protocol import Embedded
@@ -19,12 +20,12 @@ _LOG_LENGTH, _MEAN, _DEVIATION = range(3)  # the columns of a recording's measur
 _LEAST_TOP = 10
 _ROWS_AT_A_TIME = 2048
 _GROUPS, _MOST_TRIALS = 4, 20_000
-_CAUTION = 0.5  # over the root of the speakers: the share of the cost that a term must save
+_CAUTION = 1.5  # times the chance gain: the share of the cost that a term must save
 _LEAST_GAIN = 0.002  # in nats
 
 
 class Cohort(NamedTuple):
-    """Other speakers' projected vectors (M, K), and how many of the best scores against them count."""
+    """Other speakers' projected vectors (M, K), and how many best scores against them count."""
 
     rows: Array
     top: int
@@ -92,10 +93,11 @@ class Quality(Estimator):
 
         self.terms_ = [NORMALISED if normalise else "score"]
         cost = self._held_out_cost(self.terms_, trials, speakers) if candidates else 0
-        margin = _CAUTION / np.sqrt(len(np.unique(speakers)))
+        margin = min(_CAUTION * chance_gain(len(np.unique(speakers))), 0.9)
         for name in candidates:
             tried = self._held_out_cost([*self.terms_, name], trials, speakers)
-            if tried < (1 - margin) * cost - _LEAST_GAIN:
+            needed = 0 if name == DURATION else margin * cost + _LEAST_GAIN  # that one is no fluke
+            if tried < cost - needed:
                 self.terms_, cost = [*self.terms_, name], tried
 
         design = self._design(self._own_terms, trials.columns[:, 0], trials.sides)
@@ -135,7 +137,10 @@ class Quality(Estimator):
     def _held_out_cost(self, terms: list[str], trials: ScoredTrials, speakers: Array) -> float:
         """The cross-entropy of each group of speakers' trials, with weights from the others'."""
         design, labels = self._design(terms, trials.columns[:, 0], trials.sides), trials.is_target
-        groups, ratios = np.unique(speakers, return_inverse=True)[1] % _GROUPS, np.zeros(len(labels))
+        groups, ratios = (
+            np.unique(speakers, return_inverse=True)[1] % _GROUPS,
+            np.zeros(len(labels)),
+        )
         for group in range(_GROUPS):
             rest = groups != group
             if len(np.unique(labels[rest])) == 2:

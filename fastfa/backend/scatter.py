@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastfa.base import Array, as_array, as_codes
-from fastfa.compute.chunks import Sums
 from fastfa.errors import FastfaError
 
 
@@ -21,6 +20,11 @@ def sum_by(codes: Array, values: Array, count: int) -> Array:
 def scarcity(dim: int, samples: float) -> float:
     """A covariance prior's weight: near 0 if samples far outnumber dimensions, else nearing 1."""
     return dim**2 / (dim**2 + samples**2)
+
+
+def chance_gain(speakers: int) -> float:
+    """About the most that held-out speakers' errors may fall, as a share, by luck alone."""
+    return min(6 / speakers + 0.3 / speakers**0.5, 0.9)
 
 
 def check_speakers(recordings_per_speaker: Array) -> None:
@@ -36,7 +40,7 @@ def check_speakers(recordings_per_speaker: Array) -> None:
 
 
 def evenly(rows: Array, speakers: Array, most: int) -> Array:
-    """Up to ``most`` of some rows: every speaker's first, then every speaker's second, and so on."""
+    """Up to ``most`` of some rows: each speaker's first, then each one's second, and so on."""
     rows = rows[np.argsort(speakers[rows], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(speakers[rows], speakers[rows])
     return rows[np.argsort(turns, kind="stable")[:most]]
@@ -70,6 +74,12 @@ class Scatter:
         x -= offsets[codes]
         return cls(sizes, mean, offsets, x.T @ x)
 
+    @classmethod
+    def of_sums(cls, sizes: Array, sums: Array, squares: Array, origin: Array) -> Self:
+        """From each speaker's sum (S, D) and all the outer products (D, D), about an origin."""
+        means, mean = sums / sizes[:, None], sums.sum(axis=0) / sizes.sum()
+        return cls(sizes, origin + mean, means - mean, squares - means.T @ sums)
+
     @property
     def count(self) -> int:
         """The number of vectors."""
@@ -100,29 +110,3 @@ class Scatter:
         count, freedom = self.count, self.count - len(self.sizes)
         within = (1 - weight) * self.within + weight * freedom * prior
         return self.between / count, within / count
-
-
-@dataclass
-class SpeakerSums(Sums):
-    """A ``Scatter`` in a form that adds up over chunks. Vectors are measured from one origin."""
-
-    sizes: Array  # (S,)
-    sums: Array  # (S, D)
-    squares: Array  # (D, D) summed outer products
-
-    @classmethod
-    def of(cls, vectors: Array, speakers: Array, count: int) -> Self:
-        """Add up float64 vectors, whose ``speakers`` are among the first ``count``."""
-        sizes = np.bincount(speakers, minlength=count)
-        return cls(sizes, sum_by(speakers, vectors, count), vectors.T @ vectors)
-
-    def __sub__(self, other: Self) -> Self:
-        return type(self)(
-            self.sizes - other.sizes, self.sums - other.sums, self.squares - other.squares
-        )
-
-    def scatter(self, origin: Array) -> Scatter:
-        """The scatter of the speakers who have any vectors."""
-        sizes, sums = self.sizes[self.sizes > 0], self.sums[self.sizes > 0]
-        means, mean = sums / sizes[:, None], sums.sum(axis=0) / sizes.sum()
-        return Scatter(sizes, origin + mean, means - mean, self.squares - means.T @ sums)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 
-from fastfa.backend.choosing import COSINE, Amounts, Axes, choose, draw_splits
-from fastfa.backend.linear import MAX_DIM
+from fastfa.backend.choosing import COSINE, Amounts, Axes, choose
+from fastfa.backend.linear import MAX_DIM, Whitener
 from fastfa.backend.normalised_plda import NormalisedPLDA
 from fastfa.backend.plda import PLDA
-from fastfa.backend.scatter import Scatter, SpeakerSums
+from fastfa.backend.scatter import Scatter, sum_by
+from fastfa.backend.splits import draw_splits
 from fastfa.base import Array
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_map
@@ -19,7 +19,9 @@ from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
 
-_SQUARE_MATRICES = 40  # of D × D, held at once in training
+_SQUARE_MATRICES = 80  # of D × D, held at once in training
+_SAMPLE = 20_000  # vectors, which give the whitening that measures lengths
+_PART = 2048  # vectors that one thread adds up at a time
 _CHUNK_BYTES = 2**27  # for the chunks that are being added up
 
 
@@ -76,7 +78,7 @@ class ShrunkPLDA(NormalisedPLDA):
 
     def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
         chunks = min(_CHUNK_BYTES, 32 * shape[0] * recordings)
-        return 8 * shape[0] * (_SQUARE_MATRICES * shape[0] + 40 * speakers) + 2 * chunks
+        return 8 * shape[0] * (_SQUARE_MATRICES * shape[0] + 20 * speakers) + 2 * chunks
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
         self.fit_folds(data, speakers, np.arange(len(speakers)), [])
@@ -116,31 +118,48 @@ class ShrunkPLDA(NormalisedPLDA):
         if amounts._replace(centre=False) == COSINE:
             name = "cosine"
         else:
-            name = f"PLDA shrunk by {amounts.within:g} within and {amounts.between:g} between speakers"
+            name = (
+                f"PLDA shrunk by {amounts.within:g} within and {amounts.between:g} between speakers"
+            )
         return f"centred {name}" if amounts.centre else name
 
 
 def _one_pass(
     data: Chunks[Embedded], speakers: Array, masks: Sequence[Array], wanted: Array
 ) -> tuple[list[Scatter], Array]:
-    """The scatter of all the vectors, then without those under each mask; and the wanted ones."""
-    count, origin, kept = int(speakers.max()) + 1, None, []
-    totals: list[SpeakerSums] = []
+    """The scatter of all the vectors, then without those under each mask; and the wanted ones.
 
-    def sums_under(vectors: Array, rows: Array, mask: Array | None) -> SpeakerSums:
-        chosen = slice(None) if mask is None else mask[rows]
-        return SpeakerSums.of(vectors[chosen], speakers[rows[chosen]], count)
+    In the scatters, each vector is moved along its line from the mean to one whitened length, as it
+    will be in scoring.
+    """
+    step = len(speakers) // _SAMPLE + 1
+    whitener = Whitener(shrink=True).fit(np.concatenate([x.values[::step] for x in data.each()]))
+    origin, sizes, kept = whitener.mean_, np.bincount(speakers), []
+    sums = np.zeros((len(sizes), len(origin)))
+    squares = np.zeros((1 + len(masks), len(origin), len(origin)))  # of all, then under each mask
+
+    def add_up(part: Embedded) -> tuple[Array, Array, list[Array]]:
+        vectors = part.values - origin
+        vectors *= _to_one_length(vectors @ whitener.projection_.T)[:, None]
+        present, owners = np.unique(speakers[part.rows], return_inverse=True)
+        groups = [vectors, *(vectors[mask[part.rows]] for mask in masks)]
+        return present, sum_by(owners, vectors, len(present)), [x.T @ x for x in groups]
 
     for chunk in data.each("sums"):
-        assert chunk.rows is not None
-        if origin is None:  # near the mean, so that squares lose no precision
-            origin = chunk.values.mean(axis=0, dtype=float)
         kept.append(chunk.values[wanted[chunk.rows]])
-        parts = thread_map(partial(sums_under, chunk.values - origin, chunk.rows), [None, *masks])
-        for total, part in zip(totals, parts, strict=False):
-            total += part
-        totals = totals or parts
-    assert origin is not None
-    whole, *held = totals
-    scatters = [whole.scatter(origin), *((whole - part).scatter(origin) for part in held)]
+        parts = [chunk[start : start + _PART] for start in range(0, len(chunk), _PART)]
+        for present, own_sums, own_squares in thread_map(add_up, parts):
+            sums[present] += own_sums
+            squares += own_squares
+
+    scatters = [Scatter.of_sums(sizes, sums, squares[0], origin)]
+    for mask, held in zip(masks, squares[1:], strict=True):
+        rest = np.bincount(speakers[~mask], minlength=len(sizes)) > 0
+        scatters.append(Scatter.of_sums(sizes[rest], sums[rest], squares[0] - held, origin))
     return scatters, np.concatenate(kept)
+
+
+def _to_one_length(whitened: Array) -> Array:
+    """The factor that gives each row the root of its dimension as its length."""
+    squares = np.einsum("rd,rd->r", whitened, whitened)
+    return np.sqrt(whitened.shape[1] / squares.clip(min=1e-30))

@@ -171,7 +171,9 @@ def _train(parser: Parser) -> None:
     add("--dim", type=int, metavar="Q", help="the reduced dimension; default: up to 150")
     add("--useful", type=_word_or("auto", int), metavar="P|auto", help="HLDA's p; default: Q")
     add("--alpha", type=float, help="HLDA's smoothing; default: 0.75 for shlda, else 1")
-    choice("scoring", "default: plda; for other programs' vectors, whatever between the two is best")
+    choice(
+        "scoring", "default: plda; for other programs' vectors, whatever between the two is best"
+    )
     add("--speaker-rank", type=int, metavar="N", help="the columns of PLDA's F; default: all")
     add("--channel-rank", type=int, metavar="N", help="the columns of PLDA's G; default: none")
     choice("residual", "PLDA's residual covariance; default: full, or diag with a G")

@@ -50,7 +50,9 @@ def run_train(options: Namespace) -> None:
     check_writable(options.output)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     settings = given(options, "extractor", "skip_unusable") | run_options(options)
-    save_and_describe(model.fit(corpus, dev=dev, ubm=ubm, cohort=cohort, **settings), options.output)
+    save_and_describe(
+        model.fit(corpus, dev=dev, ubm=ubm, cohort=cohort, **settings), options.output
+    )
     if isinstance(model, Verifier):
         _print_held_out(model, "speakers")
     else:
@@ -180,4 +182,6 @@ def run_recalibrate(options: Namespace) -> None:
     trials = options.trials and Trials.read(options.trials)
     cohort = options.cohort and read_corpus(options, options.cohort)
     model, corpus = _system_and_corpus(options)
-    save_and_describe(model.calibrate(corpus, trials, cohort=cohort, **run_options(options)), options.output)
+    save_and_describe(
+        model.calibrate(corpus, trials, cohort=cohort, **run_options(options)), options.output
+    )

@@ -87,7 +87,10 @@ class DiskArray:
             first, last = int(rows[places[0]]), int(rows[places[-1]])
             offset, shape = self.offset + first * row_bytes, (last + 1 - first, *self.row_shape)
             window = np.memmap(self.held.file, self.dtype, "r", offset, shape)
-            out[places] = window[rows[places] - first]
+            if (np.diff(places) == 1).all() and (np.diff(rows[places]) == 1).all():
+                out[places[0] : places[-1] + 1] = window  # one copy, where the other way takes two
+            else:
+                out[places] = window[rows[places] - first]
         self.held.check_unchanged()
         return out
 

@@ -112,7 +112,10 @@ class _System:
 
 def linked_speakers(trials: Trials) -> Array:
     """A speaker for each of a list's names: those that target trials link are one."""
-    links, count = (trials.enrol[trials.is_target], trials.test[trials.is_target]), len(trials.names)
+    links, count = (
+        (trials.enrol[trials.is_target], trials.test[trials.is_target]),
+        len(trials.names),
+    )
     graph = sparse.csr_matrix((np.ones(len(links[0])), links), (count, count))
     return connected_components(graph, directed=False)[1]
 

@@ -15,8 +15,8 @@ from fastfa.base import as_rows
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, note_inputs, protecting_inputs
 from fastfa.io import manifest
-from fastfa.io.folders import files_below
 from fastfa.io.audio import Audio, is_shorten
+from fastfa.io.folders import files_below
 from fastfa.io.kaldi_folder import read_kaldi_folder
 from fastfa.io.labels import Labels
 from fastfa.io.names import AUDIO, OTHER_AUDIO, USUAL_AUDIO, without_suffix
@@ -193,7 +193,12 @@ class Corpus:
             raise FastfaError(f"cannot find the corpus {path}: check the path")
         if ids is not None or _is_vectors(path):
             return Vectors.read(
-                path, utt2spk, ids=ids, utt2session=utt2session, only=only, skip_unusable=skip_unusable
+                path,
+                utt2spk,
+                ids=ids,
+                utt2session=utt2session,
+                only=only,
+                skip_unusable=skip_unusable,
             )
         with protecting_inputs() as lists:
             recordings, labels = _read_recordings(path, utt2spk)

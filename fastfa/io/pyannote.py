@@ -41,7 +41,7 @@ class PyannoteModel(NamedTuple):
     @classmethod
     def read(cls, folder: PathLike) -> Self:
         """Read a folder with both files, or the pipeline's folder that has them in ``plda``."""
-        root, arrays = Path(folder), {}
+        root, arrays = Path(folder), dict[str, Array]()
         if (root / "plda/plda.npz").is_file():
             root /= "plda"
         for name, keys in _FILES.items():
@@ -54,7 +54,10 @@ class PyannoteModel(NamedTuple):
         size, reduced = as_array(arrays["lda"], f"lda in {root}", "D", "Q").shape
         shapes = {"mean1": (size,), "lda": (size, reduced), "tr": (reduced, reduced)}
         model = cls(
-            **{k: as_array(x, f"{k} in {root}", *shapes.get(k, (reduced,))) for k, x in arrays.items()}
+            **{
+                k: as_array(x, f"{k} in {root}", *shapes.get(k, (reduced,)))
+                for k, x in arrays.items()
+            }
         )
         if not reduced or model.psi.min() <= 0:
             raise FastfaError(f"psi in {root} must be above 0: it is damaged")

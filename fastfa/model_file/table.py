@@ -11,16 +11,16 @@ from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration
 from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.cosine import Cosine
-from fastfa.backend.normalised_plda import NormalisedPLDA
-from fastfa.backend.quality import Quality
-from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.kaldi import KaldiBackend
 from fastfa.backend.linear import LDA, WCCN, Whitener
 from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
+from fastfa.backend.normalised_plda import NormalisedPLDA
 from fastfa.backend.plda import PLDA
+from fastfa.backend.quality import Quality
 from fastfa.backend.roster import Roster
 from fastfa.backend.separable import SeparablePLDA
+from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.backend.vector_backend import VectorBackend

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from fastfa.backend.adaptation import KALDI_SHARES, Adaptation
+from fastfa.backend.adaptation import KALDI_SHARES, Adaptation, count_voices
 from fastfa.base import as_codes
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
@@ -25,13 +23,14 @@ def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float
     speakers, branches = as_codes(vectors.labels.speakers, len(vectors)), []
     if not all(vectors.labels.speakers):
         speakers -= 1  # "" comes first
+    sessions = as_codes(vectors.labels.sessions, len(vectors))
     for branch in scorer.branches:
         backend, data = branch.backend, whole(vectors, branch.array)
         if (variances := backend.speaker_variances) is None:
             raise FastfaError(
                 f"only a simplified PLDA can be adapted, and this is {backend.describe()}"
             )
-        rows = np.asarray(backend.project(data))
-        adaptation = Adaptation.of(rows, variances, speakers, shares)
+        voices = count_voices(backend.project(data), variances, speakers)
+        adaptation = Adaptation(voices, speakers, sessions, shares)
         branches.append(replace(branch, backend=backend.adapted(data, adaptation)))
     return without_calibration(scorer, branches)

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +18,13 @@ from fastfa.backend.scored import Facts, ScoredTrials, Sides
 from fastfa.base import Array, as_codes
 from fastfa.compute.progress import track
 from fastfa.compute.threads import thread_map
-from fastfa.embeddings.protocol import Embedded, join_embedded
+from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import cllr, eer
 from fastfa.features.augment.damage import CONDITIONS
 from fastfa.system.branch import Branch
 from fastfa.system.folds import KIND_WEIGHTS, Fold, Items, Kind, most_trials
-from fastfa.system.held_out import TrainingVectors, chunks_among, only
+from fastfa.system.held_out import TrainingVectors, chunks_among
 from fastfa.system.scorer import Scorer, likelihood_ratios, without_calibration
 
 log = logging.getLogger(__name__)

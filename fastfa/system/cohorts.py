@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastfa.backend.scatter import evenly, sum_by
-from fastfa.base import Array
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
@@ -13,7 +12,7 @@ from fastfa.system.scorer import Scorer, check_vectors
 
 MOST_GIVEN = 20_000
 
-_LEAST_SPEAKERS, _MOST_SPEAKERS, _MOST_ROWS = 20, 1000, 10_000
+_LEAST_SPEAKERS, _MOST_SPEAKERS, _MOST_ROWS = 50, 1000, 10_000
 
 
 def training_cohort(vectors: Vectors, scorer: Scorer, random_state: int) -> Others | None:

@@ -102,8 +102,10 @@ class Extractor:
 def require_extractor(extractor: Extractor | None) -> Extractor:
     """Refuse audio for a system that has no extractor."""
     if extractor is None:
-        raise FastfaError("this model is only a back end, so it takes vectors and not audio: "
-            "name their file, such as a Kaldi folder's xvector.scp")
+        raise FastfaError(
+            "this model is only a back end, so it takes vectors and not audio: "
+            "name their file, such as a Kaldi folder's xvector.scp"
+        )
     return extractor
 
 

@@ -5,12 +5,10 @@ from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.conditions import ConditionModel
-from fastfa.backend.quality import NORMALISED
+from fastfa.backend.quality import NORMALISED, Cohort
 from fastfa.backend.roster import Roster, sketch_columns
 from fastfa.base import Array, as_codes, as_targets
 from fastfa.compute.workspace import Workspace
@@ -76,6 +74,7 @@ def recalibrate(
     backends = [branch.backend for branch in scorer.branches]
     data = [held[branch.array][fold.rows] for branch in scorer.branches]
     if first.profile is None or first.seconds is None:
+        cohort: Cohort | None
         if others is not None:
             cohort, normalise = others.cohort(backends[0]), others.given
         else:  # the model's own, if it has one

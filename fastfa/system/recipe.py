@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 from fastfa.backend.comparison import LinearPLDA
 from fastfa.backend.cosine import Cosine
-from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.linear import LDA, WCCN, Reduction
 from fastfa.backend.lvm_paper import PAPER_RANK, PLDABank, SupervectorPLDA
 from fastfa.backend.plda import PLDA
 from fastfa.backend.protocol import Backend
+from fastfa.backend.shrunk_plda import ShrunkPLDA
 from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.backend.vector_backend import VectorBackend
@@ -237,7 +237,9 @@ def _plain_backend(options: Options, sizes: _Sizes) -> Backend:
 def _lvm_backend(options: Options, sizes: _Sizes) -> Backend:
     wants_cosine = options.peek("scoring") == "cosine"
     asks_for_bank = wants_cosine or options.given(*set(_BACKEND_OPTIONS) - {"scoring"})
-    kind = options.take("lvm_backend", "bank" if asks_for_bank or not sizes.has_occupancy else "tied")
+    kind = options.take(
+        "lvm_backend", "bank" if asks_for_bank or not sizes.has_occupancy else "tied"
+    )
     if not wants_cosine:  # each of the three is a PLDA
         options.take("scoring")
     if kind == "tied":

@@ -47,7 +47,7 @@ from fastfa.system.folds import (
     development_speakers,
     draw_folds,
 )
-from fastfa.system.held_out import TrainingVectors, held_out_memory, only, train_embedding
+from fastfa.system.held_out import TrainingVectors, held_out_memory, train_embedding
 from fastfa.system.recalibrating import fold_of_unseen, recalibrate
 from fastfa.system.recipe import (
     Given,
@@ -159,7 +159,9 @@ class Training:
         training, items = {}, Items.undamaged(data.labels)
         for name in {"vectors", *(branch.array for branch in branches)}:
             chunks = batches_of(data, [name]).map(itemgetter(name))
-            training[name] = TrainingVectors(chunks, shapes[name], read=partial(rows_of, data, name))
+            training[name] = TrainingVectors(
+                chunks, shapes[name], read=partial(rows_of, data, name)
+            )
             if training[name].is_small(len(data)):
                 training[name] = _made(training[name], len(data))
         described = _described(training["vectors"], items)

@@ -54,5 +54,3 @@ def wanted_rows(arrays: Arrays, only: Container[str] | None) -> Arrays:
 def first_values(vectors: Array) -> Array:
     """The first few values of each vector, by which it is known again."""
     return np.asarray(vectors).reshape(len(vectors), -1)[:, :2]
-
-

@@ -147,8 +147,8 @@ def _read_npy(path: PathLike) -> Array | DiskArray:
                 raise FastfaError(f"{path} is truncated, or no .npy file ({error})") from None
             raise FastfaError(
                 f"{path} holds pickled Python objects, which are never loaded. If you trust it, "
-                f"convert it: x = numpy.load({os.fspath(path)!r}, allow_pickle=True).tolist(), then "
-                "numpy.savez('new.npz', **x) for a dict, or numpy.save('new.npy', x) for a list"
+                f"convert it: x = numpy.load({os.fspath(path)!r}, allow_pickle=True).tolist(), "
+                "then numpy.savez('new.npz', **x) for a dict, or else numpy.save('new.npy', x)"
             ) from None
         is_plain = mapped.flags.c_contiguous and mapped.dtype.kind == "f" and mapped.ndim > 1
         if mapped.nbytes <= LEAVE_ON_DISK or not is_plain:

@@ -82,7 +82,9 @@ def _rows(path: Path) -> Iterator[tuple[str, Row]]:
     lines = read_lines(path, strip=" \r")
     sample = list(islice(lines, _SAMPLE_ROWS))
     outside_lists = [re.sub(r"\[.*\]", "", text) for _, text in sample]
-    separator = next((x for x in "\t;,|" if 2 * sum(x in t for t in outside_lists) > len(sample)), " ")
+    separator = next(
+        (x for x in "\t;,|" if 2 * sum(x in t for t in outside_lists) > len(sample)), " "
+    )
     for where, text in chain(sample, lines):
         if separator == " ":
             text = text.replace("[", " ").replace("]", " ")  # as in Kaldi's text archives

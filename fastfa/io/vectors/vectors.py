@@ -25,6 +25,7 @@ from fastfa.io.vectors.writing import write_vectors
 
 log = logging.getLogger(__name__)
 
+
 class Vectors:
     """Embeddings, with their ids and labels.
 
@@ -232,7 +233,9 @@ class Vectors:
                 log.warning(f"{some(lacking)} has no {name}, so the joined vectors have none")
             else:
                 arrays[name] = _joined([part.arrays[name] for part in sets], name, source)
-        columns = {k: [x for part in sets for x in getattr(part.labels, k)] for k in ("ids", *LABELS)}
+        columns = {
+            k: [x for part in sets for x in getattr(part.labels, k)] for k in ("ids", *LABELS)
+        }
         joined = cls(arrays.pop("vectors"), **columns, extras=arrays, source=source)  # type: ignore[arg-type]
         joined.provenance = next((part.provenance for part in sets if part.provenance), {})
         return joined
@@ -305,5 +308,3 @@ class _First:
     def __contains__(self, name: object) -> bool:
         self._id = name if self._id is None else self._id
         return name == self._id
-
-

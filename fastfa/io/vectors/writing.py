@@ -13,7 +13,14 @@ from fastfa.files import PathLike, check_writable, protecting_inputs, write_whol
 from fastfa.io.kaldi_archives import check_key, is_index_of, write_ark
 from fastfa.io.labels import Labels
 from fastfa.io.npz import write_npz
-from fastfa.io.vectors.arrays import EXTRAS, LABELS, LEAVE_ON_DISK, MALE, STANDARD_ARRAYS, first_values
+from fastfa.io.vectors.arrays import (
+    EXTRAS,
+    LABELS,
+    LEAVE_ON_DISK,
+    MALE,
+    STANDARD_ARRAYS,
+    first_values,
+)
 
 
 def _suffix(path: PathLike) -> str:
