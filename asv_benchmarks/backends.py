@@ -86,3 +86,24 @@ class Supervectors(Benchmark):
         fastfa.SubspacePLDA(speaker_rank=size[1], channel_rank=size[1], iterations=2).fit(
             *self.data
         )
+
+
+class Neural(Benchmark):
+    """The default back end for given vectors, with its choice and its calibration."""
+
+    params = (sizes((40, 64), (6000, 256)), THREADS)
+    param_names = ("speakers and dimensions", "threads")
+    repeat = (2, 5, 10.0)
+
+    def prepare(self, size: tuple[int, int]) -> None:
+        self.data = random_vectors(self.rng, *size)
+        self.model = fastfa.Verifier().fit(*random_vectors(self.rng, 40, size[1]))
+
+    def time_training(self, *_: object) -> None:
+        fastfa.Verifier().fit(*self.data)
+
+    def peakmem_training(self, *_: object) -> None:
+        self.time_training()
+
+    def time_adapting(self, *_: object) -> None:
+        self.model.adapted(self.data[0])

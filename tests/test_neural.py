@@ -14,7 +14,7 @@ from fastfa import Chunks, Embedded, FastfaError, ShrunkPLDA, Vectors, Verifier,
 
 
 def voices(rng, count, each=8, dim=64, spread=0.8, noise=1.0, first=0):
-    """Spherical speakers, as a margin loss leaves them, unless ``noise`` is a value for each axis."""
+    """Spherical speakers, as a margin loss leaves them, unless each axis has its own noise."""
     speakers = np.arange(count).repeat(each)
     x = spread * rng.normal(size=(count, dim))[speakers]
     return Vectors(x + noise * rng.normal(size=x.shape), speakers=speakers + first)
