@@ -34,6 +34,7 @@ from .errors import FastfaError as FastfaError
 from .errors import NotFittedError as NotFittedError
 from .errors import UnusableRecordingsError as UnusableRecordingsError
 from .estimator import clone as clone
+from .evaluation.diarisation import der as der
 from .evaluation.drawing import draw_trials as draw_trials
 from .evaluation.intervals import confidence_intervals as confidence_intervals
 from .evaluation.metrics import DCF08 as DCF08
@@ -58,6 +59,9 @@ from .gmm.ubm import UBM as UBM
 from .io.audio import read_audio as read_audio
 from .io.corpus import Corpus as Corpus
 from .io.label_files import read_enrolment as read_enrolment
+from .io.rttm import Turn as Turn
+from .io.rttm import read_rttm as read_rttm
+from .io.rttm import write_rttm as write_rttm
 from .io.scores import read_scores as read_scores
 from .io.scores import write_scores as write_scores
 from .io.trials import Trials as Trials
@@ -67,6 +71,12 @@ from .system.branch import Branch as Branch
 from .system.extractor import Extractor as Extractor
 from .system.matching import match_trials as match_trials
 from .system.scorer import Scorer as Scorer
+from .tasks.auditing import Audit as Audit
+from .tasks.auditing import audit as audit
+from .tasks.clustering import cluster as cluster
+from .tasks.diarising import diarise as diarise
+from .tasks.gallery import Gallery as Gallery
+from .tasks.gallery import Identification as Identification
 from .verdict import Heard as Heard
 from .verdict import Verdict as Verdict
 from .verifier import Verifier as Verifier

@@ -175,6 +175,9 @@ class SexDependentVerifier(System):
         assert isinstance(view, Vectors)
         return self[sex]._heard(view)
 
+    def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
+        return self[sex]._has_two_voices(corpus, row, sex)
+
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace
     ) -> Array:

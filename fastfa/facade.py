@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -24,7 +25,7 @@ from fastfa.io.samples import Channel
 from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors, check_vector_output, holds_vectors, write_vectors
 from fastfa.model_file import save_model
-from fastfa.system.batches import collect_vectors
+from fastfa.system.batches import TWO_VOICES, collect_vectors
 from fastfa.system.inputs import Data, as_corpus, as_data, sounds_in
 from fastfa.system.matching import Enrolment, MatchedTrials, match_models, names_in
 from fastfa.system.scoring import Request
@@ -86,6 +87,23 @@ class System(Estimator):
         workspace: Workspace,
     ) -> Array:
         """As ``Scoring.matrix``."""
+        raise NotImplementedError
+
+    def _best_matches(
+        self,
+        enrol: Vectors,
+        groups: Sequence[Array],
+        test: Vectors,
+        count: int,
+        workspace: Workspace,
+    ) -> tuple[Array, Array]:
+        """As ``Scoring.best``."""
+        scores = self._score_matrix(enrol, groups, test, Request(), workspace).T
+        rows = np.argsort(-scores, axis=1)[:, :count]
+        return rows, np.take_along_axis(scores, rows, axis=1)
+
+    def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
+        """Whether one of a corpus's recordings seems to hold two people."""
         raise NotImplementedError
 
     def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
@@ -342,15 +360,19 @@ class System(Estimator):
         # Files are read here, so that one may be a pipe, or be given twice.
         pairs = [x if isinstance(x, tuple) else read_audio(x, channel) for x in listed]
         audio = Corpus.from_files(pairs, channel=channel, upsample=upsample)
+        names = [f"recording {k}" if isinstance(x, tuple) else x for k, x in enumerate(listed)]
         try:
-            vectors = collect_vectors(
-                self._arrays(audio, Workspace(), False), audio.labels, self._provenance()
-            )
+            batches = self._arrays(audio, Workspace(), False)
+            vectors = collect_vectors(batches, audio.labels, self._provenance())
         except UnusableRecordingsError as error:
-            names = [f"recording {k}" if isinstance(x, tuple) else x for k, x in enumerate(listed)]
             reasons = (f"{names[int(k)]}: {reason}" for k, reason in error.problems.items())
             raise FastfaError("; ".join(reasons)) from None
-        return self._with_sex(vectors, audio, sex)
+        vectors = self._with_sex(vectors, audio, sex)
+        mixed = [self._has_two_voices(audio, k, vectors.labels.sexes[k]) for k in range(len(audio))]
+        for name in compress(names, mixed):
+            log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
+        vectors.arrays[TWO_VOICES] = np.array(mixed, np.float32)
+        return vectors
 
     def verify(
         self,

@@ -103,8 +103,13 @@ def find_listed(written: str, listed_in: PathLike) -> str:
 
 
 @contextmanager
-def write_whole(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """Write to a temporary file that replaces ``path`` only when the block succeeds."""
+def write_whole(
+    path: PathLike, *, durable: bool = True, private: bool = False
+) -> Iterator[BinaryIO]:
+    """Write to a temporary file that replaces ``path`` only when the block succeeds.
+
+    A new file that is ``private`` can be read by its owner alone.
+    """
     own_stream = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
     if own_stream or (os.path.exists(path) and not os.path.isfile(path)):  # a pipe or a device
         with open(path, "ab") as stream:
@@ -117,6 +122,8 @@ def write_whole(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
         with open(partial, "xb") as file:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
+            elif private:
+                partial.chmod(0o600)
             yield file
             if durable:
                 file.flush()

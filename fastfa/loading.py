@@ -15,7 +15,7 @@ def load(path: PathLike) -> Verifier | SexDependentVerifier:
     ----------
     path
         What ``save`` or ``fastfa train`` wrote, in this release or an earlier one. If no file has
-        that name, "cosine" is ``Verifier.cosine()``.
+        that name, "starter" is the model in the package, and "cosine" is ``Verifier.cosine()``.
 
     Returns
     -------
@@ -29,5 +29,7 @@ def load(path: PathLike) -> Verifier | SexDependentVerifier:
     """
     if path == "cosine" and not os.path.isfile(path):
         return Verifier.cosine()
+    if path == "starter" and not os.path.isfile(path):
+        path = os.path.join(os.path.dirname(__file__), "starter.npz")
     model: Verifier | SexDependentVerifier = load_model(path, [Verifier, SexDependentVerifier])
     return model

@@ -19,11 +19,14 @@ class Heard(NamedTuple):
     novelty
         From 0, for audio like that of training, to 4. If both sides have over about 1, or either
         over 2, the ratio is moved towards 1.
+    two_voices
+        Whether a recording seems to hold two people, which makes the score meaningless.
     """
 
     seconds: float | None
     condition: str | None = None
     novelty: float | None = None
+    two_voices: bool = False
 
 
 class _Decision(NamedTuple):

@@ -27,7 +27,7 @@ from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors
 from fastfa.model_file import load_model
 from fastfa.system.adapting import adapt
-from fastfa.system.batches import PROFILE, as_arrays
+from fastfa.system.batches import PROFILE, TWO_VOICES, as_arrays
 from fastfa.system.branch import Branch
 from fastfa.system.cohorts import given_cohort
 from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
@@ -38,6 +38,7 @@ from fastfa.system.recipe import Given, Recipe
 from fastfa.system.scorer import Scorer
 from fastfa.system.scoring import Request, Scoring
 from fastfa.system.training import Training
+from fastfa.system.windows import audio_front_end, has_two_voices
 from fastfa.verdict import Heard
 
 
@@ -342,11 +343,36 @@ class Verifier(System, Recipe):
         seconds, profile = side.arrays.get("seconds"), side.arrays.get(PROFILE)
         if seconds is None:
             return Heard(None)
-        by_condition, total = self._scorer().by_condition, float(np.unique(seconds).sum())
-        if by_condition is None or profile is None:
-            return Heard(total)
+        mixed = bool(np.any(side.arrays.get(TWO_VOICES, False)))
+        heard = Heard(float(np.unique(seconds).sum()), two_voices=mixed)
+        if (by_condition := self._scorer().by_condition) is None or profile is None:
+            return heard
         assessed = by_condition.assess(profile, seconds).mean(axis=0)
-        return Heard(total, by_condition.name(assessed), float(by_condition.novelty(assessed)))
+        novelty = float(by_condition.novelty(assessed))
+        return heard._replace(condition=by_condition.name(assessed), novelty=novelty)
+
+    def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
+        if not self.calibrated:
+            return False
+        extractor = require_extractor(self.extractor_)
+        front_end = audio_front_end(extractor)
+        speech = front_end.speech_of(corpus.recordings[row], corpus.channel, corpus.upsample)
+        return has_two_voices(extractor, speech, self._quiet_ratios)
+
+    def _quiet_ratios(self, vectors: Vectors) -> Array:
+        """The matrix of some parts of a recording, which need no warnings of their own."""
+        return self._score_matrix(vectors, None, vectors, Request(warns=False), Workspace())
+
+    def _best_matches(
+        self,
+        enrol: Vectors,
+        groups: Sequence[Array],
+        test: Vectors,
+        count: int,
+        workspace: Workspace,
+    ) -> tuple[Array, Array]:
+        scoring = Scoring(self.extractor_, self._scorer(), Request(), workspace)
+        return scoring.best(enrol, groups, test, count)
 
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace

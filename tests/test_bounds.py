@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-KERNEL_TESTS = [f"test_{x}.py" for x in ("features", "speech", "gmm", "embeddings", "plda")]
+KERNEL_TESTS = [
+    f"test_{x}.py" for x in ("features", "speech", "gmm", "embeddings", "plda", "linking")
+]
 
 
 def test_no_kernel_indexes_outside_an_array(tmp_path):

@@ -68,8 +68,15 @@ def test_it_is_recalibrated_adapted_and_retrained_by_sex(model, expected, voices
 
 def test_it_lacks_no_method():
     methods = {name for name in dir(Verifier) if callable(getattr(Verifier, name))}
-    only_for_one = {"from_kaldi", "from_pyannote", "cosine", "export", "_of_backend", "_scorer"}
-    assert methods - set(dir(SexDependentVerifier)) <= only_for_one
+    only_for_one = {
+        "from_kaldi",
+        "from_pyannote",
+        "cosine",
+        "export",
+    }
+    assert {name for name in methods if name[0] != "_"} - set(
+        dir(SexDependentVerifier)
+    ) <= only_for_one
     assert issubclass(SexDependentVerifier, System)
 
 

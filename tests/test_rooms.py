@@ -10,9 +10,9 @@ import fastfa
 PACKAGE = Path(fastfa.__file__).parent
 # From the top down. A room is a folder or a module of the package.
 ROOMS = """
-    __main__ cli experiments loading by_sex verifier facade verdict model_file system evaluation
-    backend embeddings gmm features synthetic io compute files convergence estimator base errors
-    version
+    __main__ cli experiments tasks loading by_sex verifier facade verdict model_file system
+    evaluation backend embeddings gmm features synthetic io compute files convergence estimator
+    base errors version
 """.split()
 FOR_EXPERIMENTS = {"fastfa", "fastfa.base", "fastfa.files", "fastfa.evaluation.plots"}
 
@@ -37,7 +37,12 @@ def imported_by(room):
 
 
 def test_every_room_has_its_place():
-    present = {path.stem for path in PACKAGE.iterdir()} - {"__init__", "__pycache__", "py"}
+    present = {path.stem for path in PACKAGE.iterdir()} - {
+        "__init__",
+        "__pycache__",
+        "py",
+        "starter",
+    }
     assert present == set(ROOMS)
 
 

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
-        with show_progress(not options.quiet), protecting_inputs():
+        with show_progress(not options.quiet and sys.stderr.isatty()), protecting_inputs():
             module, function = options.command
             getattr(import_module(f"fastfa.cli.{module}"), function)(options)
     except BrokenPipeError:  # the reader, such as head, has seen enough

@@ -39,6 +39,12 @@ def build_parser() -> Parser:
         ("trials", "scores", _trials, "draw a labelled trial list from a corpus"),
         ("score", "models", _score, "score a trial list"),
         ("verify", "models", _verify, "compare a speaker's recordings with one test recording"),
+        ("enrol", "tasks", _enrol, "add speakers to a gallery, or remove them"),
+        ("identify", "tasks", _identify, "say which of a gallery's speakers each recording holds"),
+        ("cluster", "tasks", _cluster, "group unlabelled recordings by speaker"),
+        ("audit", "tasks", _audit, "list the labels of a corpus that are probably wrong"),
+        ("diarise", "tasks", _diarise, "find who spoke when"),
+        ("der", "tasks", _der, "measure a diarisation against a reference"),
         ("eval", "scores", _eval, "measure scores against a labelled trial list"),
         ("calibrate", "scores", _calibrate, "calibrate or fuse the score files of any systems"),
         ("adapt", "models", _adapt, "adapt a PLDA to data from a new domain"),
@@ -87,15 +93,29 @@ def _audio(parser: Parser) -> None:
 
 
 def _labelled_corpus(parser: Parser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS", help=_CORPUS)
+    _label_lists(parser)
+
+
+def _recordings(parser: Parser, nargs: str = "+") -> None:
+    text = f"audio files, or one corpus: {_CORPUS}"
+    parser.add_argument("recordings", metavar="RECORDINGS", nargs=nargs, help=text)
+    _label_lists(parser)
+    _skip_unusable(parser)
+    _audio(parser)
+    _run(parser)
+
+
+def _label_lists(parser: Parser) -> None:
     add = parser.add_argument
-    add("corpus", metavar="CORPUS", help=_CORPUS)
     add("--utt2spk", metavar="FILE", help="lines of 'recording speaker'")
     add("--utt2session", metavar="FILE", help="lines of 'recording session'")
     add("--ids", metavar="FILE", help="the id of each row of an .npy; default: NAME.ids beside it")
 
 
 def _model(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, or 'cosine' for any vectors")
+    text = "a model file; 'starter', which comes with fastfa; or 'cosine', for any vectors"
+    parser.add_argument("model", metavar="MODEL", help=text)
 
 
 def _cohort_to_keep(add: Callable[..., object]) -> None:
@@ -218,6 +238,7 @@ def _verify(parser: Parser) -> None:
     add = parser.add_argument
     _model(parser)
     add("enrol", metavar="ENROL", nargs="+", help="audio of one speaker, or .npy vectors")
+    add("--gallery", metavar="GALLERY", help="ENROL is the name of a speaker in this")
     add("test", metavar="TEST", help="the audio in question")
     add("--json", action="store_true", help="print JSON")
     add("--raw", action="store_true", help="leave out calibration")
@@ -225,6 +246,58 @@ def _verify(parser: Parser) -> None:
     _threads(parser)
     _cost(parser)
     _audio(parser)
+
+
+def _enrol(parser: Parser) -> None:
+    _model(parser)
+    _recordings(parser, "*")
+    _output(parser, "GALLERY", "the gallery to make or, if it exists, to change")
+    add = parser.add_argument
+    add("--name", help="the speaker of all the recordings; default: their folders, or their stems")
+    add("--remove", metavar="NAME", nargs="+", help="forget these speakers first")
+
+
+def _identify(parser: Parser) -> None:
+    _model(parser)
+    add = parser.add_argument
+    add("gallery", metavar="GALLERY", help="what enrol wrote")
+    _recordings(parser)
+    add("-o", "--output", metavar="TABLE", help="lines of 'recording speaker probability'")
+    add("--json", action="store_true", help="print JSON, with each speaker's probability")
+    add("--prior", type=float, metavar="P", help="that a speaker is in the gallery; default: 0.5")
+
+
+def _cluster(parser: Parser) -> None:
+    _model(parser)
+    _recordings(parser)
+    _output(parser, "UTT2SPK", "lines of 'recording group'")
+    parser.add_argument("--speakers", type=int, metavar="N", help="their number, if it is known")
+
+
+def _audit(parser: Parser) -> None:
+    _model_and_corpus(parser)
+    _skip_unusable(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _diarise(parser: Parser) -> None:
+    _model(parser)
+    _recordings(parser)
+    _output(parser, "RTTM", "a line for each turn")
+    add = parser.add_argument
+    add("--segments", metavar="FILE", help="for vectors: lines of 'window recording start end'")
+    add("--speakers", type=int, metavar="N", help="their number in each recording, if it is known")
+    add("--gallery", metavar="GALLERY", help="name the speakers that this knows")
+    add("--plot", metavar="FILE", help="draw a timeline")
+
+
+def _der(parser: Parser) -> None:
+    add = parser.add_argument
+    add("rttm", metavar="RTTM", help="what was found")
+    add("reference", metavar="REFERENCE", help="the true RTTM")
+    add("--collar", type=float, metavar="SECONDS", help="forgive this on each side of a boundary")
+    add("--skip-overlap", action="store_true", help="leave out the times with several speakers")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _eval(parser: Parser) -> None:

@@ -27,6 +27,7 @@ from fastfa.io.vectors import Vectors
 from fastfa.loading import load
 from fastfa.system.matching import names_in
 from fastfa.system.recipe import Recipe
+from fastfa.tasks.gallery import Gallery
 from fastfa.verdict import Verdict
 from fastfa.verifier import Verifier
 
@@ -128,9 +129,14 @@ def run_score(options: Namespace) -> None:
 
 def run_verify(options: Namespace) -> None:
     cost, model = cost_of(options) or Cost(), load(options.model)
+    enrol = options.enrol
+    if options.gallery:
+        if len(enrol) > 1:
+            raise FastfaError("with --gallery, give one speaker's name and then the test")
+        enrol = Gallery.load(options.gallery, model)[enrol[0]]
     with use_threads(options.threads):
         audio = given(options, "channel", "upsample", "sex")
-        verdict = model.verify(options.enrol, options.test, cost=cost, raw=options.raw, **audio)
+        verdict = model.verify(enrol, options.test, cost=cost, raw=options.raw, **audio)
     decision = {True: "same speaker", False: "different speakers", None: None}[verdict.same]
     sides = {"enrol": verdict.enrol, "test": verdict.test}
     if options.json:
@@ -151,6 +157,7 @@ def run_verify(options: Namespace) -> None:
         print("decision  none, as only a calibrated score has a threshold")
     for name, side in sides.items():
         condition = f", {side.condition}" if side.condition else ""
+        condition += ", but it seems to hold two people" if side.two_voices else ""
         if side.seconds is not None:
             print(f"{name:10}{side.seconds:.1f} s of speech{condition}")
     if verdict.calibrated and (why := _reason_for_caution(verdict)):

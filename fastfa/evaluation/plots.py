@@ -1,9 +1,10 @@
-"""DET curves, score distributions, Tippett plots and Bayes error plots.
+"""DET curves, score distributions, Tippett plots, Bayes error plots and timelines.
 
 They need the extra ``plot``.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,21 @@ from scipy.special import expit, ndtri
 
 from fastfa.base import Array, as_array, as_targets
 from fastfa.errors import FastfaError
+from fastfa.evaluation.diarisation import by_recording
 from fastfa.evaluation.metrics import Roc
-from fastfa.files import PathLike, write_whole
+from fastfa.files import PathLike, check_writable, write_whole
+from fastfa.io.rttm import Turn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Systems = ArrayLike | Mapping[str, ArrayLike]
-_PERCENTS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 40, 60, 80)
+_PERCENTS = (0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 95)  # DCF10's minimum is near 0.01
+_KINDS = (("target", "C0"), ("non-target", "C1"))
+_RATIO_AXIS = "Score, or likelihood ratio (natural log)"
+_STYLES = ("-", "--", ":", "-.")
+_MOST_TIMELINES = 20
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 
 
@@ -54,11 +61,28 @@ def save_figure(figure: "Figure", path: PathLike) -> None:
     path
         A file that ends in .png, .pdf, .svg, .jpg or .eps.
     """
-    suffix = Path(path).suffix[1:].lower()
-    if suffix not in _FORMATS:
-        raise FastfaError(f"{path}: a plot's name must end in one of .{', .'.join(_FORMATS)}")
+    suffix = _format_of(path)
     with write_whole(path) as file:
         figure.savefig(file, format=suffix, dpi=130)
+
+
+def _format_of(path: PathLike) -> str:
+    if (suffix := Path(path).suffix[1:].lower()) not in _FORMATS:
+        raise FastfaError(f"{path}: a plot's name must end in one of .{', .'.join(_FORMATS)}")
+    return suffix
+
+
+def check_plot_output(path: PathLike) -> None:
+    """Fail now, rather than after long work, if a plot cannot be drawn or written.
+
+    Parameters
+    ----------
+    path
+        As in ``save_figure``.
+    """
+    _format_of(path)
+    check_writable(path)
+    new_figure()
 
 
 def _systems(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, Array, Array]]:
@@ -69,6 +93,13 @@ def _systems(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, 
         if not (finite := np.isfinite(array)).all():  # drawn just beyond the other scores
             array = array.clip(array[finite].min(initial=0) - 1, array[finite].max(initial=0) + 1)
         yield name, f"C{k}", array, as_targets(is_target, len(array))
+
+
+def _kinds(scores: Systems, is_target: ArrayLike) -> Iterator[tuple[str, str, str, Array]]:
+    """The name, colour, line style and scores of each system's targets, and of its non-targets."""
+    for style, (name, _, values, labels) in zip(cycle(_STYLES), _systems(scores, is_target)):
+        for (kind, colour), rows in zip(_KINDS, (labels, ~labels), strict=True):
+            yield f"{name} {kind}", colour, style, values[rows]
 
 
 def _label(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: str) -> "Axes":
@@ -107,7 +138,8 @@ def plot_det(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) 
     ticks, texts = ndtri(np.array(_PERCENTS) / 100), [f"{x:g}" for x in _PERCENTS]
     axes.set_xticks(ticks, texts)
     axes.set_yticks(ticks, texts)
-    axes.set(xlim=(ticks[0], ticks[-2]), ylim=(ticks[0], ticks[-1]))
+    axes.set(xlim=(ticks[0], ticks[-3]), ylim=(ticks[2], ticks[-1]))
+    axes.tick_params(labelsize="small")
     return _label(axes, entries, "DET curve", "False alarms (%)", "Misses (%)")
 
 
@@ -128,13 +160,11 @@ def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None
     matplotlib.axes.Axes
     """
     axes, entries = axes or new_figure().subplots(), []
-    for name, colour, values, labels in _systems(scores, is_target):
-        edges = np.histogram_bin_edges(values, 80)
-        for rows, kind, style in ((labels, "target", "-"), (~labels, "non-target", "--")):
-            density, _ = np.histogram(values[rows], edges, density=True)
-            steps = axes.stairs(density, edges, color=colour, linestyle=style)
-            entries.append((steps, f"{name} {kind}"))
-    return _label(axes, entries, "Score distributions", "Score", "Density")
+    for name, colour, style, values in _kinds(scores, is_target):
+        density, edges = np.histogram(values, 60, density=True)
+        steps = axes.stairs(density, edges, color=colour, linestyle=style)
+        entries.append((steps, name))
+    return _label(axes, entries, "Score distributions", _RATIO_AXIS, "Density")
 
 
 def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
@@ -155,13 +185,11 @@ def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = No
     """
     axes, entries = axes or new_figure().subplots(), []
     shares = np.linspace(0, 1, 1001)
-    for name, colour, values, labels in _systems(scores, is_target):
-        for rows, kind, style in ((labels, "same", "-"), (~labels, "different", "--")):
-            ratios = np.quantile(values[rows], shares) / np.log(10)
-            (line,) = axes.plot(ratios, 1 - shares, color=colour, linestyle=style)
-            entries.append((line, f"{name} {kind} speaker"))
+    for name, colour, style, values in _kinds(scores, is_target):
+        (line,) = axes.plot(np.quantile(values, shares), 1 - shares, color=colour, linestyle=style)
+        entries.append((line, name))
     axes.axvline(0, color="grey", linewidth=0.8)
-    return _label(axes, entries, "Tippett plot", "log₁₀ likelihood ratio", "Share at or above")
+    return _label(axes, entries, "Tippett plot", _RATIO_AXIS, "Share at or above")
 
 
 def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
@@ -195,7 +223,7 @@ def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" 
             entries.append((line, f"{name} {kind}"))
     axes.axhline(1, color="grey", linewidth=0.8)
     axes.set_ylim(0, 1.3)
-    return _label(axes, entries, "Bayes error", "Prior log odds", "Normalised cost")
+    return _label(axes, entries, "Bayes error", "Prior odds (natural log)", "Normalised cost")
 
 
 def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
@@ -216,4 +244,36 @@ def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
     plots = plot_det, plot_distributions, plot_tippett, plot_bayes_error
     for plot, axes in zip(plots, figure.subplots(2, 2).flat, strict=True):
         plot(scores, is_target, axes)
+    return figure
+
+
+def plot_timeline(turns: Iterable[Turn] | PathLike) -> "Figure":
+    """Who spoke when, with a row for each speaker and a panel for each of up to 20 recordings.
+
+    Parameters
+    ----------
+    turns
+        What ``diarise`` gave, or an RTTM file.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    recordings = by_recording(turns)
+    if not 0 < len(recordings) <= _MOST_TIMELINES:
+        raise FastfaError(
+            f"a timeline shows 1 to {_MOST_TIMELINES} recordings, not {len(recordings)}"
+        )
+    speakers = [list(dict.fromkeys(turn.speaker for turn in x)) for x in recordings.values()]
+    heights = [0.9 + 0.3 * len(names) for names in speakers]
+    figure = new_figure(9, sum(heights))
+    panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, names, (recording, own) in zip(panels, speakers, recordings.items(), strict=True):
+        for row, name in enumerate(names):
+            spans = [(x.start, x.end - x.start) for x in own if x.speaker == name]
+            axes.broken_barh(spans, (row - 0.35, 0.7), color=f"C{row}", linewidth=0)
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set_title(recording, parse_math=False)
+        axes.set(xlabel="Seconds", xlim=(0, None), ylim=(len(names) - 0.4, -0.6))
+        axes.grid(axis="x", alpha=0.3)
     return figure

@@ -22,6 +22,7 @@ from fastfa.io.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
 from fastfa_kernels import features as frame_kernels
 
 MIN_SECONDS = 0.25  # of speech
+NO_SPEECH = "no speech: it holds only noise, tones or music"
 MAX_DEFAULT_RATE = 16000
 _SPEECH_BAND = (0.07, 0.7)  # as shares of the filter bank: about 200 to 3,300 Hz at 16 kHz
 
@@ -144,7 +145,7 @@ class FrontEnd(FrameSteps):
             The voiced frames.
         """
         check_rate(rate, "the audio")
-        speech = self._find_speech(to_mono(samples, channel), int(rate), upsample)
+        speech = self.select(self.prepare(to_mono(samples, channel), int(rate), upsample))
         return self.analyse(speech).frames
 
     def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
@@ -163,9 +164,21 @@ class FrontEnd(FrameSteps):
         Sound
             What ``analyse`` takes.
         """
-        return self._find_speech(*read_samples(recording, channel), upsample)
+        return self.select(self.prepare(*read_samples(recording, channel), upsample))
 
-    def _find_speech(self, samples: Array, rate: int, upsample: bool) -> Sound:
+    def prepare(self, samples: Array, rate: int, upsample: bool) -> Sound:
+        """Strip digital silence from the ends of some audio, and resample it.
+
+        Parameters
+        ----------
+        samples, rate, upsample
+            As in ``transform``, but mono float32.
+
+        Returns
+        -------
+        Sound
+            What ``select`` takes.
+        """
         wanted = self.sample_rate or rate
         if rate < min(wanted, self.lowest_rate or wanted) and not upsample:
             raise FastfaError(
@@ -175,7 +188,7 @@ class FrontEnd(FrameSteps):
         sound = Sound.without_silence(samples, rate).at_rate(wanted)
         if len(sound.samples) < MIN_SECONDS * wanted:
             raise _too_short(len(sound.samples) / wanted)
-        return self.select(sound)
+        return sound
 
     def select(self, sound: Sound) -> Sound:
         """Apply the speech detector.
@@ -194,7 +207,7 @@ class FrontEnd(FrameSteps):
             return sound
         speech = sound.speech()
         if speech is None:
-            raise FastfaError("no speech: it holds only noise, tones or music")
+            raise FastfaError(NO_SPEECH)
         return speech if self.detector == "select" else sound
 
     def analyse(self, sound: Sound) -> Features:

@@ -59,13 +59,21 @@ class Sound:
         kept = find_speech(self.voicing)
         if not kept.any():
             return None
-        if kept.all():
-            return self
-        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
-        places = np.rint(edges * BLOCK_SECONDS * self.rate).astype(int).reshape(-1, 2)
-        speech = self.of(np.concatenate([self.samples[a:b] for a, b in places]), self.rate)
-        speech.voicing = self.voicing[: len(kept) * BLOCK_FRAMES][kept.repeat(BLOCK_FRAMES)]
-        return speech
+        return self if kept.all() else self.blocks(np.flatnonzero(kept))
+
+    def blocks(self, chosen: Array) -> "Sound":
+        """Some of the detector's blocks, by their sorted numbers, joined."""
+        breaks = np.flatnonzero(np.diff(chosen) > 1)
+        runs = zip(chosen[np.append(0, breaks + 1)], chosen[np.append(breaks, -1)] + 1, strict=True)
+        places = np.rint(np.array(list(runs)) * BLOCK_SECONDS * self.rate).astype(int)
+        part = self.of(np.concatenate([self.samples[a:b] for a, b in places]), self.rate)
+        part.voicing = self.voicing[(BLOCK_FRAMES * chosen[:, None] + range(BLOCK_FRAMES)).ravel()]
+        return part
+
+    @property
+    def block_count(self) -> int:
+        """The number of the detector's blocks."""
+        return len(self.voicing) // BLOCK_FRAMES
 
 
 def _is_dither(sound: Array) -> bool:

@@ -19,7 +19,9 @@ _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 _LATEST_SECOND = 1e9
 
 
-class _Segment(NamedTuple):
+class Segment(NamedTuple):
+    """A line of a segments file."""
+
     where: str  # for messages
     recording: str
     start: float
@@ -29,7 +31,7 @@ class _Segment(NamedTuple):
 
 def read_kaldi_folder(listing: Path) -> tuple[Sequence[Audio | StoredFeatures], Labels]:
     """The recordings in a wav.scp or a feats.scp, with the sessions that its folder gives."""
-    segments = dict(_read_segments(listing.with_name("segments")))
+    segments = dict(read_segments(listing.with_name("segments")))
     recordings: dict[str, Audio] | dict[str, StoredFeatures]
     if listing.name == "feats.scp":  # its features are already cut
         recordings = _read_feats_scp(listing)
@@ -43,7 +45,7 @@ def read_kaldi_folder(listing: Path) -> tuple[Sequence[Audio | StoredFeatures], 
 
 def with_folder_sessions(labels: Labels, folder: Path, *, partial: bool = False) -> Labels:
     """Take the sessions from a data folder's segments, utt2session and utt2uniq."""
-    segments = {key: x.recording for key, x in _read_segments(folder / "segments")}
+    segments = {key: x.recording for key, x in read_segments(folder / "segments")}
     sources = [segments.get(key, "") for key in labels.ids]
     if segments:
         labels = replace(labels, sessions=sources)
@@ -78,7 +80,8 @@ def _read_wav_scp(path: Path) -> dict[str, Audio]:
     return audio
 
 
-def _read_segments(path: Path) -> Iterator[tuple[str, _Segment]]:
+def read_segments(path: Path) -> Iterator[tuple[str, Segment]]:
+    """Each key and segment of a file, or none if there is no such file."""
     for where, key, text in read_script(path) if path.exists() else ():
         recording, *numbers = text.split()
         try:
@@ -89,10 +92,10 @@ def _read_segments(path: Path) -> Iterator[tuple[str, _Segment]]:
         if not in_order or channel not in ([], [0], [1]):
             raise FastfaError(f"{where} should be 'segment recording start end', with start < end")
         number = int(channel[0]) + 1 if channel else None
-        yield key, _Segment(where, recording, start, None if end == -1 else end, number)
+        yield key, Segment(where, recording, start, None if end == -1 else end, number)
 
 
-def _cut(files: dict[str, Audio], segment: _Segment) -> Audio:
+def _cut(files: dict[str, Audio], segment: Segment) -> Audio:
     if segment.recording not in files:
         raise FastfaError(
             f"{segment.where}: the recording {segment.recording!r} is not in wav.scp. Add it there"

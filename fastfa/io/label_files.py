@@ -3,7 +3,9 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
 
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
@@ -11,6 +13,7 @@ from fastfa.io.fields import channel_fit, parse_sex, sex_fit
 from fastfa.io.names import without_suffix
 from fastfa.io.table import Line, Table, open_table
 from fastfa.io.table_layout import Form, Row, matching_columns
+from fastfa.io.table_writing import write_pairs
 from fastfa.io.trials import SIDE_HEADINGS, with_sides
 
 log = logging.getLogger(__name__)
@@ -54,13 +57,10 @@ def read_pairs(
 
     If several columns could hold the keys, such as id and path, ``is_known`` picks one.
     """
-    roles = key, value
-    headings = {role: HEADINGS[role] for role in roles}
-    form = Form(f"'{key} {value}'", headings, roles, [roles], {"sex": sex_fit})
     pairs: dict[str, str] = {}
-    with open_table(path, form) as table:
+    with open_table(path, _pair_form(key, value)) as table:
         if is_known is not None and table.layout.header is not None:
-            candidates = matching_columns(table.layout.header, headings[key])
+            candidates = matching_columns(table.layout.header, HEADINGS[key])
             best = max(candidates, key=lambda k: sum(map(is_known, _fields(table.sample, k))))
             table.columns = {**table.columns, key: best}
         for block in table.blocks():
@@ -89,6 +89,18 @@ def read_id_list(path: PathLike) -> dict[str, list[str]]:
                 name = "ids" if role == "recording" else f"{role}s"
                 columns.setdefault(name, []).extend(block.names(role))
     return columns or {"ids": []}
+
+
+def write_utt2spk(path: PathLike, speakers: Mapping[str, str]) -> None:
+    """Write ``recording speaker`` lines."""
+    rows = np.arange(len(speakers))
+    names, roles = [*speakers, *speakers.values()], ("recording", "speaker")
+    write_pairs(path, names, (rows, len(rows) + rows), _pair_form(*roles), roles)
+
+
+def _pair_form(key: str, value: str) -> Form:
+    headings = {role: HEADINGS[role] for role in (key, value)}
+    return Form(f"'{key} {value}'", headings, (key, value), [(key, value)], {"sex": sex_fit})
 
 
 def read_spk2gender(path: PathLike) -> dict[str, str]:

@@ -78,9 +78,11 @@ def _data_offset(file: IO[bytes], info: zipfile.ZipInfo) -> int:
     return int(info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
 
 
-def write_npz(path: PathLike, arrays: Mapping[str, Array | DiskArray]) -> None:
+def write_npz(
+    path: PathLike, arrays: Mapping[str, Array | DiskArray], private: bool = False
+) -> None:
     """Write arrays to exactly this path, whole or not at all."""
-    with write_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with write_whole(path, private=private) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 if isinstance(array, DiskArray):

@@ -18,6 +18,7 @@ from fastfa.io.vectors import EXTRACTOR, Vectors
 Batch = dict[str, Embedded]  # each embedding of the same recordings, by its array's name
 
 OCCUPANCY, PROFILE = "counts", "profile"  # their names in files
+TWO_VOICES = "two_voices"  # marks those of an enrolment's recordings
 _VALUES_PER_CHUNK = 2**22
 
 

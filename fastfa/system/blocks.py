@@ -13,11 +13,14 @@ from fastfa.backend.cohort import best_scores, cohort_moments
 from fastfa.backend.quality import measures_of
 from fastfa.backend.scored import Facts
 from fastfa.base import Array
+from fastfa.compute.arrays import job_count
 from fastfa.compute.disk_arrays import Spool
 from fastfa.compute.progress import track
+from fastfa.compute.threads import launch
 from fastfa.compute.workspace import Workspace
 from fastfa.system.batches import Batch
 from fastfa.system.scorer import Scorer
+from fastfa_kernels.scoring import keep_best
 
 _BLOCK_VALUES = 2**22
 _SAME = 1e-4  # two rows' squared distance, as a share of their squared length
@@ -146,11 +149,25 @@ class BlockScorer:
                 branches = zip(self._backends, models, test.parts, strict=True)
                 yield rows, columns, [x.matrix(model, part[columns]) for x, model, part in branches]
 
+    def best_rows(self, enrol: Side, test: Side, count: int) -> Array:
+        """For each test, the ``count`` rows of ``enrol`` with the best raw scores, in no order."""
+        best, found = np.full((len(test), count), -np.inf), np.zeros((len(test), count), np.int32)
+        for rows, columns, matrices in self.matrices(enrol, test):
+            scores = np.ascontiguousarray(self._fused(matrices), float)
+            arguments = scores, rows.start, best[columns], found[columns]
+            launch(keep_best, job_count(scores.size), *arguments)
+        return found
+
+    def _fused(self, matrices: list[Array]) -> Array:
+        if len(matrices) == 1:
+            return matrices[0]
+        return reduce(np.add, map(np.multiply, self._weights, matrices))
+
     def cohort_moments(self, side: Side, cohort: Side, top: int) -> Array:
         """Each row's ``cohort_moments``, of raw scores."""
         moments, best = np.empty((len(side), 2)), np.empty(0)
         for rows, columns, matrices in self.matrices(side, cohort):
-            scores = reduce(np.add, map(np.multiply, self._weights, matrices))
+            scores = self._fused(matrices)
             best = best_scores(np.hstack([best, scores]) if columns.start else scores, top)
             if columns.stop >= len(cohort):
                 moments[rows] = cohort_moments(best, top)

@@ -129,7 +129,7 @@ def extract(
     """The vectors of a corpus's usable recordings, in order, with their ``rows``."""
     chunks = frame_chunks(extractor, corpus, workspace, other_memory)
     failures, any_failed = [], False
-    for batch, failed in chunks.map(partial(_embed_frames, extractor)).each("vectors"):
+    for batch, failed in chunks.map(partial(embed_frames, extractor)).each("vectors"):
         failures.append(failed)
         any_failed = any_failed or len(failed[0]) > 0
         if batch and (skip_unusable or not any_failed):  # else only to report them all together
@@ -146,7 +146,8 @@ def embedded(data: Corpus | Vectors, extractor: Extractor | None, workspace: Wor
     return collect_vectors(batches, data.labels, extractor.provenance, LEAVE_ON_DISK)
 
 
-def _embed_frames(extractor: Extractor, frames: Frames) -> tuple[Batch, Failures]:
+def embed_frames(extractor: Extractor, frames: Frames) -> tuple[Batch, Failures]:
+    """The vectors of a chunk's usable recordings, and the others."""
     if not len(frames.rows):
         return {}, frames.failures
     stats = frames.stats(extractor.ubm)

@@ -78,11 +78,7 @@ class Scoring:
         test_data: Corpus | Vectors,
     ) -> Array:
         """The score of each recording, or each group of them, against each test."""
-        enrol = test = self._project(test_data)[0]
-        if enrol_data is not test_data:
-            enrol, _ = self._project(enrol_data)
-        if groups is not None:
-            enrol = self._blocks.enrol(enrol, groups, self._workspace)
+        enrol, test = self._sides(enrol_data, groups, test_data)
         adjust, scores = self._adjuster(enrol, test), np.empty((len(enrol), len(test)))
         for rows, columns, matrices in self._blocks.matrices(enrol, test):
             left, right = np.indices(matrices[0].shape).reshape(2, -1)
@@ -90,6 +86,33 @@ class Scoring:
             adjusted = _in_jobs(adjust, raw, left + rows.start, right + columns.start)
             scores[rows, columns] = adjusted.reshape(matrices[0].shape)
         return scores
+
+    def best(
+        self,
+        enrol_data: Corpus | Vectors,
+        groups: Sequence[Array] | None,
+        test_data: Corpus | Vectors,
+        count: int,
+    ) -> tuple[Array, Array]:
+        """For each test, the ``count`` enrolments with the best raw scores, and their scores."""
+        enrol, test = self._sides(enrol_data, groups, test_data)
+        rows = self._blocks.best_rows(enrol, test, count)
+        left, right = rows.ravel(), np.arange(len(test), dtype=np.int32).repeat(count)
+        columns = self._blocks.pairs(enrol, test, left, right)
+        return rows, _in_jobs(self._adjuster(enrol, test), columns, left, right).reshape(rows.shape)
+
+    def _sides(
+        self,
+        enrol_data: Corpus | Vectors,
+        groups: Sequence[Array] | None,
+        test_data: Corpus | Vectors,
+    ) -> tuple[Side, Side]:
+        enrol = test = self._project(test_data)[0]
+        if enrol_data is not test_data:
+            enrol, _ = self._project(enrol_data)
+        if groups is not None:
+            enrol = self._blocks.enrol(enrol, groups, self._workspace)
+        return enrol, test
 
     def _score_pairs(self, enrol: Side, test: Side, matched: MatchedTrials) -> Array:
         if matched.groups is not None:

@@ -201,7 +201,13 @@ def _extract(
         except FastfaError as error:
             return str(error)
 
-    results = thread_map(items_or_reason, range(len(recordings)))
+    return joined_frames(thread_map(items_or_reason, range(len(recordings))), first_row, front_end)
+
+
+def joined_frames(
+    results: Sequence[list[Features] | str], first_row: int, front_end: FrameSteps
+) -> Frames:
+    """A chunk of each recording's items, or of the reason why it has none."""
     items, rows, reasons = [], list[int](), {}
     for row, result in enumerate(results, first_row):
         if isinstance(result, str):

@@ -53,3 +53,21 @@ def bilinear(
                     for v in range(table.shape[2]):
                         out[n, v] += share * table[k, m, v]
     return out
+
+
+@kernel
+def keep_best(queue: Ints, matrix: Floats, first_row: int, best: Floats, rows: Ints) -> None:
+    """Update each column's ``best`` scores (R, K), and their ``rows``, with a block of a matrix."""
+    for job in jobs(queue):
+        start, stop = rows_of(job, queue, len(best))
+        least = np.empty(stop - start)
+        for t in range(start, stop):
+            least[t - start] = best[t].min()
+        for m in range(len(matrix)):
+            scores = matrix[m, start:stop]
+            for t in range(len(scores)):
+                if scores[t] > least[t]:
+                    own = best[start + t]
+                    worst = own.argmin()
+                    own[worst], rows[start + t, worst] = scores[t], first_row + m
+                    least[t] = own.min()

@@ -1,0 +1,1 @@
+"""What people do with scores: identify, cluster, audit and diarise."""

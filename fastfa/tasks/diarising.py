@@ -1,0 +1,251 @@
+"""Find who spoke when."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count as count_from
+from pathlib import Path, PurePath
+from typing import NamedTuple, Unpack
+
+import numpy as np
+
+from fastfa.backend.linear import length_normalise
+from fastfa.backend.linkage import Linkage
+from fastfa.backend.vbx import VBx
+from fastfa.base import Array, check_count
+from fastfa.compute.progress import track
+from fastfa.compute.run import RunOptions, running
+from fastfa.errors import FastfaError, some
+from fastfa.facade import System
+from fastfa.features.detector import BLOCK_SECONDS, find_speech
+from fastfa.features.front_end import NO_SPEECH
+from fastfa.files import PathLike
+from fastfa.io.corpus import Corpus
+from fastfa.io.kaldi_folder import read_segments
+from fastfa.io.names import without_suffix
+from fastfa.io.recordings import read_samples
+from fastfa.io.rttm import Turn
+from fastfa.io.vectors import Vectors
+from fastfa.system.batches import batches_of
+from fastfa.system.extractor import require_extractor
+from fastfa.system.inputs import Data, as_data
+from fastfa.system.scorer import check_vectors
+from fastfa.system.speech import report_unusable
+from fastfa.system.windows import audio_front_end, embed_parts
+from fastfa.tasks.common import rows_by_speaker
+from fastfa.tasks.gallery import Gallery
+from fastfa.verifier import Verifier
+
+log = logging.getLogger(__name__)
+
+# For audio, in the detector's blocks of 0.1 s. They were chosen on held-out training speakers.
+_WINDOW, _HOP, _MOST_BLOCKS = 21, 3, 600
+_FOR_AUDIO = VBx(evidence=0.15, caution=10.0, stay=0.99, start_windows=20)
+_ONE_PERSON = 3.0  # the log ratio at which two speakers of one recording are joined
+_LONGEST_PAUSE = 1.0  # seconds, within a turn or between two
+
+# VBx's own settings, which are for windows of 1.44 s every 0.24 s.
+_EVIDENCE_PER_WINDOW_LENGTH, _CAUTION, _CHANGES_PER_SECOND, _START_SECONDS = 1.8, 17.0, 0.042, 10
+
+
+class _Found(NamedTuple):
+    """Stretches (N, 2) in order, in seconds, with each one's speaker and each speaker's vector."""
+
+    spans: Array
+    labels: Array
+    voices: Vectors
+
+
+def diarise(
+    model: System,
+    data: Data,
+    *,
+    segments: PathLike | None = None,
+    speakers: int | None = None,
+    gallery: Gallery | None = None,
+    skip_unusable: bool = False,
+    **run: Unpack[RunOptions],
+) -> list[Turn]:
+    """Find who spoke when, with one speaker at a time.
+
+    Parameters
+    ----------
+    model
+        A trained system.
+    data
+        Audio or, with ``segments``, the vectors of short windows.
+    segments
+        A file of lines ``window recording start end``.
+    speakers
+        Their number in each recording, if it is known.
+    gallery
+        Gives their names to the speakers that it knows.
+    skip_unusable, **run
+        As in ``Verifier.fit``.
+
+    Returns
+    -------
+    list of Turn
+        A recording is named by its stem. Its speakers are "speaker1", "speaker2" and so on, as they
+        first speak.
+
+    Examples
+    --------
+    >>> fastfa.diarise(model, "a.wav")[0].speaker
+    'speaker1'
+    """
+    check_count("speakers", speakers)
+    if not isinstance(model, Verifier):
+        raise FastfaError("a system for each sex cannot diarise: train one for both")
+    data, turns = as_data(data, skip_unusable=skip_unusable), []
+    if isinstance(data, Vectors) == (segments is None):
+        raise FastfaError("give audio, or else the vectors of windows with their `segments`")
+    with running(**run):
+        if isinstance(data, Corpus):
+            results = _in_audio(model, data, speakers, skip_unusable)
+        else:
+            results = _in_vectors(model, data, Path(segments or ""), speakers, skip_unusable)
+        for recording, found in results:
+            turns += _turns(recording, found, _names(found, gallery))
+    return turns
+
+
+def _in_audio(
+    model: Verifier, corpus: Corpus, speakers: int | None, skip_unusable: bool
+) -> Iterator[tuple[str, _Found]]:
+    audio_front_end(require_extractor(model.extractor_))
+    if not corpus.has_audio:
+        raise FastfaError(f"{corpus.labels.source} holds features, and diarising needs audio")
+    names = [without_suffix(PurePath(name).name) for name in corpus.ids]
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise FastfaError(
+            f"an RTTM names a recording by its stem, and {corpus.labels.source} has several named "
+            f"{some(repeated)}: rename them, or diarise them apart"
+        )
+    problems = {}
+    for row, name in enumerate(track(names, "recordings")):
+        try:
+            found = _in_recording(model, corpus, row, speakers)
+        except FastfaError as error:
+            problems[row] = str(error)
+        else:
+            yield name, found
+    report_unusable(
+        corpus, [(np.array([*problems]), np.array([*problems.values()]))], skip_unusable
+    )
+
+
+def _in_recording(model: Verifier, corpus: Corpus, row: int, speakers: int | None) -> _Found:
+    extractor = require_extractor(model.extractor_)
+    samples, rate = read_samples(corpus.recordings[row], corpus.channel)  # type: ignore[arg-type]
+    sound = audio_front_end(extractor).prepare(samples, rate, corpus.upsample)
+    blocks = np.flatnonzero(find_speech(sound.voicing))
+    if not len(blocks):
+        raise FastfaError(NO_SPEECH)
+    starts = np.arange(0, max(len(blocks) - _WINDOW, 0) + 1, _HOP)
+    windows, usable = embed_parts(extractor, sound, [blocks[k : k + _WINDOW] for k in starts])
+    rows, variances = _in_plda_space(model, windows, _WINDOW // _HOP)
+    centres = starts[usable] + (_WINDOW - 1) / 2
+    nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, np.arange(len(blocks)))
+
+    def with_voices(labels: Array) -> tuple[Array, Vectors]:
+        """A speaker who has too little speech for a vector is taken for the first who has not."""
+        parts = [blocks[own][:_MOST_BLOCKS] for own in rows_by_speaker(labels[nearest])]
+        voices, usable = embed_parts(extractor, sound, parts)
+        return np.searchsorted(usable, labels) * np.isin(labels, usable), voices
+
+    labels, voices = with_voices(_FOR_AUDIO.speakers(rows, variances, speakers))
+    if speakers is None and model.calibrated:
+        groups = Linkage.of(model._quiet_ratios(voices)).above(_ONE_PERSON)
+        if groups.max() + 1 < len(voices):
+            labels, voices = with_voices(_FOR_AUDIO.refined(rows, variances, groups[labels]))
+    times = np.argmax(samples != 0) / rate + BLOCK_SECONDS * np.column_stack([blocks, blocks + 1])
+    return _Found(_bridged(times), labels[nearest], voices)
+
+
+def _in_vectors(
+    model: Verifier, vectors: Vectors, path: Path, speakers: int | None, skip_unusable: bool
+) -> Iterator[tuple[str, _Found]]:
+    if not path.exists():
+        raise FastfaError(f"cannot find the segments {path}: check the path")
+    check_vectors(model._scorer(), vectors)
+    segments = dict(read_segments(path))
+    if skip_unusable:
+        segments = {k: x for k, x in segments.items() if vectors.labels.index.find(k) is not None}
+    places = vectors.labels.index.rows(segments, str(path))
+    if len(places) < len(vectors):
+        unplaced = np.delete(vectors.ids, places)
+        raise FastfaError(f"{path} gives no times for {some(unplaced)}: list every window")
+    if endless := [x.where for x in segments.values() if x.end is None]:
+        raise FastfaError(f"{endless[0]} should have an end in seconds")
+    times = np.array([(x.start, x.end) for x in segments.values()])
+    names, owners = np.unique([x.recording for x in segments.values()], return_inverse=True)
+    for name, own in zip(names.tolist(), rows_by_speaker(owners), strict=True):
+        own = own[np.lexsort(times[own].T[::-1])]
+        yield name, _in_windows(model, vectors.subset(places[own]), times[own], speakers)
+
+
+def _in_windows(model: Verifier, windows: Vectors, times: Array, speakers: int | None) -> _Found:
+    length = float(np.median(times[:, 1] - times[:, 0]))
+    hop = float(np.clip(np.median(np.diff(times[:, 0], append=np.inf)), length / 100, length))
+    vbx = VBx(
+        evidence=min(1, _EVIDENCE_PER_WINDOW_LENGTH * hop / length),
+        caution=_CAUTION,
+        stay=float(np.exp(-_CHANGES_PER_SECOND * hop)),
+        start_windows=_START_SECONDS / hop,
+    )
+    labels = vbx.speakers(*_in_plda_space(model, windows, round(length / hop)), speakers)
+    groups = rows_by_speaker(labels)
+    means = {
+        k: np.array([x[own].mean(axis=0) for own in groups]) for k, x in windows.arrays.items()
+    }
+    voices = Vectors(means.pop("vectors"), extras=means)
+    return _Found(_bridged(times, longest=0), labels, voices)
+
+
+def _in_plda_space(model: Verifier, windows: Vectors, overlap: int) -> tuple[Array, Array]:
+    """The windows as the first back end projects them, and the speakers' variances there.
+
+    For a cosine those come from the recording: windows that just do not overlap are mostly one
+    speaker's.
+    """
+    branch = model._scorer().branches[0]
+    chunks = batches_of(windows, [branch.array]).each()
+    rows = np.concatenate([branch.backend.project(batch[branch.array]) for batch in chunks])
+    rows, variances = rows.astype(float), branch.backend.speaker_variances
+    if variances is not None and variances.shape == rows.shape[1:]:
+        return rows, variances
+    rows, step = length_normalise(rows), min(overlap, len(rows) - 1)
+    rows -= rows.mean(axis=0)
+    changes = np.mean((rows[step:] - rows[: len(rows) - step]) ** 2, axis=1)
+    within = max(float(np.median(changes)) / 2, 1e-12)
+    return rows / np.sqrt(within), np.ones(rows.shape[1])
+
+
+def _bridged(spans: Array, longest: float = _LONGEST_PAUSE) -> Array:
+    """Stretches in order, made to meet half way wherever they overlap or nearly do."""
+    spans = spans.copy()
+    near = spans[1:, 0] - spans[:-1, 1] <= longest
+    middles = np.maximum.accumulate((spans[1:, 0] + spans[:-1, 1]) / 2)[near]
+    spans[1:, 0][near] = spans[:-1, 1][near] = middles
+    return spans
+
+
+def _names(found: _Found, gallery: Gallery | None) -> Sequence[str]:
+    """Each speaker's name in the gallery, or else a number, as they first speak."""
+    known: list[str | None] = [None] * len(found.voices)
+    if gallery is not None:
+        known = [answer.speaker for answer in gallery.identify(found.voices)]
+    free = (name for k in count_from(1) if (name := f"speaker{k}") not in known)
+    names = {label: known[label] or next(free) for label in dict.fromkeys(found.labels.tolist())}
+    return [names.get(label, "") for label in range(len(known))]
+
+
+def _turns(recording: str, found: _Found, names: Sequence[str]) -> list[Turn]:
+    turns: list[Turn] = []
+    for (start, end), label in zip(found.spans.round(3).tolist(), found.labels, strict=True):
+        if turns and turns[-1].speaker == names[label] and turns[-1].end >= start:
+            turns[-1] = turns[-1]._replace(end=max(end, turns[-1].end))
+        elif end > start:
+            turns.append(Turn(recording, start, end, names[label]))
+    return turns
