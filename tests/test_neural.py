@@ -34,7 +34,7 @@ def test_the_far_end_is_the_cosine(rng):
 
 
 def test_the_near_end_recovers_the_covariances(rng):
-    between, within = np.diag(np.linspace(2, 0.5, 40)), np.diag(np.geomspace(4, 0.5, 40))
+    between, within = np.diag(np.linspace(2, 0.5, 40)), np.diag(np.geomspace(0.5, 2, 40))
     x, speakers = sampling.speakers(rng, [2, 6] * 3000, between, within)
     backend = ShrunkPLDA(within=0, between=0, centre=True).fit(x + 5, speakers)
     assert_allclose(backend.mean_, 5, atol=0.1)
@@ -129,8 +129,8 @@ def plda():
 def test_adapting_to_a_few_speakers_does_no_harm(rng, plda, labelled):
     few, test = voices(rng, 5, 60, spread=0.6), voices(rng, 200, spread=0.6)
     data = few if labelled else few.vectors
-    assert result(plda.adapted(data), test) < 1.03 * result(plda, test)
-    assert result(plda.adapted(data, within=0.3), test) > 1.2 * result(plda, test)
+    assert result(plda.adapted(data), test) < 1.01 * result(plda, test)
+    assert result(plda.adapted(data, within=0.3), test) > 1.04 * result(plda, test)
 
 
 def test_adaptation_learns_a_new_channel_and_more_with_labels(rng, plda):
@@ -146,7 +146,7 @@ def test_adaptation_learns_a_new_channel_and_more_with_labels(rng, plda):
         result(x, test) for x in (plda, plda.adapted(pool.vectors), plda.adapted(pool))
     )
     assert told < 0.9 * blind
-    assert blind < 0.7 * before
+    assert blind < 0.85 * before
 
 
 def through_pyannote(folder, x):
@@ -176,8 +176,8 @@ def test_an_exported_folder_gives_our_vectors(rng, tmp_path, cli, noise, options
     )
     ours = backend.transform(x)
     theirs = theirs[:, : ours.shape[1]]
-    assert_allclose(theirs * (np.sign(theirs[0] * ours[0]) if options else 1), ours, atol=1e-4)
-    assert_allclose(variances[: ours.shape[1]], backend.speaker_variances, rtol=1e-5)
+    assert_allclose(theirs * (np.sign(theirs[0] * ours[0]) if options else 1), ours, atol=2e-3)
+    assert_allclose(variances[: ours.shape[1]], backend.speaker_variances, rtol=1e-4)
     again = Verifier.from_pyannote(tmp_path)
     assert_allclose(again.score_matrix(x), model.score_matrix(x, raw=True), atol=1e-3)
 

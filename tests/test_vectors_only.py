@@ -49,9 +49,11 @@ def test_awkward_vectors_score_as_well_as_clean_ones(rng, fault, reduction):
     (train, speakers), (x, labels) = sample(rng, [1] * 40 + [5] * 60), sample(rng, [4] * 60)
     trials, rates = every_pair(labels), []
     for change in (FAULTS[fault], np.asarray):
-        verifier = Verifier(reduction=reduction).fit(change(train), speakers)
+        verifier = Verifier(scoring="plda", reduction=reduction).fit(change(train), speakers)
         rates.append(fastfa.eer(verifier.score(change(x), trials), trials.is_target))
     assert rates[0] == pytest.approx(rates[1], abs=0.006)
+    chosen = Verifier().fit(FAULTS[fault](train), speakers).score(FAULTS[fault](x), trials)
+    assert fastfa.eer(chosen, trials.is_target) < rates[1] + 0.006
 
 
 @pytest.mark.parametrize("counts", [[3] * 20, [2] * 4, [4] * 2, [1] * 30 + [2]])

@@ -4,6 +4,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from fastfa.backend.linear import discriminants, length_normalise
 from fastfa.backend.plda import PLDA
@@ -16,6 +17,7 @@ from fastfa.errors import FastfaError
 KALDI_SHARES = (0.3, 0.7)
 
 _SAMPLE = 3000  # recordings, among which speakers are counted
+_BETWEEN_SHARE = 0.3  # of an excess; within speakers is the safer place for it
 _STEPS = (0, 0.03, 0.1, 0.25, 0.5, 0.8)  # the shares of labelled speakers' own covariances to try
 
 
@@ -29,11 +31,30 @@ def count_voices(rows: Array, variances: Array, speakers: Array) -> float:
         raise FastfaError("adaptation needs 2 or more vectors")
     if speakers.min() >= 0:
         return len(rows) ** 2 / float(np.sum(np.bincount(speakers) ** 2))
-    sample = rows[:: len(rows) // _SAMPLE + 1]
-    units = length_normalise(sample - sample.mean(axis=0))
-    expected = variances.sum() / (variances.sum() + len(variances))
-    alike = int(np.count_nonzero(units @ units.T > expected / 2))
-    return len(sample) ** 2 / max(alike, len(sample))
+    sample = rows[:: len(rows) // _SAMPLE + 1] / np.sqrt(1 + variances)
+    sample -= sample.mean(axis=0)
+    bar = variances.sum() / np.sum(1 + variances) / 2
+
+    # A strong new channel makes strangers alike. Unlike a voice, it also shows in the differences
+    # between recordings that are alike, and so can be taken out.
+    alike = (_cosines(sample) > bar).astype(float)
+    squares = sample.T @ (alike.sum(axis=1)[:, None] * sample - alike @ sample)
+    values, axes = np.linalg.eigh(squares / max(alike.sum() - len(alike), 1))
+    channel = axes[:, values > _chance_edge(len(values), len(sample))]
+    cosines = _cosines(sample - sample @ channel @ channel.T)
+
+    by_chance = min(np.mean(cosines < -bar), ndtr(-bar * np.sqrt(len(values))))
+    return 1 / max(float(np.mean(cosines > bar) - by_chance), 1 / len(sample))
+
+
+def _cosines(rows: Array) -> Array:
+    units = length_normalise(rows)
+    return units @ units.T
+
+
+def _chance_edge(dim: int, draws: float) -> float:
+    """The largest variance that draws of unit variance show along any axis (Marchenko, Pastur)."""
+    return float((1 + np.sqrt(dim / draws)) ** 2)
 
 
 class Adaptation(NamedTuple):
@@ -72,19 +93,14 @@ class Adaptation(NamedTuple):
         unit = plda.projection_ / np.sqrt(total)[:, None]  # makes the total covariance I
         mean = self.centre(vectors, plda.mean_, unit)
         projected = (vectors - mean) @ unit.T
-        excess, (within_share, between_share) = self._excess(projected), KALDI_SHARES
-        between = np.diag(plda.between_ / total) + between_share * excess
-        within = np.diag(1 / total) + within_share * excess
+        values, axes = np.linalg.eigh(np.atleast_2d(np.cov(projected.T)))
+        excess = (axes * (values - _chance_edge(len(values), self.voices)).clip(min=0)) @ axes.T
+        between = np.diag(plda.between_ / total) + _BETWEEN_SHARE * excess
+        within = np.diag(1 / total) + (1 - _BETWEEN_SHARE) * excess
         rows, ratios = discriminants(*self._with_labels(between, within, projected))
         adapted = copy(plda)
         adapted.mean_, adapted.projection_, adapted.between_ = mean, rows @ unit, ratios
         return adapted
-
-    def _excess(self, projected: Array) -> Array:
-        """The covariance beyond the identity, less what so few voices would show by chance."""
-        values, axes = np.linalg.eigh(np.atleast_2d(np.cov(projected.T)))
-        edge = (1 + np.sqrt(len(values) / self.voices)) ** 2  # Marchenko and Pastur's
-        return (axes * (values - edge).clip(min=0)) @ axes.T
 
     def _with_labels(self, between: Array, within: Array, vectors: Array) -> tuple[Array, Array]:
         """Both covariances, moved towards the labelled speakers' as far as held-out ones advise."""

@@ -1,6 +1,6 @@
 """Choose, on held-out speakers, where to stand between the cosine and a full PLDA."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -48,8 +48,20 @@ class Axes(NamedTuple):
     ratios: Array
 
     @classmethod
-    def of(cls, scatter: Scatter, shrinkage: float) -> Self:
-        """Estimate both covariances by their moments."""
+    def of(cls, scatter: Scatter, shrinkage: float, whitening: Array) -> Self:
+        """Estimate both covariances by their moments.
+
+        With no shrinkage the vectors' own axes mean nothing, so that is done after ``whitening``.
+        """
+        if shrinkage:
+            return cls._in_own_axes(scatter, shrinkage)
+        offsets, within = scatter.offsets @ whitening.T, whitening @ scatter.within @ whitening.T
+        whitened = Scatter(scatter.sizes, whitening @ scatter.mean, offsets, within)
+        rows, ratios = cls._in_own_axes(whitened, 0)
+        return cls(rows @ whitening, ratios)
+
+    @classmethod
+    def _in_own_axes(cls, scatter: Scatter, shrinkage: float) -> Self:
         prior, weight = scatter.within_prior()
         weight = max(weight, _LEAST_RIDGE)
         within = scatter.within / (scatter.count - len(scatter.sizes))
@@ -68,7 +80,10 @@ class Axes(NamedTuple):
 
 
 def choose(
-    options: Sequence[float | str], whole: Scatter, splits: Sequence[tuple[Split, Scatter, Array]]
+    options: Sequence[float | str],
+    whole: Scatter,
+    whitening: Array,
+    splits: Sequence[tuple[Split, Scatter, Array]],
 ) -> Amounts:
     """Fill in the ``Amounts`` that are "auto".
 
@@ -84,22 +99,24 @@ def choose(
         return members[0]
     if list(options[:2]) == ["auto", "auto"]:
         # Speakers whom the extractor has seen ask for too much, so a full PLDA's has a ceiling.
-        most = shrinkage_for(whole.offsets @ Axes.of(whole, 0).rows.T) + 0.05
+        most = shrinkage_for(whole.offsets @ Axes.of(whole, 0, whitening).rows.T) + 0.05
         members = [x for x in members if x.within or x.between <= most]
 
     def costs_of(job: tuple[tuple[Split, Scatter, Array], float]) -> list[float]:
         (split, rest, vectors), within = job
-        return _costs([x for x in members if x.within == within], split, rest, vectors)
+        axes, own = Axes.of(rest, within, whitening), [x for x in members if x.within == within]
+        return _costs(own, axes, split, {False: vectors, True: vectors - rest.mean})
 
     jobs = list(product(splits, dict.fromkeys(member.within for member in members)))
     costs = np.concatenate(thread_map(costs_of, jobs)).reshape(len(splits), len(members))
     return members[best_of(costs, [member.boldness for member in members], len(whole.sizes))]
 
 
-def _costs(members: list[Amounts], split: Split, rest: Scatter, vectors: Array) -> list[float]:
-    """Those of members with one ``within``."""
-    axes, costs = Axes.of(rest, members[0].within), []
-    projected = {False: vectors @ axes.rows.T, True: (vectors - rest.mean) @ axes.rows.T}
+def _costs(
+    members: list[Amounts], axes: Axes, split: Split, vectors: Mapping[bool, Array]
+) -> list[float]:
+    """Those of members with the same axes. The split's ``vectors`` are centred or not."""
+    projected, costs = {centre: x @ axes.rows.T for centre, x in vectors.items()}, []
     for member in members:
         ratios = axes.shrunk_ratios(member.between)
         deviations = np.sqrt(1 + ratios)

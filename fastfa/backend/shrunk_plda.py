@@ -93,18 +93,22 @@ class ShrunkPLDA(NormalisedPLDA):
         tested = np.zeros(len(speakers), bool)
         for split in splits:
             tested[split.rows] = True
-        scatters, tests = _one_pass(data, speakers, masks, tested)
+        step = len(speakers) // _SAMPLE + 1
+        sample = np.concatenate([chunk.values[::step] for chunk in data.each()])
+        whitener = Whitener(shrink=True).fit(sample)
+        scatters, tests = _one_pass(data, speakers, whitener, masks, tested)
         whole, for_folds = scatters[0], scatters[1 : 1 + len(folds)]
 
         places = np.cumsum(tested) - 1
         held = [tests[places[split.rows]] for split in splits]
         trials = list(zip(splits, scatters[1 + len(folds) :], held, strict=True))
-        amounts = choose(options, whole, trials)
-        self._set(whole, amounts)
-        return thread_map(lambda rest: clone(self)._set(rest, amounts), for_folds)
+        amounts = choose(options, whole, whitener.projection_, trials)
+        settings = amounts, whitener.projection_
+        self._set(whole, *settings)
+        return thread_map(lambda rest: clone(self)._set(rest, *settings), for_folds)
 
-    def _set(self, scatter: Scatter, amounts: Amounts) -> Self:
-        axes = Axes.of(scatter, amounts.within)
+    def _set(self, scatter: Scatter, amounts: Amounts, whitening: Array) -> Self:
+        axes = Axes.of(scatter, amounts.within, whitening)
         ratios = axes.shrunk_ratios(amounts.between)
         self.within_, self.between_, self.centre_ = amounts
         self.mean_ = scatter.mean * amounts.centre
@@ -125,15 +129,17 @@ class ShrunkPLDA(NormalisedPLDA):
 
 
 def _one_pass(
-    data: Chunks[Embedded], speakers: Array, masks: Sequence[Array], wanted: Array
+    data: Chunks[Embedded],
+    speakers: Array,
+    whitener: Whitener,
+    masks: Sequence[Array],
+    wanted: Array,
 ) -> tuple[list[Scatter], Array]:
     """The scatter of all the vectors, then without those under each mask; and the wanted ones.
 
     In the scatters, each vector is moved along its line from the mean to one whitened length, as it
     will be in scoring.
     """
-    step = len(speakers) // _SAMPLE + 1
-    whitener = Whitener(shrink=True).fit(np.concatenate([x.values[::step] for x in data.each()]))
     origin, sizes, kept = whitener.mean_, np.bincount(speakers), []
     sums = np.zeros((len(sizes), len(origin)))
     squares = np.zeros((1 + len(masks), len(origin), len(origin)))  # of all, then under each mask

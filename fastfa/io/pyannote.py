@@ -13,7 +13,9 @@ from fastfa.io.npz import read_npz, write_npz
 
 _FILES = {"xvec_transform.npz": ("mean1", "lda", "mean2"), "plda.npz": ("mu", "tr", "psi")}
 _LEAST_PSI = 1e-6  # pyannote divides by it
-_SLOPE = 1e-10  # from one value of psi to the next, so that pyannote keeps equal ones in order
+_LEAST_STEP = (
+    1e-6  # as a share, from one value of psi to the next, so that pyannote keeps their order
+)
 
 
 class PyannoteModel(NamedTuple):
@@ -36,7 +38,8 @@ class PyannoteModel(NamedTuple):
         if len(tr) < len(mu):
             tr = np.vstack([tr, linalg.null_space(tr).T])
         psi = np.pad(psi, (0, len(tr) - len(psi))).clip(min=_LEAST_PSI)
-        return cls(mean1, rows.T, mean2, mu, tr, psi * (1 - _SLOPE * np.arange(len(psi))))
+        slope = (1 - _LEAST_STEP) ** np.arange(len(psi))
+        return cls(mean1, rows.T, mean2, mu, tr, np.minimum.accumulate(psi / slope) * slope)
 
     @classmethod
     def read(cls, folder: PathLike) -> Self:

@@ -45,7 +45,8 @@ _ONE_PERSON = 3.0  # the log ratio at which two speakers of one recording are jo
 _LONGEST_PAUSE = 1.0  # seconds, within a turn or between two
 
 # VBx's own settings, which are for windows of 1.44 s every 0.24 s.
-_EVIDENCE_PER_WINDOW_LENGTH, _CAUTION, _CHANGES_PER_SECOND, _START_SECONDS = 1.8, 17.0, 0.042, 10
+_EVIDENCE_PER_WINDOW_LENGTH, _CAUTION, _CHANGES_PER_SECOND, _START_SECONDS = 1.8, 17.0, 0.042, 5
+_WRONG_SCALE = 10  # times the power that a PLDA expects
 
 
 class _Found(NamedTuple):
@@ -214,7 +215,9 @@ def _in_plda_space(model: Verifier, windows: Vectors, overlap: int) -> tuple[Arr
     rows = np.concatenate([branch.backend.project(batch[branch.array]) for batch in chunks])
     rows, variances = rows.astype(float), branch.backend.speaker_variances
     if variances is not None and variances.shape == rows.shape[1:]:
-        return rows, variances
+        # pyannote's files do not say to what length their PLDA's vectors were normalised.
+        excess = np.mean(rows**2) / np.mean(1 + variances)
+        return rows / np.sqrt(excess) if excess > _WRONG_SCALE else rows, variances
     rows, step = length_normalise(rows), min(overlap, len(rows) - 1)
     rows -= rows.mean(axis=0)
     changes = np.mean((rows[step:] - rows[: len(rows) - step]) ** 2, axis=1)
