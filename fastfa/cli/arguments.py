@@ -264,7 +264,7 @@ def _identify(parser: Parser) -> None:
     _recordings(parser)
     add("-o", "--output", metavar="TABLE", help="lines of 'recording speaker probability'")
     add("--json", action="store_true", help="print JSON, with each speaker's probability")
-    add("--prior", type=float, metavar="P", help="that a speaker is in the gallery; default: 0.5")
+    add("--prior", type=float, metavar="P", help="that a speaker is in the gallery; default: 0.8")
 
 
 def _cluster(parser: Parser) -> None:

@@ -37,7 +37,7 @@ def cluster(
     """Group recordings by speaker.
 
     Groups are joined while they are more likely one person than two. That is judged from the mean
-    ratio of their pairs, and from the share of all pairs that seem to be one person.
+    ratio of their pairs, and from how many recordings each person seems to have.
 
     Parameters
     ----------
@@ -93,7 +93,8 @@ def threshold_for(scores: Array, calibrated: bool) -> float:
         share = 0.5
         for _ in range(50):  # EM, with one pair of each kind as a prior
             share = (expit(pairs + logit(share)).sum() + 1) / (len(pairs) + 2)
-        return float(-logit(share))
+        # Two groups of the usual size hold about that many independent pairs.
+        return float(max(-logit(share), 0) / (1 + share * (len(scores) - 1)))
     log.warning(
         "the model is uncalibrated, so the number of speakers is a guess: recalibrate it, or give "
         "`speakers`"

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # For audio, in the detector's blocks of 0.1 s. They were chosen on held-out training speakers.
 _WINDOW, _HOP, _MOST_BLOCKS = 21, 3, 600
-_FOR_AUDIO = VBx(evidence=0.15, caution=10.0, stay=0.99, start_windows=20)
+_FOR_AUDIO = VBx(evidence=0.2, caution=5.0, stay=0.99, start_windows=20)
 _ONE_PERSON = 3.0  # the log ratio at which two speakers of one recording are joined
 _LONGEST_PAUSE = 1.0  # seconds, within a turn or between two
 

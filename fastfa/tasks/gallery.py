@@ -147,7 +147,7 @@ class Gallery:
         self,
         data: Data,
         *,
-        prior: float = 0.5,
+        prior: float = 0.8,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> list[Identification]:
