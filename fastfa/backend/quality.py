@@ -14,7 +14,8 @@ from fastfa.base import Array
 from fastfa.embeddings.protocol import Embedded
 from fastfa.estimator import Estimator, learned
 
-DURATION, NORMALISED, LENGTH, COHORT_SCORE = "duration", "AS-norm", "length", "cohort score"
+SCORE, NORMALISED = "score", "AS-norm"
+DURATION, LENGTH, COHORT_SCORE = "duration", "length", "cohort score"
 
 _LOG_LENGTH, _MEAN, _DEVIATION = range(3)  # the columns of a recording's measures
 _LEAST_TOP = 10
@@ -91,7 +92,7 @@ class Quality(Estimator):
         if cohort is not None:
             candidates += [COHORT_SCORE] if normalise else [NORMALISED, COHORT_SCORE]
 
-        self.terms_ = [NORMALISED if normalise else "score"]
+        self.terms_ = [NORMALISED if normalise else SCORE]
         cost = self._held_out_cost(self.terms_, trials, speakers) if candidates else 0
         margin = min(_CAUTION * chance_gain(len(np.unique(speakers))), 0.9)
         for name in candidates:
@@ -111,6 +112,8 @@ class Quality(Estimator):
 
     def transform(self, scores: Array, sides: Sides) -> Array:
         """Correct raw scores (N,)."""
+        if self._own_terms == [SCORE]:
+            return scores
         return np.einsum("nw,w->n", self._design(self._own_terms, scores, sides), self.weights_)
 
     @property

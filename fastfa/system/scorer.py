@@ -7,7 +7,7 @@ import numpy as np
 
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration, bounded
-from fastfa.backend.quality import Quality
+from fastfa.backend.quality import SCORE, Quality
 from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Sides
 from fastfa.base import Array
@@ -92,7 +92,7 @@ class Scorer:
             for x in self.branches
         ]
         state = "uncalibrated" if self.calibration is None else "calibrated"
-        if self.quality is not None and (terms := [x for x in self.quality.terms_ if x != "score"]):
+        if self.quality is not None and (terms := [x for x in self.quality.terms_ if x != SCORE]):
             state += f" with {' and '.join(terms)}"
         return f"{' + '.join(names)}, {state}"
 

@@ -25,7 +25,7 @@ from fastfa.system.scorer import Scorer, check_vectors, fused, likelihood_ratios
 
 log = logging.getLogger(__name__)
 
-_TRIALS_PER_JOB = 2**16
+_TRIALS_PER_JOB = 2**15
 
 Adjuster = Callable[[Array, Array, Array], Array]
 
@@ -81,10 +81,7 @@ class Scoring:
         enrol, test = self._sides(enrol_data, groups, test_data)
         adjust, scores = self._adjuster(enrol, test), np.empty((len(enrol), len(test)))
         for rows, columns, matrices in self._blocks.matrices(enrol, test):
-            left, right = np.indices(matrices[0].shape).reshape(2, -1)
-            raw = np.column_stack([matrix.ravel() for matrix in matrices])
-            adjusted = _in_jobs(adjust, raw, left + rows.start, right + columns.start)
-            scores[rows, columns] = adjusted.reshape(matrices[0].shape)
+            _adjust_block(adjust, matrices, rows.start, columns.start, scores[rows, columns])
         return scores
 
     def best(
@@ -186,9 +183,29 @@ def _in_jobs(adjust: Adjuster, raw: Array, left: Array, right: Array) -> Array:
 
     def work(start: int) -> None:
         part = slice(start, start + _TRIALS_PER_JOB)
-        if not np.isfinite(raw[part]).all():
-            raise FastfaError("some vectors are too large to score: check their scale")
-        raw[part, 0] = adjust(raw[part], left[part], right[part])
+        raw[part, 0] = adjust(_finite(raw[part]), left[part], right[part])
 
     thread_map(work, range(0, len(raw), _TRIALS_PER_JOB))
     return np.ascontiguousarray(raw[:, 0])
+
+
+def _adjust_block(
+    adjust: Adjuster, matrices: list[Array], first_row: int, first_column: int, out: Array
+) -> None:
+    """Adjust the branches' scores of one block of a matrix, on all threads."""
+    width = out.shape[1]
+    step = max(1, _TRIALS_PER_JOB // width)
+
+    def work(start: int) -> None:
+        rows = first_row + np.arange(start, min(start + step, len(out)))
+        raw = np.column_stack([matrix[start : start + step].ravel() for matrix in matrices])
+        left, right = rows.repeat(width), np.tile(first_column + np.arange(width), len(rows))
+        out[start : start + step] = adjust(_finite(raw), left, right).reshape(-1, width)
+
+    thread_map(work, range(0, len(out), step))
+
+
+def _finite(raw: Array) -> Array:
+    if not np.isfinite(raw).all():
+        raise FastfaError("some vectors are too large to score: check their scale")
+    return raw

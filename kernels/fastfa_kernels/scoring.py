@@ -43,15 +43,23 @@ def bilinear(
     table: Floats, enrol: Floats, test: Floats, first: int, left: Ints, right: Ints
 ) -> Floats:
     """For each trial, Σ a[k] b[l] table[k, l], with a and b its sides' columns from ``first``."""
-    out = np.zeros((len(left), table.shape[2]))
+    size, width = table.shape[1:]
+    out, mixed = np.empty((len(left), width)), np.empty((width, size))
     for n in range(len(left)):
-        for k in range(len(table)):
-            a = enrol[left[n], first + k]
-            if a > _NEGLIGIBLE:
-                for m in range(len(table)):
-                    share = a * test[right[n], first + m]
-                    for v in range(table.shape[2]):
-                        out[n, v] += share * table[k, m, v]
+        if n == 0 or left[n] != left[n - 1]:  # a matrix, and most lists, have long runs
+            mixed[:] = 0
+            for k in range(size):
+                a = enrol[left[n], first + k]
+                if a > _NEGLIGIBLE:
+                    for m in range(size):
+                        for v in range(width):
+                            mixed[v, m] += a * table[k, m, v]
+        row = right[n]
+        for v in range(width):
+            total = 0.0
+            for m in range(size):
+                total += mixed[v, m] * test[row, first + m]
+            out[n, v] = total
     return out
 
 

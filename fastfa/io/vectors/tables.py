@@ -30,6 +30,7 @@ _ROLES = {
     "seconds": ("seconds|duration|dur",),
 }
 _IN_A_LIST = re.compile(r"[^\s,\[\]]+")  # each number of a field like "[0.1, 0.2]"
+_NUMBERED = re.compile(r"(\d{1,9})\W?$")  # a heading such as dim_12
 _FRACTION = re.compile(r"\d[.,]\d+(?![\w.])|\de-\d")
 
 
@@ -116,18 +117,30 @@ def _find_layout(rows: Sequence[Row], path: Path) -> tuple[int, _Layout]:
         roles = dict(zip(("ids", "speakers", "sessions"), range(start), strict=False))
         return first, _Layout(roles, list(range(start, width)), width)
 
-    header, roles = [""] * (width - len(rows[first - 1])) + rows[first - 1], {}
-    for role, patterns in _ROLES.items():
-        if free := [k for k in matching_columns(header, patterns) if k not in roles.values()]:
-            roles[role] = free[0]
+    headers = [
+        [""] * (width - len(row)) + row for row in rows[:first] if 0 <= width - len(row) <= 1
+    ]
+    header = max(reversed(headers), key=lambda row: len(_roles(row)))
+    roles = _roles(header)
     others = [k for k in range(width) if k not in roles.values()]
-    numbers = [k for k in others if re.search(r"\d\W?$", header[k])]  # as in dim0, dim1
-    numbers = numbers if len(numbers) > 1 else [k for k in others if k in fractional]
+    places = {k: int(found[1]) for k in others if (found := _NUMBERED.search(header[k]))}
+    if len(places) > 1:
+        numbers = sorted(places, key=places.__getitem__)
+    else:
+        numbers = [k for k in others if k in fractional]
     if "ids" not in roles:
         if not (unnamed := [k for k in others if k not in numbers]):
             raise FastfaError(f"{path} has no ids: add a column named id")
         roles["ids"] = next((k for k in unnamed if header[k]), unnamed[0])  # before a row number
     return first, _Layout(roles, numbers, width)
+
+
+def _roles(header: Row) -> dict[str, int]:
+    roles: dict[str, int] = {}
+    for role, patterns in _ROLES.items():
+        if free := [k for k in matching_columns(header, patterns) if k not in roles.values()]:
+            roles[role] = free[0]
+    return roles
 
 
 def _is_data(row: Row, width: int) -> bool:
