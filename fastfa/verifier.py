@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.backend.cosine import Cosine
 from fastfa.backend.kaldi import KaldiBackend
-from fastfa.backend.normalised_plda import NormalisedPLDA
+from fastfa.backend.normalised_plda import from_pyannote
 from fastfa.backend.protocol import Backend
 from fastfa.base import Array, check_choice
 from fastfa.compute.run import RunOptions, running
@@ -230,7 +230,7 @@ class Verifier(System, Recipe):
         Verifier
             An uncalibrated back end.
         """
-        return cls._of_backend(NormalisedPLDA.from_pyannote(PyannoteModel.read(folder)))
+        return cls._of_backend(from_pyannote(PyannoteModel.read(folder)))
 
     @classmethod
     def cosine(cls) -> Self:

@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastfa import UBM, FastfaError, Vectors
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
-from fastfa.io import vectors as vector_files
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.kaldi_objects import read_kaldi_plda
+from fastfa.io.vectors import arrays, numpy_files
 
 values = arrays.arrays(np.float32, arrays.array_shapes(max_dims=2), elements=st.floats(width=32))
 
@@ -96,7 +96,8 @@ def test_vectors_read_back(rng, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
 def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(vector_files, "LEAVE_ON_DISK", 100)
+    for module in (arrays, numpy_files):
+        monkeypatch.setattr(module, "LEAVE_ON_DISK", 100)
     x = rng.normal(size=(20, 3, 4)).astype(np.float32)
     Vectors(x).write(tmp_path / name)
     got = Vectors.read(tmp_path / name)
@@ -112,7 +113,7 @@ def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
     ("content", "message"),
     [
         ({"ids": np.array(["a"], object), "vectors": [[1.0]]}, "pickled"),
-        ({"x": [[1.0]]}, "must hold the arrays ids and vectors, but holds x"),
+        ({"x": [[1.0], [2.0]]}, "must hold the arrays ids and vectors.*but holds x"),
         ({"ids": ["a", "b"], "vectors": [[1.0], [np.inf]]}, "1 recording.*: b"),
         ({"ids": ["a", "a"], "vectors": [[1.0], [2.0]]}, "repeats the id.* a"),
         ({"ids": ["a"], "vectors": [[1.0], [2.0]]}, "has 1 ids"),
@@ -202,7 +203,8 @@ def test_an_scp_that_is_no_index_of_the_archive_is_kept(tmp_path):
 
 
 def test_vectors_on_disk_never_give_other_rows(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(vector_files, "LEAVE_ON_DISK", 100)
+    for module in (arrays, numpy_files):
+        monkeypatch.setattr(module, "LEAVE_ON_DISK", 100)
     monkeypatch.setattr("fastfa.compute.disk_arrays._WINDOW", 200)
     monkeypatch.chdir(tmp_path)
     x = rng.normal(size=(20, 3, 4)).astype(np.float32)

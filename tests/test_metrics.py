@@ -97,9 +97,9 @@ def test_plots_draw_the_metrics_and_keep_names_as_text(rng, tmp_path):
     assert norm.cdf(det.lines[1].get_xdata()[0]) == pytest.approx(
         fastfa.eer(scores, trials.is_target)
     )
-    assert tippett.lines[0].get_xdata()[-1] == pytest.approx(
-        scores[trials.is_target].max() / np.log(10)
-    )
+    assert tippett.lines[0].get_xdata()[-1] == pytest.approx(scores[trials.is_target].max())
+    assert tippett.lines[0].get_color() != tippett.lines[1].get_color()
+    assert norm.cdf(det.get_xlim()[0]) < 1e-4
     cost = Cost(1 / (1 + np.exp(2)))
     for line, metric in zip(bayes.lines, (fastfa.actual_dcf, fastfa.min_dcf), strict=False):
         assert np.interp(-2, *line.get_data()) == pytest.approx(

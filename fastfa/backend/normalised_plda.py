@@ -30,20 +30,6 @@ class NormalisedPLDA(ComparingBackend):
     offset_: Array = learned("Q")
     plda_: PLDA = learned()
 
-    @classmethod
-    def from_pyannote(cls, model: PyannoteModel) -> Self:
-        """Take the PLDA's axes as pyannote does, so that their signs are the same."""
-        try:
-            within = np.linalg.inv(model.tr.T @ model.tr)
-            between = np.linalg.inv((model.tr.T / model.psi) @ model.tr)
-            ratios, columns = linalg.eigh(between, within)
-        except np.linalg.LinAlgError:
-            raise FastfaError("the PLDA's matrix tr is singular, so it is damaged") from None
-        backend = cls()
-        backend.mean_, backend.projection_, backend.offset_ = model.mean1, model.lda.T, model.mean2
-        backend.plda_ = PLDA.from_diagonal(model.mu, columns.T[::-1], ratios[::-1].clip(min=0))
-        return backend
-
     def as_pyannote(self) -> PyannoteModel:
         return PyannoteModel.of(
             (self.mean_, self.projection_, self.offset_),
@@ -74,6 +60,20 @@ class NormalisedPLDA(ComparingBackend):
             backend.mean_ = adaptation.centre(data.values, self.mean_, self.projection_)
         backend.plda_ = adaptation.plda(self.plda_, backend._normalised(data.values))
         return backend
+
+
+def from_pyannote(model: PyannoteModel) -> NormalisedPLDA:
+    """Take the PLDA's axes as pyannote does, so that their signs are the same."""
+    try:
+        within = np.linalg.inv(model.tr.T @ model.tr)
+        between = np.linalg.inv((model.tr.T / model.psi) @ model.tr)
+        ratios, columns = linalg.eigh(between, within)
+    except np.linalg.LinAlgError:
+        raise FastfaError("the PLDA's matrix tr is singular, so it is damaged") from None
+    backend = NormalisedPLDA()
+    backend.mean_, backend.projection_, backend.offset_ = model.mean1, model.lda.T, model.mean2
+    backend.plda_ = PLDA.from_diagonal(model.mu, columns.T[::-1], ratios[::-1].clip(min=0))
+    return backend
 
 
 def normalised(vectors: Array) -> Array:

@@ -42,6 +42,7 @@ def read_npz_vectors(path: Path, only: Container[str] | None) -> Arrays:
     if all(array.dtype.kind == "f" and _is_one_vector(array) for array in arrays.values()):
         entries = ((key, x) for key, x in arrays.items() if only is None or key in only)
         return stacked(((key, np.asarray(x).reshape(-1)) for key, x in entries), path)
+    held = some(arrays)
     for name, others in _OTHER_NAMES.items():
         found = [key for key in arrays if key.lower() in others]
         if name not in arrays and len(found) == 1:
@@ -49,7 +50,7 @@ def read_npz_vectors(path: Path, only: Container[str] | None) -> Arrays:
     if not {"ids", "vectors"} <= arrays.keys():
         raise FastfaError(
             f"{path} must hold the arrays ids and vectors, or one vector under each id, but holds "
-            + some(arrays)
+            + held
         )
     for name in arrays.keys() & {"ids", *LABELS}:
         arrays[name] = _as_names(arrays[name], f"{path}: {name}")
