@@ -18,7 +18,8 @@ from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
 from fastfa.io.kaldi_objects import read_kaldi_plda
-from fastfa.io.vectors import arrays, numpy_files
+from fastfa.io.vectors import arrays as vector_arrays
+from fastfa.io.vectors import numpy_files
 
 values = arrays.arrays(np.float32, arrays.array_shapes(max_dims=2), elements=st.floats(width=32))
 
@@ -96,7 +97,7 @@ def test_vectors_read_back(rng, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["v.npz", "v.ark", "v.scp"])
 def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
-    for module in (arrays, numpy_files):
+    for module in (vector_arrays, numpy_files):
         monkeypatch.setattr(module, "LEAVE_ON_DISK", 100)
     x = rng.normal(size=(20, 3, 4)).astype(np.float32)
     Vectors(x).write(tmp_path / name)
@@ -203,7 +204,7 @@ def test_an_scp_that_is_no_index_of_the_archive_is_kept(tmp_path):
 
 
 def test_vectors_on_disk_never_give_other_rows(rng, tmp_path, monkeypatch):
-    for module in (arrays, numpy_files):
+    for module in (vector_arrays, numpy_files):
         monkeypatch.setattr(module, "LEAVE_ON_DISK", 100)
     monkeypatch.setattr("fastfa.compute.disk_arrays._WINDOW", 200)
     monkeypatch.chdir(tmp_path)
