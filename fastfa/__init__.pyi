@@ -12,6 +12,7 @@ from .backend.linear import WCCN as WCCN
 from .backend.linear import Reduction as Reduction
 from .backend.linear import Whitener as Whitener
 from .backend.linear import length_normalise as length_normalise
+from .backend.linear_scoring import LinearScoring as LinearScoring
 from .backend.lvm_paper import PLDABank as PLDABank
 from .backend.lvm_paper import SupervectorPLDA as SupervectorPLDA
 from .backend.plda import PLDA as PLDA
@@ -30,6 +31,8 @@ from .embeddings.ivector import TotalVariability as TotalVariability
 from .embeddings.lvm import LocalVariability as LocalVariability
 from .embeddings.protocol import Embedded as Embedded
 from .embeddings.protocol import Embedding as Embedding
+from .embeddings.supervectors import JFA as JFA
+from .embeddings.supervectors import MAP as MAP
 from .errors import FastfaError as FastfaError
 from .errors import NotFittedError as NotFittedError
 from .errors import UnusableRecordingsError as UnusableRecordingsError

@@ -176,7 +176,7 @@ class SexDependentVerifier(System):
         return self[sex]._heard(view)
 
     def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
-        return self[sex]._has_two_voices(corpus, row, sex)
+        return self[sex or "f"]._has_two_voices(corpus, row, sex)
 
     def _score_trials(
         self, matched: MatchedTrials, request: Request, workspace: Workspace

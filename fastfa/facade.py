@@ -13,6 +13,7 @@ import numpy as np
 from fastfa.backend.cohort import TOP
 from fastfa.base import Array
 from fastfa.compute.run import RunOptions, running
+from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, UnusableRecordingsError
 from fastfa.estimator import Estimator
@@ -95,16 +96,24 @@ class System(Estimator):
         groups: Sequence[Array],
         test: Vectors,
         count: int,
+        request: Request,
         workspace: Workspace,
     ) -> tuple[Array, Array]:
         """As ``Scoring.best``."""
-        scores = self._score_matrix(enrol, groups, test, Request(), workspace).T
+        scores = self._score_matrix(enrol, groups, test, request, workspace).T
         rows = np.argsort(-scores, axis=1)[:, :count]
         return rows, np.take_along_axis(scores, rows, axis=1)
 
     def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
         """Whether one of a corpus's recordings seems to hold two people."""
         raise NotImplementedError
+
+    def _two_voices(self, audio: Corpus, sexes: Sequence[str], names: Sequence[object]) -> Array:
+        """Mark the recordings that seem to hold two people, and warn of each."""
+        mixed = thread_map(lambda k: self._has_two_voices(audio, k, sexes[k]), range(len(audio)))
+        for name in compress(names, mixed):
+            log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
+        return np.array(mixed, np.float32)
 
     def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
         """One speaker's vectors, labelled as the system needs them."""
@@ -342,7 +351,8 @@ class System(Estimator):
         Parameters
         ----------
         sounds
-            An audio file, a pair (samples, rate), or a list of those.
+            An audio file, a pair (samples, rate), or a list of those; or, for a back end alone,
+            vectors.
         channel
             For channels that differ: the number of one, from 1, or "mix".
         upsample
@@ -355,6 +365,8 @@ class System(Estimator):
         Vectors
         """
         listed = sounds_in(sounds)
+        if not listed and not self.takes_audio:
+            return self._side(sounds, {"sex": sex})
         if not listed:
             raise FastfaError("give audio files, or pairs of (samples, rate)")
         # Files are read here, so that one may be a pipe, or be given twice.
@@ -368,10 +380,7 @@ class System(Estimator):
             reasons = (f"{names[int(k)]}: {reason}" for k, reason in error.problems.items())
             raise FastfaError("; ".join(reasons)) from None
         vectors = self._with_sex(vectors, audio, sex)
-        mixed = [self._has_two_voices(audio, k, vectors.labels.sexes[k]) for k in range(len(audio))]
-        for name in compress(names, mixed):
-            log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
-        vectors.arrays[TWO_VOICES] = np.array(mixed, np.float32)
+        vectors.arrays[TWO_VOICES] = self._two_voices(audio, vectors.labels.sexes, names)
         return vectors
 
     def verify(

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,6 +13,11 @@ from typing import BinaryIO
 from fastfa.errors import FastfaError
 
 PathLike = str | os.PathLike[str]
+
+MODEL, VECTORS, GALLERY = "a model", "vectors", "a gallery"  # kinds of output
+USUAL_AUDIO = frozenset("wav wave flac ogg oga opus mp3 sph aif aiff au caf w64 rf64".split())
+OTHER_AUDIO = frozenset("m4a m4b aac wma amr webm mka mp4 3gp shn wv1 wv2".split())
+AUDIO = USUAL_AUDIO | OTHER_AUDIO
 
 # Files and folders that exist only while work is under way.
 temporaries: set[Path] = set()
@@ -59,8 +65,11 @@ def open_binary(path: PathLike) -> BinaryIO:
         raise FastfaError(f"cannot read {path}: {reason}. Check the path") from None
 
 
-def check_writable(path: PathLike) -> None:
-    """Fail now, rather than after long work, if the file cannot be written or is an input."""
+def check_writable(path: PathLike, kind: str = "") -> None:
+    """Fail now, rather than after long work, if the file cannot be written or is an input.
+
+    A file that ``_precious_kind`` names is replaced only by one of the same ``kind``.
+    """
     path = Path(path)
     if path.is_dir():
         raise FastfaError(f"cannot write {path}: it is a folder. Name a file")
@@ -73,6 +82,22 @@ def check_writable(path: PathLike) -> None:
         for name in set().union(*_inputs.get()):
             if os.path.exists(name) and os.path.samestat(output, os.stat(name)):
                 raise FastfaError(f"{path} is an input, and would be lost: choose another output")
+        if (old := _precious_kind(path)) not in ("", kind):
+            raise FastfaError(f"{path} holds {old}, which would be lost: choose another output")
+
+
+def _precious_kind(path: Path) -> str:
+    """What a file holds, if it is one that took work to get: as when ``-o`` lacks its own name."""
+    if not path.stat().st_size:
+        return ""
+    if path.suffix.lower()[1:] in AUDIO:
+        return "audio"
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if "header.npy" in names:
+            return MODEL
+        return GALLERY if "gallery.npy" in names else VECTORS
+    return VECTORS if path.suffix.lower() in (".npy", ".ark") else ""
 
 
 def output_folder(folder: PathLike, names: Collection[str]) -> list[Path]:
@@ -83,7 +108,7 @@ def output_folder(folder: PathLike, names: Collection[str]) -> list[Path]:
         raise FastfaError(f"cannot make the folder {folder}: {error.strerror}") from None
     paths = [Path(folder, name) for name in names]
     for path in paths:
-        check_writable(path)
+        check_writable(path, VECTORS)  # any .npz of arrays counts as that
     return paths
 
 

@@ -29,7 +29,5 @@ def load(path: PathLike) -> Verifier | SexDependentVerifier:
     """
     if path == "cosine" and not os.path.isfile(path):
         return Verifier.cosine()
-    if path == "starter" and not os.path.isfile(path):
-        path = os.path.join(os.path.dirname(__file__), "starter.npz")
     model: Verifier | SexDependentVerifier = load_model(path, [Verifier, SexDependentVerifier])
     return model

@@ -32,6 +32,7 @@ from fastfa.system.branch import Branch
 from fastfa.system.cohorts import given_cohort
 from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
 from fastfa.system.inputs import Data, as_data
+from fastfa.system.kaldi import import_extractor
 from fastfa.system.matching import MatchedTrials
 from fastfa.system.recalibrating import recalibrate
 from fastfa.system.recipe import Given, Recipe
@@ -40,6 +41,9 @@ from fastfa.system.scoring import Request, Scoring
 from fastfa.system.training import Training
 from fastfa.system.windows import audio_front_end, has_two_voices
 from fastfa.verdict import Heard
+
+# To look for two voices, calibration must support this log ratio: it takes about 20 speakers.
+_LEAST_SUPPORT = 7.0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,8 +56,8 @@ class Verifier(System, Recipe):
     Parameters
     ----------
     embedding
-        "ivector", "lvm", or several joined by "+", whose scores are fused. By default it is
-        i-vectors, or all that a given extractor has.
+        "ivector", "lvm", "map", "jfa", or several joined by "+", whose scores are fused. By default
+        it is i-vectors, or all that a given extractor has.
     branches
         Your own list of embeddings and back ends, in place of the options that describe those.
     extractor_only
@@ -62,6 +66,9 @@ class Verifier(System, Recipe):
     augment
         Also train on damaged copies of the audio, so that ratios hold in rooms, in noise and on
         the telephone.
+    profile
+        Use each recording's long-term spectrum and condition. Without them ratios are worse, but
+        the back end can be exported.
     copies
         How many of each recording; usually 1.
     noise, rooms
@@ -96,9 +103,10 @@ class Verifier(System, Recipe):
         "plda" or "cosine". By default it is a PLDA for audio, and a ``ShrunkPLDA``, which
         chooses between the two, for other programs' vectors.
     speaker_rank
-        The dimensions of the PLDA's speaker space; by default, all.
+        The dimensions of the PLDA's speaker space; by default, all. With JFA alone, this and
+        ``channel_rank`` are its ranks.
     channel_rank, residual
-        A channel workspace, or a "diag" residual, chooses ``SubspacePLDA``.
+        A channel subspace, or a "diag" residual, chooses ``SubspacePLDA``.
     shrinkage
         As in ``PLDA``.
     calibration
@@ -192,13 +200,17 @@ class Verifier(System, Recipe):
     @classmethod
     def from_kaldi(
         cls,
-        plda: PathLike,
+        plda: PathLike | None = None,
         mean: PathLike | None = None,
         transform: PathLike | None = None,
         *,
         length_norm: bool = True,
+        normalise_first: bool = False,
+        ubm: PathLike | None = None,
+        extractor: PathLike | None = None,
+        conf: PathLike | None = None,
     ) -> Self:
-        """Import a back end that gives the scores of Kaldi's ivector-plda-scoring.
+        """Import Kaldi's back end, its i-vector extractor, or both.
 
         Parameters
         ----------
@@ -208,13 +220,36 @@ class Verifier(System, Recipe):
             Its mean.vec, which is subtracted first, and its transform.mat, which is applied next.
         length_norm
             Whether the recipe then runs ivector-normalize-length.
+        normalise_first
+            Whether it also does so before the mean, as sre08 and sre10 do.
+        ubm, extractor
+            Its final.ubm or final.dubm, and its final.ie. The model then takes a feats.scp.
+        conf
+            The folder of its mfcc.conf and vad.conf. The model then takes audio too.
 
         Returns
         -------
         Verifier
-            An uncalibrated back end.
+            It gives Kaldi's scores, which are uncalibrated.
         """
-        return cls._of_backend(KaldiBackend.read(plda, mean, transform, length_norm))
+        if (ubm is None) != (extractor is None) or (conf and not extractor):
+            raise FastfaError("`ubm` and `extractor` go together, and `conf` needs both")
+        if plda is None and (mean or transform or normalise_first or not (length_norm and ubm)):
+            raise FastfaError("give a PLDA or, with none of its options, `ubm` and `extractor`")
+        verifier = cls(extractor_only=True)
+        verifier.extractor_, verifier.scorer_, verifier.skipped_ = None, None, []
+        if plda is not None:
+            options = {"length_norm": length_norm, "normalise_first": normalise_first}
+            verifier = cls._of_backend(KaldiBackend.read(plda, mean, transform, **options))
+        if ubm is not None and extractor is not None:
+            verifier.extractor_ = import_extractor(ubm, extractor, conf)
+            shape = verifier.extractor_.shapes["vectors"]
+            if verifier.scorer_ and shape not in verifier.scorer_.branches[0].backend.shapes:
+                raise FastfaError(
+                    f"{extractor} gives {shape[0]} dimensions, which {transform or plda} does not "
+                    "take: give the files of one system, with any `transform`"
+                )
+        return verifier
 
     @classmethod
     def from_pyannote(cls, folder: PathLike) -> Self:
@@ -255,7 +290,7 @@ class Verifier(System, Recipe):
         verifier.scorer_ = Scorer.uncalibrated([Branch("vectors", None, backend)])
         return verifier
 
-    def export(self, folder: PathLike, to: str) -> None:
+    def export(self, folder: PathLike, to: str) -> str | None:
         """Write the back end for another program. Calibration is left out.
 
         Parameters
@@ -263,16 +298,26 @@ class Verifier(System, Recipe):
         folder
             It is made if need be.
         to
-            "pyannote", for xvec_transform.npz and plda.npz.
+            "kaldi", for mean.vec, transform.mat and plda; or "pyannote", for xvec_transform.npz
+            and plda.npz.
+
+        Returns
+        -------
+        str or None
+            For Kaldi, the command that gives the raw scores, with VECTORS, TRIALS and SCORES for
+            the names of those files.
         """
-        check_choice("to", to, ("pyannote",))
+        check_choice("to", to, ("kaldi", "pyannote"))
         first, *others = self._scorer().branches
         if others:
             raise FastfaError(
                 f"this model fuses {1 + len(others)} back ends, and only one can be exported: "
-                "train a back end on the other program's vectors"
+                "train one embedding, with `profile=False`"
             )
+        if to == "kaldi":
+            return first.backend.as_kaldi().write(folder)
         first.backend.as_pyannote().write(folder)
+        return None
 
     @property
     def calibrated(self) -> bool:
@@ -352,9 +397,12 @@ class Verifier(System, Recipe):
         return heard._replace(condition=by_condition.name(assessed), novelty=novelty)
 
     def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
-        if not self.calibrated:
-            return False
         extractor = require_extractor(self.extractor_)
+        if not (self.calibrated and extractor.front_end.finds_speech):
+            return False
+        limits = self._scorer().limits
+        if limits is not None and limits[1] < _LEAST_SUPPORT:
+            return False
         front_end = audio_front_end(extractor)
         speech = front_end.speech_of(corpus.recordings[row], corpus.channel, corpus.upsample)
         return has_two_voices(extractor, speech, self._quiet_ratios)
@@ -369,9 +417,10 @@ class Verifier(System, Recipe):
         groups: Sequence[Array],
         test: Vectors,
         count: int,
+        request: Request,
         workspace: Workspace,
     ) -> tuple[Array, Array]:
-        scoring = Scoring(self.extractor_, self._scorer(), Request(), workspace)
+        scoring = Scoring(self.extractor_, self._scorer(), request, workspace)
         return scoring.best(enrol, groups, test, count)
 
     def _score_trials(

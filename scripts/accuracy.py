@@ -41,6 +41,9 @@ def systems(train: str, test: str, trials: fastfa.Trials, work: str) -> tuple[di
         "LVM, tied PLDA, calibrated": (lvm.score(local, trials), "LVM, bank of PLDAs"),
         "ivector+lvm, calibrated": (fused.score(both, trials), DEFAULT),
     }
+    for embedding in ("map", "jfa", "ivector+jfa"):
+        model = Verifier(embedding=embedding, augment=False).fit(train, work_dir=work)
+        table[f"{embedding}, calibrated"] = model.score(test, trials), DEFAULT
     seconds = vectors.arrays["seconds"][vectors.labels.index.rows(trials.names, trials.source)]
     return table, np.minimum(seconds[trials.enrol], seconds[trials.test])
 

@@ -17,7 +17,7 @@ from fastfa import UBM, FastfaError, Vectors
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
 from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
-from fastfa.io.kaldi_objects import read_kaldi_plda
+from fastfa.io.kaldi_models import read_kaldi_plda
 from fastfa.io.vectors import arrays as vector_arrays
 from fastfa.io.vectors import numpy_files
 
@@ -114,7 +114,8 @@ def test_large_vectors_stay_on_disk(rng, tmp_path, monkeypatch, name):
     ("content", "message"),
     [
         ({"ids": np.array(["a"], object), "vectors": [[1.0]]}, "pickled"),
-        ({"x": [[1.0], [2.0]]}, "must hold the arrays ids and vectors.*but holds x"),
+        ({"z": [[1.0], [2.0]]}, "must hold the arrays ids and vectors.*but holds z"),
+        ({"embeddings": [[1.0], [2.0]]}, "add an array named ids"),
         ({"ids": ["a", "b"], "vectors": [[1.0], [np.inf]]}, "1 recording.*: b"),
         ({"ids": ["a", "a"], "vectors": [[1.0], [2.0]]}, "repeats the id.* a"),
         ({"ids": ["a"], "vectors": [[1.0], [2.0]]}, "has 1 ids"),

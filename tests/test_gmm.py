@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
 
 import naive
 import sampling
@@ -137,3 +138,28 @@ def test_full_covariances_are_added_without_moving_the_gaussians(rng):
     ubm = diagonal.with_covariance("whitened", sampling.frames(rng, 30_000, *gmm))
     assert_array_equal(ubm.means_, means)
     assert sampling.relative_error(ubm.covariances_, covariances) < 0.05
+
+
+def test_a_full_ubm_of_kaldis_is_aligned_as_in_its_recipes(rng, tmp_path):
+    weights, means = np.ones(30) / 30, rng.normal(size=(30, 4))
+    covariances = np.array([sampling.covariance(rng, 4) for _ in range(30)])
+    precisions, x = np.linalg.inv(covariances), rng.normal(size=(300, 4))
+
+    def text(rows):
+        return "[\n" + "\n".join(" ".join(map(repr, row.tolist())) for row in rows) + " ]\n"
+
+    triangles = "".join(text(row[: k + 1] for k, row in enumerate(p)) for p in precisions)
+    (tmp_path / "ubm").write_text(
+        f"<FullGMM> <WEIGHTS> [ {' '.join(map(str, weights))} ] <MEANS_INVCOVARS> "
+        f"{text(np.einsum('cfg,cg->cf', precisions, means))}<INV_COVARS> {triangles}</FullGMM> "
+    )
+    ubm = UBM.from_kaldi(tmp_path / "ubm").set_params(prune=0, least_posterior=0.025)
+    full, diagonal = (
+        np.column_stack(
+            [multivariate_normal(m, c).logpdf(x) for m, c in zip(means, spread, strict=True)]
+        )
+        for spread in (covariances, covariances * np.eye(4))
+    )
+    expected = softmax(np.where(diagonal >= np.sort(diagonal)[:, -20, None], full, -np.inf), axis=1)
+    expected[expected < 0.025] = 0
+    assert_allclose(ubm.posteriors(x).dense(30), expected / expected.sum(1)[:, None], atol=1e-4)

@@ -30,7 +30,7 @@ def test_the_far_end_is_the_cosine(rng):
     backend = ShrunkPLDA(within=1, between=1, centre=False).fit(train, train.labels.speakers)
     cosines = length_normalise(x) @ length_normalise(x).T
     assert np.corrcoef(backend.score_matrix(x, x).ravel(), cosines.ravel())[0, 1] > 1 - 1e-9
-    assert backend.describe() == "cosine"
+    assert backend.describe() == "cosine (as a PLDA)"
 
 
 def test_the_near_end_recovers_the_covariances(rng):
@@ -39,7 +39,7 @@ def test_the_near_end_recovers_the_covariances(rng):
     backend = ShrunkPLDA(within=0, between=0, centre=True).fit(x + 5, speakers)
     assert_allclose(backend.mean_, 5, atol=0.1)
     ratios = np.sort(np.diag(between) / np.diag(within))[::-1]
-    assert_allclose(backend.speaker_variances, ratios, rtol=0.12)
+    assert_allclose(backend.comparison.between, ratios, rtol=0.12)
 
 
 def test_few_spherical_speakers_give_no_worse_than_the_cosine(rng):
@@ -177,7 +177,7 @@ def test_an_exported_folder_gives_our_vectors(rng, tmp_path, cli, noise, options
     ours = backend.transform(x)
     theirs = theirs[:, : ours.shape[1]]
     assert_allclose(theirs * (np.sign(theirs[0] * ours[0]) if options else 1), ours, atol=2e-3)
-    assert_allclose(variances[: ours.shape[1]], backend.speaker_variances, rtol=1e-4)
+    assert_allclose(variances[: ours.shape[1]], backend.comparison.between, rtol=1e-4)
     again = Verifier.from_pyannote(tmp_path)
     assert_allclose(again.score_matrix(x), model.score_matrix(x, raw=True), atol=1e-3)
 
@@ -201,3 +201,34 @@ def test_what_cannot_be_exchanged_is_named(trained, tmp_path):
     for model, message in {trained: "fuses 2 back ends", Verifier.cosine(): "train a PLDA"}.items():
         with pytest.raises(FastfaError, match=message):
             model.export(tmp_path, "pyannote")
+
+
+def test_vectors_of_another_scale_or_size_are_refused(rng, plda):
+    test = voices(rng, 20, spread=0.6)
+    with pytest.raises(FastfaError, match="lengths near 1, and this model's had"):
+        plda.score_matrix(length_normalise(test.vectors))
+    cosine = Verifier.cosine().calibrate(test)
+    assert_allclose(cosine.score_matrix(100 * test.vectors), cosine.score_matrix(test))
+    with pytest.raises(FastfaError, match=r"this model takes \(64,\)"):
+        cosine.score_matrix(test.vectors[:, :50])
+
+
+def test_no_speaker_is_calibrated_against_themselves(rng):
+    train, test = voices(rng, 80), voices(rng, 150)
+    model = Verifier().fit(train, cohort=train)
+    assert "AS-norm" in model.describe()
+    assert result(model, test, fastfa.cllr) < result(model, test, fastfa.min_cllr) + 0.02
+    for cohort in (train, train.vectors[::3]):
+        with pytest.raises(FastfaError, match="normalised against themselves"):
+            Verifier.cosine().calibrate(train, cohort=cohort)
+
+
+def test_reversed_and_missing_labels_are_refused(rng):
+    dev = voices(rng, 20)
+    trials = fastfa.draw_trials(dev)
+    with pytest.raises(FastfaError, match="labels are reversed"):
+        Verifier.cosine().calibrate(
+            dev, fastfa.Trials(dev.ids, trials.enrol, trials.test, ~trials.is_target)
+        )
+    with pytest.raises(FastfaError, match=r"1 recording.* have no speaker"):
+        Verifier().fit(dev.vectors, [np.nan, *np.arange(159) // 8])

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,7 +85,7 @@ def test_a_failed_change_leaves_every_file_as_it_was(here, cli, plain):
     before = [(here / name).read_bytes() for name in ("g", "other.npz")]
     for arguments, message in {
         ("other.npz", "test", "-o", "g"): "belongs to another model",
-        ("model.npz", "test", "-o", "other.npz"): "not a gallery",
+        ("model.npz", "test", "-o", "other.npz"): "holds a model",
         ("model.npz", "empty.wav", "-o", "g", "--remove", "v1x001"): "empty.wav",
         ("model.npz", "-o", "g", "--remove", "v1x001", "zoe"): "has no 'zoe'",
         ("model.npz", "test/v1x000", "--name", "Unknown", "-o", "g"): "cannot be named",
@@ -147,3 +148,29 @@ def test_wrong_labels_and_twins_are_listed(rng, model, tmp_path, cli):
     model.save(tmp_path / "model")
     vectors.write(tmp_path / "v.npz")
     assert "3 is probably not p9 but p0" in cli("audit", tmp_path / "model", tmp_path / "v.npz")
+
+
+def test_files_of_one_name_do_not_make_two_people_one(here, cli):
+    for person, source in {"ann": "v1x000", "bob": "v1x001"}.items():
+        (here / person).mkdir()
+        shutil.copy(next((here / "test" / source).rglob("*.wav")), f"{person}/take.wav")
+    cli("enrol", "model.npz", "ann", "-o", "g")
+    assert "give the --name" in cli("enrol", "model.npz", "bob", "-o", "g", fails=True)
+    cli("enrol", "model.npz", "ann", "--name", "Jos\u00e9", "-o", "h")
+    assert "changed: Jos" in cli("enrol", "model.npz", "bob", "--name", "Jose\u0301", "-o", "h")
+
+
+def test_an_output_never_replaces_another_kind_of_work(here, cli):
+    cli("enrol", "model.npz", "test", "-o", "g")
+    cli("embed", "model.npz", "test", "-o", "v.npz")
+    first, *others = sorted((here / "test").rglob("*.wav"))[:3]
+    for output, kind in {first: "audio", "g": "a gallery", "v.npz": "vectors"}.items():
+        assert f"holds {kind}" in cli("cluster", "model.npz", "-o", output, *others, fails=True)
+    assert "holds vectors" in cli("recalibrate", "model.npz", "test", "-o", "v.npz", fails=True)
+
+
+def test_the_starter_model_serves_wherever_a_model_does(here, cli):
+    assert fastfa.load("starter").calibrated
+    assert len(Gallery("starter").add("test")) == 12
+    cli("train", "test", "--extractor", "starter", "--no-augment", "-o", "mine")
+    assert (Path(fastfa.__file__).parent / "starter.npz").stat().st_size < 10**7

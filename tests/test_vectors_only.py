@@ -11,7 +11,7 @@ import fastfa
 import naive
 import sampling
 from fastfa import FastfaError, Trials, Vectors, Verifier
-from fastfa.io.kaldi_objects import read_kaldi_plda
+from fastfa.io.kaldi_models import read_kaldi_plda
 from fastfa.system import blocks
 
 

@@ -29,6 +29,8 @@ SYSTEMS = [
     {"embedding": "lvm", "reduction": "lda", "dim": 8, "rank": 12},
     {"embedding": "lvm", "lvm_backend": "supervector", "channel_rank": 20},
     {"embedding": "ivector+lvm"},
+    {"embedding": "map"},
+    {"embedding": "ivector+jfa", "augment": False},
 ]
 
 

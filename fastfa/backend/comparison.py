@@ -11,6 +11,7 @@ from fastfa.backend.protocol import Backend
 from fastfa.base import Array, as_array
 from fastfa.compute.arrays import job_count
 from fastfa.compute.threads import launch
+from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import learned
 from fastfa_kernels import scoring as kernels
@@ -108,9 +109,9 @@ class ComparingBackend(Backend):
         """How projected vectors are scored."""
         raise NotImplementedError
 
-    @property
-    def speaker_variances(self) -> Array | None:
-        return self.comparison.between
+    def speaker_space(self, data: Embedded) -> tuple[Array, Array] | None:
+        variances = self.comparison.between
+        return None if variances is None else (self.project(data), variances)
 
     def enrol(self, rows: Array, groups: Array) -> Array:
         counts = np.bincount(groups)

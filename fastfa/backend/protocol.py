@@ -13,6 +13,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
+from fastfa.io.kaldi_models import KaldiModel
 from fastfa.io.pyannote import PyannoteModel
 
 if TYPE_CHECKING:
@@ -223,11 +224,33 @@ class Backend(Estimator):
         """
         raise FastfaError(f"only a simplified PLDA can be adapted, and this is {self.describe()}")
 
-    @property
-    def speaker_variances(self) -> Array | None:
-        """For a PLDA: the variance between speakers in each column of ``project``, where that
-        within speakers is 1."""
+    def speaker_space(self, data: Embedded) -> tuple[Array, Array] | None:
+        """Give recordings as a PLDA sees them, if the back end is one.
+
+        Parameters
+        ----------
+        data
+            Some recordings.
+
+        Returns
+        -------
+        rows : (R, K)
+            Within a speaker, each column has the variance 1.
+        variances : (K,)
+            Those between speakers.
+        """
         return None
+
+    def as_kaldi(self) -> KaldiModel:
+        """Give the same back end in Kaldi's form, where it has one.
+
+        Returns
+        -------
+        KaldiModel
+        """
+        mean1, lda, mean2, *plda = self.as_pyannote()
+        transform = np.column_stack([lda.T, -mean2]) if mean2.any() else lda.T
+        return KaldiModel(mean1, transform, tuple(plda), (False, bool(mean2.any()), True, False))  # type: ignore[arg-type]
 
     def as_pyannote(self) -> PyannoteModel:
         """Give the same back end in pyannote's form, where it has one.

@@ -24,7 +24,8 @@ class Facts(NamedTuple):
         """Those of single recordings, before their conditions are known."""
         seconds = np.full(len(data), np.nan) if data.seconds is None else data.seconds.astype(float)
         nothing = np.empty((len(data), 0))
-        return Facts(seconds, np.ones(len(data)), nothing, nothing)
+        sizes = np.ones(len(data)) if data.sizes is None else data.sizes.astype(float)
+        return Facts(seconds, sizes, nothing, nothing)
 
     def rows(self, rows: Array) -> "Facts":
         """Those of some rows."""
@@ -32,9 +33,11 @@ class Facts(NamedTuple):
 
     def pooled(self, models: Array) -> "Facts":
         """Those of the models that these rows belong to, which are numbered from 0."""
-        sizes = np.bincount(models).astype(float)
-        sums = (sum_by(models, x, len(sizes)) for x in (self.conditions, self.measures))
-        return Facts(np.bincount(models, self.seconds), sizes, *(x / sizes[:, None] for x in sums))
+        rows = np.bincount(models)
+        means = (
+            sum_by(models, x, len(rows)) / rows[:, None] for x in (self.conditions, self.measures)
+        )
+        return Facts(np.bincount(models, self.seconds), np.bincount(models, self.sizes), *means)
 
     @staticmethod
     def join(parts: Sequence["Facts"]) -> "Facts":

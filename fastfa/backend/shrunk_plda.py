@@ -53,7 +53,7 @@ class ShrunkPLDA(NormalisedPLDA):
     Examples
     --------
     >>> fastfa.ShrunkPLDA().fit(vectors, speakers).describe()
-    'cosine'
+    'cosine (as a PLDA)'
     """
 
     within: float | Literal["auto"] = "auto"
@@ -120,7 +120,7 @@ class ShrunkPLDA(NormalisedPLDA):
     def describe(self) -> str:
         amounts = Amounts(self.within_, self.between_, self.centre_)
         if amounts._replace(centre=False) == COSINE:
-            name = "cosine"
+            name = "cosine (as a PLDA)"
         else:
             name = (
                 f"PLDA shrunk by {amounts.within:g} within and {amounts.between:g} between speakers"

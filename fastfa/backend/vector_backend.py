@@ -1,5 +1,6 @@
 """The back end for i-vectors and other plain vectors."""
 
+import logging
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Self
@@ -17,7 +18,10 @@ from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone, learned
 from fastfa.features.profile import MISFITS
+from fastfa.io.kaldi_models import KaldiModel
 from fastfa.io.pyannote import PyannoteModel
+
+log = logging.getLogger(__name__)
 
 _SQUARE_MATRICES = 25  # of D × D, held at once in training
 
@@ -183,7 +187,28 @@ class VectorBackend(ComparingBackend):
         return backend
 
     def as_pyannote(self) -> PyannoteModel:
-        if self.plda_ is None or self.guess_ is not None:
+        if self.guess_ is not None:
+            raise FastfaError(
+                "pyannote has no profiles: train a back end without them, `profile=False`"
+            )
+        return self._portable()
+
+    def as_kaldi(self) -> KaldiModel:
+        if self.guess_ is None:
+            return super().as_kaldi()
+        log.warning(
+            "Kaldi has no profiles, so it will give the raw scores of vectors that lack them. For "
+            "the same scores from both programs, train with `profile=False`"
+        )
+        mean, whitening, _, *plda = self._portable()
+        size = len(self.guess_) - 1
+        joining = np.hstack([np.eye(size + 1, size), self.guess_])  # of a vector and a 1
+        joining[-1] -= mean
+        normalisations = False, False, True, False
+        return KaldiModel(np.zeros(size), (joining @ whitening).T, tuple(plda), normalisations)  # type: ignore[arg-type]
+
+    def _portable(self) -> PyannoteModel:
+        if self.plda_ is None:
             return super().as_pyannote()
         whitening, rows, mean = self.whitener_.projection_, self.plda_.projection_, self.plda_.mean_
         if self.reduction_ is not None:

@@ -50,7 +50,7 @@ def build_parser() -> Parser:
         ("adapt", "models", _adapt, "adapt a PLDA to data from a new domain"),
         ("recalibrate", "models", _recalibrate, "learn a model's calibration on new speakers"),
         ("join", "exchange", _join, "join sets of vectors into one file"),
-        ("import-kaldi", "exchange", _import_kaldi, "make a model of Kaldi's PLDA back end"),
+        ("import-kaldi", "exchange", _import_kaldi, "make a model of Kaldi's extractor or PLDA"),
         ("import-pyannote", "exchange", _import_pyannote, "make a model of pyannote's PLDA"),
         ("export", "exchange", _export, "write a back end for another program"),
         ("experiment", "experiment", _experiment, "rerun a paper's experiments on any corpus"),
@@ -152,7 +152,7 @@ def _train(parser: Parser) -> None:
         add("--" + name.replace("_", "-"), choices=CHOICES[name], help=text)
 
     add = parser.add_argument_group("model (sizes shrink to suit a small corpus)").add_argument
-    add("--embedding", metavar="A[+B]", help="ivector or lvm, or both fused; default: ivector")
+    add("--embedding", metavar="A[+B]", help="ivector (the default), lvm, map or jfa; or several")
     add("--components", type=int, metavar="C", help="Gaussians in the UBM")
     choice("covariance", "of the UBM; default: whitened")
     add("--rank", type=int, metavar="J", help="the size of an i-vector, or the LVM's streams")
@@ -166,6 +166,7 @@ def _train(parser: Parser) -> None:
 
     add = parser.add_argument_group("conditions").add_argument
     add("--no-augment", action="store_false", dest="augment", help="make no damaged copies")
+    add("--no-profile", action="store_false", dest="profile", help="so that it can be exported")
     add("--copies", type=int, metavar="N", help="damaged copies of each recording; default: 1")
     add("--noise", metavar="DIR", help="your own background sounds, for the copies")
     add("--rooms", metavar="DIR", help="your own impulse responses, for the copies")
@@ -228,6 +229,7 @@ def _score(parser: Parser) -> None:
     _output(parser, "SCORES", "lines of 'enrol test score'")
     add("--enrol", metavar="MAP", help="lines of 'model recording...' (spk2utt)")
     add("--enrol-from", metavar="CORPUS", help="the left side's recordings; default: CORPUS")
+    add("--num-utts", metavar="FILE", help="for speakers' means: lines of 'speaker recordings'")
     add("--raw", action="store_true", help="leave out calibration")
     add("--cohort", metavar="CORPUS", help="normalise the raw scores against these (AS-norm)")
     add("--top", type=int, metavar="N", help="the cohort scores to use; default: 200")
@@ -253,7 +255,7 @@ def _enrol(parser: Parser) -> None:
     _recordings(parser, "*")
     _output(parser, "GALLERY", "the gallery to make or, if it exists, to change")
     add = parser.add_argument
-    add("--name", help="the speaker of all the recordings; default: their folders, or their stems")
+    add("--name", help="the speaker of them all; default: each subfolder's name, or file's stem")
     add("--remove", metavar="NAME", nargs="+", help="forget these speakers first")
 
 
@@ -361,13 +363,13 @@ def _import_pyannote(parser: Parser) -> None:
 
 def _export(parser: Parser) -> None:
     _model(parser)
-    parser.add_argument("--to", required=True, choices=("pyannote",), help="the program")
+    parser.add_argument("--to", required=True, choices=("kaldi", "pyannote"), help="the program")
     _output(parser, "DIR", "the folder for its files")
 
 
 def _import_kaldi(parser: Parser) -> None:
     add = parser.add_argument
-    add("plda", metavar="PLDA", help="Kaldi's plda file")
+    add("plda", metavar="PLDA", nargs="?", help="Kaldi's plda file")
     _output(parser, "MODEL", "the model file to write")
     add("--mean", metavar="FILE", help="mean.vec, subtracted first")
     add("--transform", metavar="FILE", help="transform.mat, applied next")
@@ -377,6 +379,12 @@ def _import_kaldi(parser: Parser) -> None:
         dest="length_norm",
         help="skip ivector-normalize-length",
     )
+    add(
+        "--normalise-first", action="store_true", help="also before the mean, as sre08 and sre10 do"
+    )
+    add("--ubm", metavar="FILE", help="final.ubm or final.dubm")
+    add("--extractor", metavar="FILE", help="final.ie")
+    add("--conf", metavar="DIR", help="with mfcc.conf and vad.conf, so that the model takes audio")
 
 
 def _experiment(parser: Parser) -> None:

@@ -3,6 +3,7 @@
 import logging
 from argparse import Namespace
 
+from fastfa.cli.common import given
 from fastfa.cli.models import save_and_describe
 from fastfa.errors import FastfaError
 from fastfa.io.summary import summarise
@@ -22,7 +23,8 @@ def run_join(options: Namespace) -> None:
 
 def run_import_kaldi(options: Namespace) -> None:
     files = options.plda, options.mean, options.transform
-    save_and_describe(Verifier.from_kaldi(*files, length_norm=options.length_norm), options.output)
+    settings = given(options, "length_norm", "normalise_first", "ubm", "extractor", "conf")
+    save_and_describe(Verifier.from_kaldi(*files, **settings), options.output)
 
 
 def run_import_pyannote(options: Namespace) -> None:
@@ -32,5 +34,7 @@ def run_import_pyannote(options: Namespace) -> None:
 def run_export(options: Namespace) -> None:
     if not isinstance(model := load(options.model), Verifier):
         raise FastfaError(f"{options.model} has a system for each sex: train one for both")
-    model.export(options.output, options.to)
-    log.info(f"wrote xvec_transform.npz and plda.npz to {options.output}")
+    command = model.export(options.output, options.to)
+    log.info(f"wrote the back end for {options.to} to {options.output}")
+    if command is not None:
+        print(command)

@@ -7,6 +7,8 @@ _KEYWORD = re.compile(r"`(\w+)(?:=([^`]+))?`")
 _FLAGS = {
     "calibration=False": "--no-calibration",
     "calibration": "--no-calibration",
+    "profile=False": "--no-profile",
+    "profile": "--no-profile",
     "augment": "--no-augment",
     "random_state": "--seed",
     "front_end": "a front-end option",

@@ -17,14 +17,16 @@ from fastfa.evaluation.metrics import Cost
 from fastfa.facade import System
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.steps import FrameSteps, GivenFeatures
-from fastfa.files import check_writable, note_inputs
+from fastfa.files import MODEL, check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
+from fastfa.io.fields import parse_numbers
 from fastfa.io.label_files import read_enrolment
 from fastfa.io.scores import write_scores
 from fastfa.io.trials import Trials
-from fastfa.io.vectors import Vectors
+from fastfa.io.vectors import SIZES, Vectors
 from fastfa.loading import load
+from fastfa.model_file import model_path
 from fastfa.system.matching import names_in
 from fastfa.system.recipe import Recipe
 from fastfa.tasks.gallery import Gallery
@@ -43,12 +45,12 @@ def run_train(options: Namespace) -> None:
     cohort = options.cohort and read_corpus(options, options.cohort)
     verifier.front_end = _front_end(options, corpus)
     ubm = options.ubm
-    if ubm and not zipfile.is_zipfile(ubm):  # as a model is
+    if ubm and not zipfile.is_zipfile(model_path(ubm)):  # as a model is
         ubm = UBM.from_kaldi(ubm)
     note_inputs(list(given(options, "ubm", "extractor").values()))
     for sounds in given(options, "noise", "rooms").values():
         Corpus.read(sounds)  # which makes them inputs too
-    check_writable(options.output)
+    check_writable(options.output, MODEL)
     model = SexDependentVerifier(template=verifier) if options.by_sex else verifier
     settings = given(options, "extractor", "skip_unusable") | run_options(options)
     save_and_describe(
@@ -84,7 +86,7 @@ def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | Non
 
 def save_and_describe(model: System, path: str) -> None:
     """Write a model, and say what it is."""
-    check_writable(path)
+    check_writable(path, MODEL)
     model.save(path)
     print(f"{path}: {model.describe()}")
 
@@ -104,6 +106,8 @@ def run_score(options: Namespace) -> None:
     data = main_corpus(options, names)
     enrol_from = options.enrol_from and read_corpus(options, options.enrol_from, None, names)
     cohort = options.cohort and read_corpus(options, options.cohort)
+    if options.num_utts:
+        _count_recordings(options.num_utts, enrol_from or data)
     check_writable(options.output)
     scores = model.score(
         data,
@@ -125,6 +129,19 @@ def run_score(options: Namespace) -> None:
         log.warning(
             f"{options.output} has no line for {unscored} trial(s): see eval --skip-missing"
         )
+
+
+def _count_recordings(path: str, means: Corpus | Vectors) -> None:
+    """Mark vectors as the means of the numbers of recordings that a list gives."""
+    if not isinstance(means, Vectors):
+        raise FastfaError("--num-utts is for vectors that are speakers' means, and not for audio")
+    texts = means.labels.column_from(path, "count", partial=True)
+    if not any(texts):
+        raise FastfaError(f"{path} names none of the vectors in {means.labels.source}")
+    counts = parse_numbers([text or "1" for text in texts])
+    means.arrays = Vectors(means.arrays["vectors"], extras={SIZES: counts}, source=path).arrays | {
+        name: array for name, array in means.arrays.items() if name != SIZES
+    }
 
 
 def run_verify(options: Namespace) -> None:
@@ -175,7 +192,7 @@ def _reason_for_caution(verdict: Verdict) -> str | None:
 
 def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
     model, corpus = load(options.model), main_corpus(options)
-    check_writable(options.output)
+    check_writable(options.output, MODEL)
     return model, corpus
 
 

@@ -12,7 +12,7 @@ from fastfa.cli.common import given, main_corpus, read_corpus, run_options
 from fastfa.errors import FastfaError, some
 from fastfa.evaluation import plots
 from fastfa.evaluation.diarisation import by_recording, der
-from fastfa.files import check_writable, note_inputs, protecting_inputs
+from fastfa.files import GALLERY, check_writable, note_inputs, protecting_inputs
 from fastfa.io.corpus import Corpus
 from fastfa.io.label_files import write_utt2spk
 from fastfa.io.rttm import write_rttm
@@ -51,19 +51,23 @@ def run_enrol(options: Namespace) -> None:
     if not (options.recordings or options.remove):
         raise FastfaError("give recordings to enrol, or speakers to --remove")
     model, data = load(options.model), _recordings(options) if options.recordings else None
-    check_writable(options.output)
+    check_writable(options.output, GALLERY)
     gallery = Gallery(model)
     if os.path.exists(options.output) or options.remove:
         with protecting_inputs(outside=False):  # it is there to be changed
             gallery = Gallery.load(options.output, model)
-    before = set(gallery.speakers)
+    before = gallery.sizes
     if options.remove:
         gallery.remove(*options.remove)
     if data is not None:
         gallery.add(data, options.name, **_settings(options))
     gallery.save(options.output)
-    now = set(gallery.speakers)
-    changes = {"new": now - before, "removed": before - now}
+    now = gallery.sizes
+    changes = {
+        "new": now.keys() - before.keys(),
+        "changed": {name for name in now.keys() & before.keys() if now[name] != before[name]},
+        "removed": before.keys() - now.keys(),
+    }
     parts = [f"; {kind}: {some(sorted(names))}" for kind, names in changes.items() if names]
     print(f"{options.output}: {len(gallery)} speaker(s){''.join(parts)}")
 

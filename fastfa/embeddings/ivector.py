@@ -215,9 +215,7 @@ class TotalVariability(FactorModel):
 
     def _solve(self, stats: Stats, *, second: bool, outer: float = 1.0) -> tuple[Array, ...]:
         """The means w, the packed covariances plus ``outer`` × ww' if ``second``, and logliks."""
-        weighted, grams = self._projections
-        packed = matmul(stats.n, grams)
-        means = matmul(stats.f.reshape(len(stats), len(weighted)), weighted)
+        packed, means = matmul(stats.n, self._projections[1]), self._linear_terms(stats)
         logliks = np.empty(len(stats))
         for run in short_runs(len(stats), 2 * self.rank**3):
             arguments = packed[run], means[run], second, outer, logliks[run]
@@ -225,6 +223,11 @@ class TotalVariability(FactorModel):
         if not np.isfinite(logliks).all():
             raise FastfaError("some statistics are NaN, or too large for float32: check them")
         return means, packed, logliks
+
+    def _linear_terms(self, stats: Stats) -> Array:
+        """T'Σ⁻¹F for each recording."""
+        weighted = self._projections[0]
+        return matmul(stats.f.reshape(len(stats), len(weighted)), weighted)
 
     @cached_property
     def _projections(self) -> tuple[Array, Array]:

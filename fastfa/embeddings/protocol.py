@@ -34,6 +34,8 @@ class Embedded:
     profile : (R, P), optional
         The long-term spectrum and pitch, then measures of the recording's condition. A back end
         that reads it sets ``reads_profile``, and must also work without it.
+    sizes : (R,), optional
+        The number of recordings that each is the mean of.
     """
 
     values: Array
@@ -41,6 +43,7 @@ class Embedded:
     seconds: Array | None = None
     rows: Array | None = None
     profile: Array | None = None
+    sizes: Array | None = None
 
     def __repr__(self) -> str:
         return f"<Embedded: {len(self)} recording(s) of shape {self.values.shape[1:]}>"

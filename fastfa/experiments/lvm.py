@@ -6,8 +6,11 @@ from functools import partial
 from typing import Any
 
 from fastfa import (
+    JFA,
+    MAP,
     PLDA,
     Branch,
+    LinearScoring,
     LocalVariability,
     PLDABank,
     SubspacePLDA,
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _COMPONENTS, _EIGENVOICES, _SUPERVECTOR_RANK = 512, 200, 600
 _TITLES = {
+    "map": "GMM-UBM (MAP)",
+    "jfa": "JFA",
     "ivector": "i-vector",
     "lvm": "LVM",
     "lvm+": "LVM+",
@@ -58,7 +63,7 @@ def run_lvm_experiment(task: Task, folder: PathLike, **run: Any) -> Report:
         for system, title in _TITLES.items()
     }
     report.rows = [row for rows in tables.values() for row in rows]
-    report.table("Tables I and II: the paper's three systems, then ours", tables)
+    report.table("Tables I and II: two older systems, the paper's three, then ours", tables)
     report.det("det.png", {title: scores[system] for system, title in _TITLES.items()})
     return report
 
@@ -94,12 +99,18 @@ def _score_systems(task: Task, sizes: _Sizes, run: dict[str, Any]) -> dict[str, 
     others = verifier(branches=branches, calibration=False).fit(task.train, extractor=fused, **run)
     scores |= others.score_branches(task.test, task.trials, **run)
 
-    log.info("training the paper's LVM, with diagonal covariances")
+    log.info("training the paper's LVM, MAP and JFA, with diagonal covariances")
+    jfa_ranks: dict[str, Any] = {
+        "speaker_rank": max(1, min(JFA.speaker_rank, sizes.eigenvoices, task.speaker_count // 2)),
+        "channel_rank": max(1, min(JFA.channel_rank, sizes.rank // 2)),
+    }
     by_rows = LocalVariability(solver="rows", iterations=task.iterations)
     branches = [
         Branch("lvm", by_rows, PLDABank(stream=plda)),
         Branch("lvm-ml", by_rows, PLDABank(stream=plain_plda)),
         Branch("lvm+", by_rows, SupervectorPLDA(plda=subspaces)),
+        Branch("map", MAP(), LinearScoring()),
+        Branch("jfa", JFA(**jfa_ranks, iterations=task.iterations), LinearScoring()),
     ]
     papers = verifier(
         branches=branches,

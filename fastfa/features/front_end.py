@@ -72,7 +72,8 @@ class FrontEnd(FrameSteps):
     57
     """
 
-    takes_audio = True
+    takes_audio = finds_speech = True
+    takes_features = False
 
     sample_rate: int | None = None
     cepstra: int = 19

@@ -29,6 +29,8 @@ class FrameSteps(Estimator):
     """What both front ends end with: deltas, the choice of voiced frames, and normalisation."""
 
     takes_audio: ClassVar[bool]
+    takes_features: ClassVar[bool] = True  # from a feats.scp
+    finds_speech: ClassVar[bool] = False  # and so can work on parts and copies of it
 
     deltas: int = 0
     delta_window: int = 2

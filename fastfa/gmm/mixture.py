@@ -32,6 +32,7 @@ class Mixture(Estimator):
     prune: float = 0.01
     shortlist: int | None = 20
     shortlist_margin: float = 15.0
+    least_posterior: float = 0.0
 
     weights_: Array = learned("C")
     means_: Array = learned("C F")
@@ -224,6 +225,9 @@ class Mixture(Estimator):
             gaussians = self._means, *self._whiteners
             launch(kernels.full_scores, len(self.means_), x, *groups, *gaussians, weights)
             launch(kernels.prune_scores, job_count(weights.size), margin, *outputs)
+        if self.least_posterior:
+            arguments = self.least_posterior, sizes, chosen, weights
+            launch(kernels.drop_posteriors, job_count(weights.size), *arguments)
         return Posteriors(*outputs)
 
     @cached_property

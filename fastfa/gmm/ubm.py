@@ -22,7 +22,7 @@ from fastfa.estimator import learned
 from fastfa.files import PathLike
 from fastfa.gmm.mixture import Mixture, as_frames
 from fastfa.gmm.stats import Moments
-from fastfa.io.kaldi_objects import read_kaldi_gmm
+from fastfa.io.kaldi_models import read_kaldi_gmm
 
 MAX_COMPONENTS = 16384
 _PIECE = 2**16  # frames in a chunk of the sample
@@ -57,6 +57,8 @@ class UBM(Mixture):
         times the best. ``prune=0, shortlist=None`` is exact.
     shortlist_margin
         How far, in nats, the diagonal model may misjudge a Gaussian that "full" should rescore.
+    least_posterior
+        Posteriors below this are then dropped too, as in Kaldi's recipes.
     variance_floor
         The least variance, as a share of the data's.
     smoothing
@@ -318,12 +320,12 @@ class UBM(Mixture):
 
     @classmethod
     def from_kaldi(cls, path: PathLike) -> Self:
-        """Read Kaldi's diagonal UBM.
+        """Read a UBM of Kaldi's.
 
         Parameters
         ----------
         path
-            A final.dubm, binary or text.
+            A final.dubm or a final.ubm, binary or text.
 
         Returns
         -------
@@ -331,9 +333,17 @@ class UBM(Mixture):
         """
         weights, scaled_means, precisions = read_kaldi_gmm(path)
         try:
-            as_array(scaled_means, "means", *as_array(precisions, "precisions", "C", "F").shape)
+            count, dim = as_array(scaled_means, "means", "C", "F").shape
+            shape = (count, dim, dim)[: max(precisions.ndim, 2)]
+            precisions = as_array(precisions, "precisions", *shape)
+            if precisions.ndim == 3 and (precisions * (1 - np.eye(dim))).any():
+                covariances = np.linalg.inv(precisions)
+                means = np.einsum("cfg,cg->cf", covariances, scaled_means)
+                return cls.from_parameters(weights, means, covariances)
             with np.errstate(all="ignore"):
-                variances = 1 / precisions.astype(float)
+                variances = 1 / (
+                    precisions if precisions.ndim == 2 else np.einsum("cff->cf", precisions)
+                )
                 return cls.from_parameters(weights, scaled_means * variances, variances)
-        except FastfaError as error:
+        except (FastfaError, np.linalg.LinAlgError) as error:
             raise FastfaError(f"{path} is a damaged UBM: {error}") from None

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import as_rows
 from fastfa.errors import FastfaError, some
-from fastfa.files import PathLike, note_inputs, protecting_inputs
+from fastfa.files import AUDIO, OTHER_AUDIO, USUAL_AUDIO, PathLike, note_inputs, protecting_inputs
 from fastfa.io import manifest
 from fastfa.io.audio import Audio, is_shorten
 from fastfa.io.folders import files_below
 from fastfa.io.kaldi_folder import read_kaldi_folder
 from fastfa.io.labels import Labels
-from fastfa.io.names import AUDIO, OTHER_AUDIO, USUAL_AUDIO, without_suffix
+from fastfa.io.names import without_suffix
 from fastfa.io.recordings import Recording, Samples, StoredFeatures, files_of, probe
 from fastfa.io.samples import Channel, check_channel
 from fastfa.io.vectors import Vectors, holds_vectors

@@ -1,7 +1,9 @@
-"""Kaldi's vectors, matrices and models, in binary and in text."""
+"""Kaldi's vectors and matrices, in binary and in text."""
 
+import math
 import os
 import struct
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -85,6 +87,40 @@ class KaldiReader:
         dtype, dimensions = _PLAIN[kind]
         return self._take(dtype, *(self._size() for _ in range(dimensions)))
 
+    def symmetric(self) -> Array:
+        """Read a symmetric matrix, which Kaldi stores as its lower triangle."""
+        if self.binary:
+            dtype, size = "<f4" if self.expect("FP", "DP") == "FP" else "<f8", self._size()
+            values = self._take(dtype, max(size, 0) * (size + 1) // 2)
+        else:
+            values = self._numbers([word for row in self._text_rows()[0] for word in row])
+            size = math.isqrt(2 * len(values))
+        if size < 0 or len(values) != size * (size + 1) // 2:
+            raise self.fail("is damaged: a symmetric matrix is no triangle")
+        matrix, (rows, columns) = np.empty((size, size)), np.tril_indices(size)
+        matrix[rows, columns] = matrix[columns, rows] = values
+        return matrix
+
+    def count(self) -> int:
+        """Read a whole number that counts what follows."""
+        value = self._size() if self.binary else self.number()
+        if not 0 < value <= self.size or value % 1:
+            raise self.fail(f"is damaged: it claims {value} parts")
+        return int(value)
+
+    def number(self) -> float:
+        """Read a real number."""
+        if not self.binary:
+            return float(self._numbers([self.token()])[0])
+        return float(self._take("<f4" if self._take("u1", 1)[0] == 4 else "<f8", 1)[0])
+
+    def stack(self, count: int, read: Callable[[], Array]) -> Array:
+        """Read some arrays of one shape."""
+        arrays = [read() for _ in range(count)]
+        if len({array.shape for array in arrays}) != 1:
+            raise self.fail("is damaged: its matrices differ in shape")
+        return np.array(arrays)
+
     def _size(self) -> int:
         width, size = struct.unpack("<bi", self._take("u1", 5).tobytes())
         if width != 4:
@@ -120,6 +156,17 @@ class KaldiReader:
         return np.ascontiguousarray((np.take_along_axis(quartiles, piece, 1) + values).T)
 
     def _text_array(self) -> Array:
+        rows, is_on_one_line = self._text_rows()
+        values = self._numbers(rows)
+        return values[0] if len(rows) == 1 and is_on_one_line else values
+
+    def _numbers(self, words: Sequence[object]) -> Array:
+        try:
+            return np.array(words, dtype=float)
+        except ValueError:
+            raise self.fail("holds a word that is no number, or rows of unequal length") from None
+
+    def _text_rows(self) -> tuple[list[list[bytes]], bool]:
         if self.at_end() or self.file.tell() + 1 == self.size:
             raise self.fail("is truncated: copy it again")
         if self.file.read(1) != b"[":
@@ -131,12 +178,7 @@ class KaldiReader:
             lines.append(self.file.readline())
         lines[-1], _, rest = lines[-1].partition(b"]")
         self.file.seek(-len(rest), os.SEEK_CUR)
-        rows = [words for line in lines if (words := line.split())]
-        try:
-            values = np.array(rows, dtype=float)
-        except ValueError:
-            raise self.fail("holds a word that is no number, or rows of unequal length") from None
-        return values[0] if len(rows) == 1 and lines[0].strip() else values
+        return [words for line in lines if (words := line.split())], bool(lines[0].strip())
 
 
 def read_kaldi_array(path: PathLike) -> Array:
@@ -145,32 +187,3 @@ def read_kaldi_array(path: PathLike) -> Array:
         reader = KaldiReader(file, path)
         reader.begin()
         return reader.array()
-
-
-def read_kaldi_plda(path: PathLike) -> tuple[Array, Array, Array]:
-    """Read a PLDA model: its mean, its transform and its between-speaker variances."""
-    with open_binary(path) as file:
-        reader = KaldiReader(file, path)
-        reader.begin()
-        reader.expect("<Plda>")
-        mean, transform, between = reader.array(), reader.array(), reader.array()
-        reader.expect("</Plda>")
-    return mean, transform, between
-
-
-def read_kaldi_gmm(path: PathLike) -> tuple[Array, Array, Array]:
-    """Read a diagonal GMM: its weights, its means over its variances, and its precisions."""
-    with open_binary(path) as file:
-        reader = KaldiReader(file, path)
-        reader.begin()
-        reader.expect("<DiagGMM>", "<DiagGMMBegin>")
-        if reader.expect("<WEIGHTS>", "<GCONSTS>") == "<GCONSTS>":
-            reader.array()
-            reader.expect("<WEIGHTS>")
-        weights = reader.array()
-        reader.expect("<MEANS_INVVARS>")
-        scaled_means = reader.array()
-        reader.expect("<INV_VARS>")
-        precisions = reader.array()
-        reader.expect("</DiagGMM>", "<DiagGMMEnd>")
-    return weights, scaled_means, precisions

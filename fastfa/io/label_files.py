@@ -28,6 +28,7 @@ HEADINGS = {
     "model": (_MODEL, _SPEAKER, "label"),
     "session": ("(session|chapter|video)(id)?",),
     "original": ("original|uniq",),
+    "count": ("count|recordings|numutts",),
     "sex": ("sex|gender",),
 }
 _ENROLMENT = Form(

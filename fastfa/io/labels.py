@@ -45,7 +45,7 @@ class Labels:
             if values is not None:
                 if np.shape(values) != (len(ids),):
                     raise FastfaError(f"{source} needs {len(ids)} {name}, not {np.shape(values)}")
-                columns[name] = np.asarray(values).astype(str).tolist()
+                columns[name] = _as_text(values)
         columns["sexes"] = [sex and as_sex(sex, source) for sex in columns["sexes"]]
         return cls(ids, source=source, **columns)
 
@@ -85,7 +85,7 @@ class Labels:
 
     @cached_property
     def _speaker_codes(self) -> Array:
-        remedy = "Put audio in a folder for each speaker, or list every recording in `utt2spk`"
+        remedy = "List every recording in `utt2spk`, or put the files in a folder for each speaker"
         self.require(self.speakers, "speaker", remedy)
         return np.unique(self.speakers, return_inverse=True)[1]
 
@@ -144,11 +144,22 @@ class Labels:
                 raise FastfaError(f"{path} gives {self.ids[row]} more than one {role}: keep one")
             else:
                 column[row] = value
+        if not (partial or any(column)):
+            self.index.refuse_unknown(unknown, str(path))
         if unknown and not partial:
             log.warning(
                 f"{path} lists {len(unknown)} recording(s) not in {self.source}: {some(unknown)}"
             )
         return column
+
+
+def _as_text(values: ArrayLike) -> list[str]:
+    """Labels as text, with "" for those that a table leaves as None or NaN."""
+    array = np.asarray(values)
+    texts = array.astype(str)
+    if array.dtype.kind in "fO":
+        texts[np.isin(texts, ("nan", "None", "<NA>")) & [type(x) is not str for x in array]] = ""
+    return texts.tolist()
 
 
 def as_sex(word: str, where: object) -> str:

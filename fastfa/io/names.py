@@ -8,10 +8,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
-
-USUAL_AUDIO = frozenset("wav wave flac ogg oga opus mp3 sph aif aiff au caf w64 rf64".split())
-OTHER_AUDIO = frozenset("m4a m4b aac wma amr webm mka mp4 3gp shn wv1 wv2".split())
-AUDIO = USUAL_AUDIO | OTHER_AUDIO
+from fastfa.files import AUDIO
 
 _WHOLE_PATH = 0  # as a depth: all of a path's parts
 _SIDE = re.compile(r"(.+):([abAB])", re.DOTALL)

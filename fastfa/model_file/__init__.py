@@ -4,6 +4,6 @@
 writes and reads.
 """
 
-from fastfa.model_file.encoding import load_model, save_model
+from fastfa.model_file.encoding import load_model, model_path, save_model
 
-__all__ = ["load_model", "save_model"]
+__all__ = ["load_model", "model_path", "save_model"]

@@ -30,9 +30,16 @@ def save_model(path: PathLike, model: object) -> None:
     write_npz(path, {"header": np.array(json.dumps(header, allow_nan=False)), **arrays})
 
 
+def model_path(name: PathLike) -> PathLike:
+    """The file that a model's name stands for: "starter" is in the package, unless it is here."""
+    if name == "starter" and not os.path.isfile(name):
+        return os.path.join(os.path.dirname(os.path.dirname(__file__)), "starter.npz")
+    return name
+
+
 def load_model(path: PathLike, systems: Sequence[type]) -> Any:
     """Read a trained system of one of some classes. Only those and the table's are ever built."""
-    arrays = read_npz(path, "a fastfa model")
+    arrays = read_npz(model_path(path), "a fastfa model")
     header, kinds = _header(path, arrays), {kind.__name__: kind for kind in systems}
     try:
         tree = upgraded(header["model"], header["version"], arrays)

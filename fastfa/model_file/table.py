@@ -14,6 +14,7 @@ from fastfa.backend.cosine import Cosine
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.kaldi import KaldiBackend
 from fastfa.backend.linear import LDA, WCCN, Whitener
+from fastfa.backend.linear_scoring import LinearScoring
 from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
 from fastfa.backend.normalised_plda import NormalisedPLDA
 from fastfa.backend.plda import PLDA
@@ -25,8 +26,11 @@ from fastfa.backend.subspace_plda import SubspacePLDA
 from fastfa.backend.tied_plda import TiedPLDA
 from fastfa.backend.vector_backend import VectorBackend
 from fastfa.embeddings.ivector import TotalVariability
+from fastfa.embeddings.kaldi import KaldiIVectors
 from fastfa.embeddings.lvm import LocalVariability
+from fastfa.embeddings.supervectors import JFA, MAP
 from fastfa.features.front_end import FrontEnd
+from fastfa.features.kaldi import KaldiFeatures, KaldiFrontEnd
 from fastfa.features.steps import GivenFeatures
 from fastfa.gmm.ubm import UBM
 from fastfa.system.branch import Branch
@@ -75,6 +79,7 @@ TABLE = {
             "branches": None,
             "extractor_only": False,
             "augment": False,
+            "profile": True,
             "copies": None,
             "noise": None,
             "rooms": None,
@@ -106,19 +111,28 @@ TABLE = {
         },
     ),
     "GivenFeatures": Stored(GivenFeatures, f"{_FRAME_STEPS} size", {"hop_seconds": 0.01}),
+    "KaldiFeatures": Stored(KaldiFeatures, f"{_FRAME_STEPS} hop_seconds size"),
+    "KaldiFrontEnd": Stored(KaldiFrontEnd, f"{_FRAME_STEPS} hop_seconds size mfcc vad"),
     "UBM": Stored(
         UBM,
         "components covariance prune shortlist iterations variance_floor smoothing random_state "
         "weights_ means_ variances_ covariances_ floors_ history_",
-        {"shortlist_margin": 15.0},
+        {"shortlist_margin": 15.0, "least_posterior": 0.0},
     ),
     "TotalVariability": Stored(TotalVariability, f"start random_state {_FACTOR_MODEL}"),
     "LocalVariability": Stored(LocalVariability, f"solver {_FACTOR_MODEL}"),
+    "KaldiIVectors": Stored(KaldiIVectors, f"start random_state {_FACTOR_MODEL} offsets_"),
+    "MAP": Stored(MAP, "relevance precisions_"),
+    "JFA": Stored(
+        JFA, "relevance speaker_rank channel_rank iterations random_state precisions_ loadings_"
+    ),
     # From vectors to scores.
     "Scorer": Stored(
         Scorer,
         "branches weights calibration",
-        dict.fromkeys(["by_condition", "quality", "limits", "held_out", "made_by", "roster"]),
+        dict.fromkeys(
+            ["by_condition", "quality", "limits", "held_out", "made_by", "extent", "roster"]
+        ),
     ),
     "DurationCalibration": Stored(
         DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0)}
@@ -139,7 +153,10 @@ TABLE = {
         ShrunkPLDA,
         f"within between centre random_state {_PROJECTION} offset_ plda_ within_ between_ centre_",
     ),
-    "KaldiBackend": Stored(KaldiBackend, "length_norm mean_ matrix_ plda_"),
+    "KaldiBackend": Stored(
+        KaldiBackend, "length_norm mean_ matrix_ plda_", {"normalise_first": False}
+    ),
+    "LinearScoring": Stored(LinearScoring, "cohort top cohort_"),
     "PLDABank": Stored(PLDABank, "stream streams_"),
     "SupervectorPLDA": Stored(SupervectorPLDA, "plda mean_ scale_ plda_"),
     "TiedPLDA": Stored(

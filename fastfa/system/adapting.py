@@ -1,13 +1,17 @@
 """Adapt a trained system's back ends to a new domain."""
 
+import logging
 from dataclasses import replace
 
 from fastfa.backend.adaptation import KALDI_SHARES, Adaptation, count_voices
 from fastfa.base import as_codes
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
+from fastfa.system.branch import Branch
 from fastfa.system.recalibrating import whole
 from fastfa.system.scorer import Scorer, check_vectors, without_calibration
+
+log = logging.getLogger(__name__)
 
 
 def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float | None) -> Scorer:
@@ -20,17 +24,21 @@ def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float
             usual_within if within is None else within,
             usual_between if between is None else between,
         )
-    speakers, branches = as_codes(vectors.labels.speakers, len(vectors)), []
+    speakers, branches = as_codes(vectors.labels.speakers, len(vectors)), list[Branch]()
     if not all(vectors.labels.speakers):
         speakers -= 1  # "" comes first
     sessions = as_codes(vectors.labels.sessions, len(vectors))
     for branch in scorer.branches:
         backend, data = branch.backend, whole(vectors, branch.array)
-        if (variances := backend.speaker_variances) is None:
+        if (space := backend.speaker_space(data)) is None:
             raise FastfaError(
                 f"only a simplified PLDA can be adapted, and this is {backend.describe()}"
             )
-        voices = count_voices(backend.project(data), variances, speakers)
+        voices = count_voices(*space, speakers)
+        if shares is None and not branches:
+            log.info(
+                f"{vectors.labels.source} counts as {voices:.0f} speaker(s); few move it little"
+            )
         adaptation = Adaptation(voices, speakers, sessions, shares)
         branches.append(replace(branch, backend=backend.adapted(data, adaptation)))
     return without_calibration(scorer, branches)

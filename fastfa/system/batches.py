@@ -13,7 +13,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.disk_arrays import Spool
 from fastfa.embeddings.protocol import Embedded
 from fastfa.io.labels import Labels
-from fastfa.io.vectors import EXTRACTOR, Vectors
+from fastfa.io.vectors import EXTRACTOR, SIZES, Vectors
 
 Batch = dict[str, Embedded]  # each embedding of the same recordings, by its array's name
 
@@ -45,10 +45,10 @@ def rows_of(vectors: Vectors, name: str, rows: Array) -> Embedded:
 
 
 def _batch(arrays: Mapping[str, Array], names: list[str], rows: Array) -> Batch:
-    occupancy, seconds, profile = (
-        arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds", PROFILE)
+    occupancy, seconds, profile, sizes = (
+        arrays[x][rows] if x in arrays else None for x in (OCCUPANCY, "seconds", PROFILE, SIZES)
     )
-    return {name: Embedded(arrays[name][rows], occupancy, seconds, rows, profile) for name in names}
+    return {x: Embedded(arrays[x][rows], occupancy, seconds, rows, profile, sizes) for x in names}
 
 
 def as_arrays(batch: Batch) -> dict[str, Array]:

@@ -120,8 +120,9 @@ class BlockScorer:
             if len(rows) > len(some):
                 distinct = _distinct(side.parts[0][rows], models)
                 rows, models = rows[distinct], models[distinct]
-            pairs = zip(self._backends, side.parts, strict=True)
-            parts = [backend.enrol(part[rows], models) for backend, part in pairs]
+            parts = self._enrolled(
+                [part[rows] for part in side.parts], side.facts.sizes[rows], models
+            )
             return Side(parts, side.facts.rows(rows).pooled(models), enrolled=True)
 
         step = max(1, side.block_rows // max(map(len, groups)))
@@ -177,8 +178,20 @@ class BlockScorer:
         parts = [part[rows] for part in side.parts]
         if side.enrolled:
             return parts
-        singles = np.arange(len(parts[0]))
-        return [x.enrol(part, singles) for x, part in zip(self._backends, parts, strict=True)]
+        return self._enrolled(parts, side.facts.sizes[rows], np.arange(len(parts[0])))
+
+    def _enrolled(self, parts: list[Array], sizes: Array, models: Array) -> list[Array]:
+        """Each branch's models, from rows in their order. A mean of n counts n times."""
+        if (sizes == 1).all():
+            return [x.enrol(part, models) for x, part in zip(self._backends, parts, strict=True)]
+        repeated = np.arange(len(sizes)).repeat(sizes.astype(np.intp))
+        firsts = np.searchsorted(models[repeated], np.arange(models[-1] + 1))
+        cuts = firsts[np.flatnonzero(np.diff(firsts // _MATRIX_COLUMNS)) + 1]  # which bound memory
+        pieces = [
+            self._enrolled([x[rows] for x in parts], np.ones(1), models[rows] - models[rows[0]])
+            for rows in np.split(repeated, cuts)
+        ]
+        return [np.concatenate(branch) for branch in zip(*pieces, strict=True)]
 
     def _pairs(
         self,

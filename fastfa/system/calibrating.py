@@ -14,6 +14,7 @@ from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.logistic import logistic_regression
 from fastfa.backend.protocol import Backend
 from fastfa.backend.quality import DURATION, Cohort, Quality, measures_of
+from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Facts, ScoredTrials, Sides
 from fastfa.base import Array, as_codes
 from fastfa.compute.progress import track
@@ -55,16 +56,19 @@ class Others(NamedTuple):
     Attributes
     ----------
     speakers
-        The training speaker that each is the mean of, or -1 if the user gave the cohort.
+        Each one's number among the training speakers, or -1.
+    rosters
+        If the user gave them: those of their speakers and of their recordings.
     """
 
     vectors: Embedded
     speakers: Array
+    rosters: tuple[Roster, ...] = ()
 
     @property
     def given(self) -> bool:
         """Whether the user gave them, and so wants normalised scores."""
-        return bool(self.speakers[0] < 0)
+        return bool(self.rosters)
 
     def cohort(self, backend: Backend, held_out: Array | tuple[()] = ()) -> Cohort:
         """As a back end sees them, without some speakers."""

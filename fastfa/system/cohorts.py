@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastfa.backend.roster import Roster, sketch_columns
 from fastfa.backend.scatter import evenly, sum_by
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
@@ -29,9 +30,10 @@ def training_cohort(vectors: Vectors, scorer: Scorer, random_state: int) -> Othe
     return Others(Embedded(sums / np.bincount(owners)[:, None]), chosen)
 
 
-def given_cohort(vectors: Vectors, scorer: Scorer) -> Others:
-    """The user's cohort, whole."""
-    check_vectors(scorer, vectors)
+def given_cohort(vectors: Vectors, scorer: Scorer, training: Vectors | None = None) -> Others:
+    """The user's cohort, whole. Any ``training`` speakers in it will be left out of their folds."""
+    if training is None:
+        check_vectors(scorer, vectors)
     if len(vectors) > MOST_GIVEN:
         raise FastfaError(
             f"a model keeps a `cohort` of up to {MOST_GIVEN} vectors, and {vectors.labels.source} "
@@ -43,4 +45,11 @@ def given_cohort(vectors: Vectors, scorer: Scorer) -> Others:
             "a `cohort` is for a back end of other programs' vectors. This model is calibrated by "
             "condition, which does that work: leave it out"
         )
-    return Others(data, np.full(len(data), -1))
+    speakers = np.full(len(data), -1)
+    if training is not None:
+        by_id = dict(zip(training.ids, training.labels.speaker_codes().tolist(), strict=True))
+        by_name = dict(zip(training.labels.speakers, by_id.values(), strict=True))
+        named = zip(vectors.ids, vectors.labels.speakers, strict=True)
+        speakers = np.array([by_name.get(speaker, by_id.get(name, -1)) for name, speaker in named])
+    rosters = (Roster.of(sketch_columns(data.values), x) for x in (vectors.labels.speakers, [""]))
+    return Others(data, speakers, tuple(rosters))

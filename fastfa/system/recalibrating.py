@@ -10,6 +10,7 @@ from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.quality import NORMALISED, Cohort
 from fastfa.backend.roster import Roster, sketch_columns
+from fastfa.backend.scored import ScoredTrials
 from fastfa.base import Array, as_codes, as_targets
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import Embedded, join_embedded
@@ -33,7 +34,7 @@ from fastfa.system.folds import (
     draw_folds,
 )
 from fastfa.system.matching import match_trials
-from fastfa.system.scorer import Scorer, check_vectors
+from fastfa.system.scorer import Scorer, check_vectors, extent_of
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,14 @@ def recalibrate(
     seen = seen_in_training(vectors, scorer.roster)
     seen |= seen_in_training(vectors, roster_of(vectors.provenance))
 
+    if others is not None and any(seen_in_training(vectors, x).any() for x in others.rosters):
+        raise FastfaError(
+            f"the `cohort` has speakers of {vectors.labels.source}, who would be normalised "
+            "against themselves: give a cohort of other people"
+        )
+    if scorer.extent is None and extractor is None and held.keys() == {"vectors"}:
+        scorer = replace(scorer, extent=extent_of(vectors))
+
     speakers = as_codes(vectors.labels.speakers, len(vectors))
     if trials is None:
         fold = fold_of_unseen(Items.undamaged(vectors.labels), seen, random_state)
@@ -73,6 +82,8 @@ def recalibrate(
             speakers = linked_speakers(trials)
     backends = [branch.backend for branch in scorer.branches]
     data = [held[branch.array][fold.rows] for branch in scorer.branches]
+    if trials is not None:
+        _check_direction(score_fold(backends, data, None, fold, speakers).trials, trials.source)
     if first.profile is None or first.seconds is None:
         cohort: Cohort | None
         if others is not None:
@@ -129,6 +140,15 @@ def fold_of_unseen(items: Items, seen: Array, random_state: int) -> Fold:
             )
         log.warning(f"{problem}, so they are left out")
     return draw_folds(items, fold_of, random_state)[0]
+
+
+def _check_direction(scored: ScoredTrials, source: str) -> None:
+    scores = scored.columns.sum(axis=1)
+    if scores[scored.is_target].mean() <= scores[~scored.is_target].mean():
+        raise FastfaError(
+            f"the targets of {source} score no higher than its non-targets: check whether its "
+            "labels are reversed"
+        )
 
 
 def _fold_of_trials(trials: Trials, seen: Array) -> Fold:

@@ -13,6 +13,7 @@ from fastfa.backend.comparison import LinearPLDA
 from fastfa.backend.cosine import Cosine
 from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.linear import LDA, WCCN, Reduction
+from fastfa.backend.linear_scoring import LinearScoring
 from fastfa.backend.lvm_paper import PAPER_RANK, PLDABank, SupervectorPLDA
 from fastfa.backend.plda import PLDA
 from fastfa.backend.protocol import Backend
@@ -24,6 +25,7 @@ from fastfa.base import check_choice, check_count
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.embeddings.protocol import Embedding
+from fastfa.embeddings.supervectors import JFA, MAP
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
 from fastfa.features.steps import FrameSteps
@@ -70,6 +72,7 @@ class Recipe(Estimator):
     branches: list[Branch] | None = None
     extractor_only: bool = False
     augment: bool = True
+    profile: bool = True
     copies: int | None = None
     noise: PathLike | None = None
     rooms: PathLike | None = None
@@ -188,6 +191,20 @@ def _local_variability(options: Options, sizes: _Sizes) -> Embedding:
     )
 
 
+def _jfa(options: Options, sizes: _Sizes) -> Embedding:
+    most = max(1, math.prod(sizes.shape) // 2)
+    usual: dict[str, Any] = {
+        "speaker_rank": min(JFA.speaker_rank, max(1, sizes.speakers // 2), most),
+        "channel_rank": min(
+            JFA.channel_rank, max(1, (sizes.recordings - sizes.speakers) // 6), most
+        ),
+    }
+    if options.peek("embedding") == "jfa":  # or else they are another branch's PLDA's
+        usual = {name: options.take(name, size) for name, size in usual.items()}
+    iterations = options.take("iterations", JFA.iterations)
+    return JFA(**usual, iterations=iterations, random_state=options.seed)
+
+
 def _reduction(options: Options) -> Reduction | None:
     name = options.take("reduction")
     if name == "none":
@@ -263,6 +280,8 @@ class _Builders(NamedTuple):
 EMBEDDINGS = {
     "ivector": _Builders(TotalVariability, _total_variability, _plain_backend),
     "lvm": _Builders(LocalVariability, _local_variability, _lvm_backend),
+    "map": _Builders(MAP, lambda *_: MAP(), lambda *_: LinearScoring()),
+    "jfa": _Builders(JFA, _jfa, lambda *_: LinearScoring()),
 }
 
 
@@ -310,6 +329,7 @@ def plan_for_audio(
     augmentation, has_profiles = _augmentation(options, front_end), front_end.profile_size > 0
     if given.front_end is None:
         options.take("front_end")
+        options.take("profile")
     if given.extractor is not None:
         sizes = _Sizes((), speakers, len(labels), is_clean_speech=has_profiles)
         extractor = given.extractor
@@ -339,6 +359,7 @@ def plan_for_vectors(recipe: Recipe, data: Vectors, extractor: Extractor | None)
     """Plan back ends for some vectors, which may be those of a trained extractor."""
     options, labels = Options(recipe), data.labels
     options.take("augment")
+    options.take("profile")
     has = OCCUPANCY in data.arrays, PROFILE in data.arrays
     sizes = _Sizes((), len(set(labels.speakers)), len(labels), *has, is_given=extractor is None)
     if extractor is None:
@@ -362,7 +383,7 @@ def with_occupancy_for(branches: list[Branch], extractor: Extractor) -> Extracto
 
 
 def _augmentation(options: Options, front_end: FrameSteps) -> Augmentation:
-    if not (options.take("augment") and front_end.takes_audio):
+    if not (options.take("augment") and front_end.finds_speech):
         return Augmentation(0, None, None, options.seed)
     return Augmentation(
         options.take("copies", COPIES), options.take("noise"), options.take("rooms"), options.seed
@@ -481,7 +502,7 @@ def _branches(
     """A branch for each array, with the usual back end for its kind or else for its shape.
 
     A back end that learns to ignore channels also ignores some of the voice. So with ``copies``,
-    each array gets a second one for clean speech, and calibration chooses between the two.
+    each array gets a second one for clean speech, and calibration chooses by the profiles.
     """
     branches = []
     for array, kind in kinds.items():
@@ -492,7 +513,7 @@ def _branches(
             branches.append(
                 Branch(name, array, build(options, sizes._replace(is_clean_speech=False)))
             )
-            if options.peek("calibration"):
+            if options.peek("calibration") and sizes.is_clean_speech:
                 branches.append(
                     Branch(f"{name}-clean", array, build(options, sizes), clean_only=True)
                 )

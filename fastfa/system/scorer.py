@@ -7,15 +7,17 @@ import numpy as np
 
 from fastfa.backend.by_condition import ConditionCalibration
 from fastfa.backend.calibration import DurationCalibration, bounded
-from fastfa.backend.quality import SCORE, Quality
+from fastfa.backend.quality import LENGTH, SCORE, Quality
 from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Sides
 from fastfa.base import Array
+from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.io.vectors import Vectors
 from fastfa.system.batches import OCCUPANCY, PROFILE
 from fastfa.system.branch import Branch
 
+_SAMPLE, _OTHER_SCALE = 1000, 3  # vectors; and the factor beyond the lengths of training
 _MEANINGS = {
     "seconds": "the seconds of speech, for calibration (or ask for scores with `raw=True`)",
     OCCUPANCY: "the frames in each Gaussian",
@@ -44,6 +46,9 @@ class Scorer:
         The EER and Cllr of those trials, "clean" and "degraded".
     made_by
         The fingerprint of the extractor whose vectors it takes, if that is known.
+    extent
+        For other programs' vectors: their dimension, and the least and the greatest length that
+        it was trained or calibrated on.
     roster
         Recognises the speakers that it was trained on.
     """
@@ -56,6 +61,7 @@ class Scorer:
     limits: Array | None = None
     held_out: dict[str, dict[str, float]] | None = None
     made_by: str | None = None
+    extent: Array | None = None
     roster: Roster | None = None
 
     def __post_init__(self) -> None:
@@ -104,6 +110,7 @@ def without_calibration(scorer: Scorer, branches: list[Branch] | None = None) ->
         scorer.weights,
         None,
         made_by=scorer.made_by,
+        extent=scorer.extent,
         roster=scorer.roster,
     )
 
@@ -146,10 +153,58 @@ def check_vectors(scorer: Scorer, vectors: Vectors, *, calibrated: bool = False)
                 f"this model takes {shapes[0]}: use the model that they were made for"
             )
     require_arrays(vectors, scorer.branches)
+    if scorer.extent is not None:
+        _check_extent(scorer, vectors)
     calibration = scorer.calibration if calibrated else None
     by_condition = scorer.by_condition is not None and PROFILE in vectors.arrays
     if calibration is not None and (calibration.uses_duration or by_condition):
         _require(vectors, "seconds")
+
+
+def extent_of(vectors: Vectors) -> Array | None:
+    """The ``Scorer.extent`` of some vectors, unless they carry a fingerprint, which says more."""
+    if vectors.extractor is not None or len(vectors.arrays["vectors"].shape) != 2:
+        return None
+    sample = _sample(vectors)
+    lengths = np.linalg.norm(sample, axis=1)
+    extent = np.array([sample.shape[1], lengths.min(), lengths.max()])
+    return extent if np.isfinite(extent).all() else None
+
+
+def _sample(vectors: Vectors) -> Array:
+    return np.asarray(vectors.arrays["vectors"][:: len(vectors) // _SAMPLE + 1], float)
+
+
+def _check_extent(scorer: Scorer, vectors: Vectors) -> None:
+    """Vectors that one script normalised and another did not would get wrong scores."""
+    assert scorer.extent is not None
+    (dim, least, most), sample, source = scorer.extent, _sample(vectors), vectors.labels.source
+    if sample.shape[1:] != (dim,):
+        raise FastfaError(
+            f"{source} holds vectors of shape {sample.shape[1:]}, but this model takes "
+            f"({dim:.0f},): use the model that they were made for"
+        )
+    with np.errstate(over="ignore"):
+        length = np.median(np.linalg.norm(sample, axis=1))
+    if least / _OTHER_SCALE <= length <= most * _OTHER_SCALE or not _minds_scale(
+        scorer, sample, most
+    ):
+        return
+    raise FastfaError(
+        f"the vectors of {source} have lengths near {length:.3g}, and this model's had "
+        f"{least:.3g} to {most:.3g}: scale or normalise them as those were, or train on the like"
+    )
+
+
+def _minds_scale(scorer: Scorer, sample: Array, usual: float) -> bool:
+    if scorer.quality is not None and LENGTH in scorer.quality.terms_:
+        return True
+    probe = usual * sample[:1] / np.abs(sample[:1]).max()
+    for branch in scorer.branches:
+        large, small = (branch.backend.project(Embedded(k * probe)) for k in (1, 0.01))
+        if not np.allclose(large, small):
+            return True
+    return False
 
 
 def require_arrays(vectors: Vectors, branches: list[Branch]) -> None:

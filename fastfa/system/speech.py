@@ -90,7 +90,9 @@ def report_unusable(corpus: Corpus, failures: Iterable[Failures], skip: bool) ->
     for rows, reasons in failures:
         problems |= {corpus.ids[row]: str(why) for row, why in zip(rows, reasons, strict=True)}
     if len(problems) == len(corpus):
-        raise UnusableRecordingsError(problems, "That is all of them: repair them")
+        raise UnusableRecordingsError(
+            problems, "No recording is usable: repair or replace the audio"
+        )
     if problems and not skip:
         remedy = "Repair or remove them, or go on with the rest with `skip_unusable=True`"
         raise UnusableRecordingsError(problems, remedy)
@@ -133,7 +135,7 @@ class Speech:
 
     def check_kind(self, front_end: FrameSteps) -> None:
         """Refuse audio for a model of stored features, and the reverse."""
-        if self.corpus.has_audio != front_end.takes_audio:
+        if not (front_end.takes_audio if self.corpus.has_audio else front_end.takes_features):
             needs = "audio" if front_end.takes_audio else "stored features from a feats.scp"
             raise FastfaError(f"this model needs {needs}, not {self.corpus.labels.source}")
 
@@ -194,7 +196,9 @@ def _extract(
         try:
             if copier is None:
                 frames, profile = front_end.features_of(recordings[k], channel, upsample)
-                return [Features(frames if front_end.takes_audio else as_frames(frames), profile)]
+                return [
+                    Features(as_frames(frames) if front_end.takes_features else frames, profile)
+                ]
             assert isinstance(front_end, FrontEnd)
             speech = front_end.speech_of(recordings[k], channel, upsample)
             return [front_end.analyse(speech), *copier.features(front_end, speech, first_row + k)]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -17,12 +18,13 @@ from fastfa.compute.chunks import Chunks, make_all
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError, some
+from fastfa.estimator import clone
 from fastfa.features.steps import FrameSteps
 from fastfa.io.corpus import Corpus
 from fastfa.io.labels import Labels
 from fastfa.io.summary import summarise
 from fastfa.io.vectors import Vectors
-from fastfa.system.batches import batches_of, roster_of, rows_of, shapes_in
+from fastfa.system.batches import PROFILE, batches_of, roster_of, rows_of, shapes_in
 from fastfa.system.branch import Branch
 from fastfa.system.budget import EACH_ID, PROGRAM, Budget, sample_size
 from fastfa.system.calibrating import (
@@ -58,7 +60,7 @@ from fastfa.system.recipe import (
     plan_for_vectors,
     with_occupancy_for,
 )
-from fastfa.system.scorer import Scorer, check_made_by, require_arrays
+from fastfa.system.scorer import Scorer, check_made_by, extent_of, require_arrays
 from fastfa.system.speech import Speech
 from fastfa.system.training_frames import TrainingFrames
 
@@ -96,6 +98,8 @@ class Training:
         log.info(summarise(corpus, seconds))
         self._check_labels(corpus, given.extractor)
         front_end = speech.front_end(given.front_end or recipe.front_end)
+        if front_end.profile_size and not (recipe.profile or given.front_end):
+            front_end = clone(front_end, profile=False)
 
         # Plan.
         make_plan = partial(
@@ -143,12 +147,15 @@ class Training:
     def on_vectors(self, data: Vectors, extractor: Extractor | None) -> Trained:
         """Train only back ends, on vectors that may be those of a trained ``extractor``."""
         log.info(summarise(data))
+        if not self.recipe.profile:
+            data = copy(data)
+            data.arrays = {name: array for name, array in data.arrays.items() if name != PROFILE}
         branches, shapes = plan_for_vectors(self.recipe, data, extractor), shapes_in(data)
         if not any(x.backend.learns for x in branches) and not any(data.labels.speakers):
             return Trained(None, self._calibrated_on_vectors(Scorer.uncalibrated(branches)), [])
         self._check_labels(data, extractor)
         made_by = data.extractor if extractor is None else extractor.identity
-        for vectors in (data, self.dev):
+        for vectors in (data, self.dev, self.cohort):
             if isinstance(vectors, Vectors):
                 check_made_by(vectors, made_by)
                 require_arrays(vectors, branches)
@@ -169,10 +176,12 @@ class Training:
         roster = roster_of(data.provenance) if extractor is None else extractor.roster
         folds = self._without_seen(folds, described, items, roster)
         scorer, seed = _untrained(branches, described, items, made_by), self.recipe.random_state
+        if extractor is None and {branch.array for branch in branches} == {"vectors"}:
+            scorer = replace(scorer, extent=extent_of(data))
         if self.cohort is None:
             others = training_cohort(data, scorer, seed)
         else:
-            others = given_cohort(self.cohort, scorer)
+            others = given_cohort(self.cohort, scorer, data)
         scorer = _trained(scorer, training, described, items, folds, others)
         if self.dev is not None:
             scorer = recalibrate(extractor, scorer, self.dev, None, seed, self.workspace, others)

@@ -19,13 +19,17 @@ from fastfa.system.extractor import Extractor, embed_frames
 from fastfa.system.speech import joined_frames
 
 _PIECE_BLOCKS, _MOST_PIECES = 25, 24
-_STRANGERS = -1.0  # a mean log ratio; pieces of one person's recording give about 5
+# Mean log ratios. Pieces of one person's recording give about 5.
+_SURELY_STRANGERS, _STRANGERS, _ONE_PERSON = -3.0, -1.0, 1.0
 
 
 def audio_front_end(extractor: Extractor) -> FrontEnd:
-    """Refuse an extractor of stored features."""
+    """Refuse an extractor whose front end is not fastfa's own."""
     if not isinstance(extractor.front_end, FrontEnd):
-        raise FastfaError("this model needs stored features from a feats.scp, and not audio")
+        raise FastfaError(
+            "this model's front end cannot cut audio into windows: give the vectors of windows, "
+            "with their `segments`"
+        )
     return extractor.front_end
 
 
@@ -71,4 +75,7 @@ def has_two_voices(extractor: Extractor, speech: Sound, ratios: Callable[[Vector
         vectors, _ = embed_parts(extractor, speech, pieces[:: count // _MOST_PIECES + 1])
     except FastfaError:  # no piece has enough speech by itself
         return False
-    return bool((Linkage.of(ratios(vectors)).heights < _STRANGERS).any())
+    heights = Linkage.of(ratios(vectors)).heights
+    if len(heights) > 1:  # a model that is unsure of short pieces finds no two alike
+        return bool(heights[-1] < _STRANGERS and heights[0] > _ONE_PERSON)
+    return bool((heights < _SURELY_STRANGERS).any())

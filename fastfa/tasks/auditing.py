@@ -9,11 +9,12 @@ from scipy.special import expit, logit, logsumexp
 from fastfa.base import Array
 from fastfa.compute.run import RunOptions, running
 from fastfa.facade import System
+from fastfa.files import PathLike
 from fastfa.io.vectors import Vectors
 from fastfa.system.inputs import Data
 from fastfa.system.matching import MatchedTrials
 from fastfa.system.scoring import Request
-from fastfa.tasks.common import rows_by_speaker, uncalibrated_error, vectors_of
+from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error, vectors_of
 
 _MISLABELLED = (
     0.02  # a recording's prior; if so, it is as likely a stranger's as a listed speaker's
@@ -55,7 +56,7 @@ class Audit(NamedTuple):
 
 
 def audit(
-    model: System, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
+    model: System | PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
 ) -> Audit:
     """List the recordings that are probably mislabelled, and the speakers who are probably one.
 
@@ -65,7 +66,7 @@ def audit(
     Parameters
     ----------
     model
-        A calibrated system.
+        A calibrated system, or what ``load`` takes.
     data
         Audio or vectors with speakers.
     skip_unusable, **run
@@ -75,6 +76,7 @@ def audit(
     -------
     Audit
     """
+    model = as_system(model)
     if not model.calibrated:
         raise uncalibrated_error("checking labels")
     vectors = vectors_of(model, data, skip_unusable, **run)
@@ -83,7 +85,7 @@ def audit(
     owners = speakers[[rows[0] for rows in halves]]
     with running(**run) as workspace:
         count = min(_RIVALS, len(halves))
-        best, scores = model._best_matches(vectors, halves, vectors, count, workspace)
+        best, scores = model._best_matches(vectors, halves, vectors, count, Request(), workspace)
         checked, other_halves = _other_halves(halves, owners)
         matched = MatchedTrials(vectors, vectors, other_halves, checked, halves)
         own = np.empty(0)

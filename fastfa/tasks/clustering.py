@@ -4,7 +4,6 @@ import logging
 from typing import Unpack
 
 import numpy as np
-from scipy.special import expit, logit
 
 from fastfa.backend.linkage import Linkage
 from fastfa.base import Array, check_count
@@ -13,21 +12,23 @@ from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.facade import System
+from fastfa.files import PathLike
 from fastfa.io.vectors import Vectors
 from fastfa.system.budget import PROGRAM
 from fastfa.system.inputs import Data
 from fastfa.system.scoring import Request
-from fastfa.tasks.common import vectors_of
+from fastfa.tasks.common import as_system, vectors_of
 
 log = logging.getLogger(__name__)
 
 _ROWS, _WORKING_MEMORY = 1024, 2**29  # of the matrix at a time, and the bytes that they take
-_SAMPLE = 2000  # rows, which set the threshold
+_ROUNDS = 2  # more would split weak ratios further each time
+_SAMPLE = 2000  # rows, from which a threshold is guessed
 _STANDING_OUT = 3.5  # standard deviations above strangers' raw scores
 
 
 def cluster(
-    model: System,
+    model: System | PathLike,
     data: Data,
     *,
     speakers: int | None = None,
@@ -42,7 +43,7 @@ def cluster(
     Parameters
     ----------
     model
-        A trained system.
+        A trained system, or what ``load`` takes.
     data
         Audio or vectors, with one person in each recording. Any labels are ignored.
     speakers
@@ -60,6 +61,7 @@ def cluster(
     >>> len(set(fastfa.cluster(model, "eval", speakers=12).values()))
     12
     """
+    model = as_system(model)
     check_count("speakers", speakers)
     vectors = vectors_of(model, data, skip_unusable, **run)
     if (speakers or 0) > len(vectors):
@@ -70,8 +72,10 @@ def cluster(
         scores = _all_pairs(model, vectors, workspace)
     if speakers is not None:
         labels = Linkage.of(scores).into(speakers)
+    elif model.calibrated:
+        labels = _likeliest_groups(Linkage.of(scores))
     else:
-        threshold = threshold_for(scores, model.calibrated)
+        threshold = _guess_threshold(scores)
         labels = Linkage.of(scores).above(threshold)
     return dict(zip(vectors.ids, numbered(labels), strict=True))
 
@@ -82,19 +86,23 @@ def numbered(labels: Array) -> list[str]:
     return [f"speaker{label + 1:0{width}}" for label in labels.tolist()]
 
 
-def threshold_for(scores: Array, calibrated: bool) -> float:
-    """The mean score above which two groups are one speaker, from the matrix of all pairs."""
+def _likeliest_groups(linkage: Linkage) -> Array:
+    """Among K groups, two are one person at odds of about 1 to K. Those of m recordings hold about
+    m independent pairs, so they need a mean log ratio of log(K) / m. K starts from even odds."""
+    labels = linkage.above(0)
+    for _ in range(_ROUNDS):
+        groups = labels.max() + 1
+        labels = linkage.above(np.log(groups) * groups / len(labels))
+    return labels
+
+
+def _guess_threshold(scores: Array) -> float:
+    """For raw scores: half way from a stranger's to that of a recording's nearest neighbour."""
     if len(scores) < 2:
         return 0.0
     rows = np.arange(0, len(scores), len(scores) // _SAMPLE + 1)
     others = scores[rows][rows[:, None] != np.arange(len(scores))].reshape(len(rows), -1)
-    pairs = others.ravel()[:: others.size // _SAMPLE**2 * 4 + 1].astype(float)
-    if calibrated:
-        share = 0.5
-        for _ in range(50):  # EM, with one pair of each kind as a prior
-            share = (expit(pairs + logit(share)).sum() + 1) / (len(pairs) + 2)
-        # Two groups of the usual size hold about that many independent pairs.
-        return float(max(-logit(share), 0) / (1 + share * (len(scores) - 1)))
+    pairs = others.ravel()[:: others.size // _SAMPLE**2 + 1].astype(float)
     log.warning(
         "the model is uncalibrated, so the number of speakers is a guess: recalibrate it, or give "
         "`speakers`"

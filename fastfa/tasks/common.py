@@ -6,20 +6,35 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.compute.run import RunOptions
+from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError
 from fastfa.facade import System
+from fastfa.files import PathLike
 from fastfa.io.vectors import Vectors
+from fastfa.loading import load
 from fastfa.system.inputs import Data, as_data
+
+_MOST_CHECKED = 200  # recordings; looking for two voices triples the work
+
+
+def as_system(model: System | PathLike) -> System:
+    """A system, or the one that ``load`` gives."""
+    return model if isinstance(model, System) else load(model)
 
 
 def vectors_of(
     model: System, data: Data, skip_unusable: bool, **run: Unpack[RunOptions]
 ) -> Vectors:
-    """Vectors as they are, or those of some audio."""
+    """Vectors as they are, or those of some audio, of which a little is checked for two voices."""
     data = as_data(data, skip_unusable=skip_unusable)
-    return (
-        data if isinstance(data, Vectors) else model.embed(data, skip_unusable=skip_unusable, **run)
-    )
+    if isinstance(data, Vectors):
+        return data
+    vectors = model.embed(data, skip_unusable=skip_unusable, **run)
+    if len(data) <= _MOST_CHECKED:
+        with use_threads(run.get("threads")):
+            audio = data.subset(np.isin(data.ids, vectors.ids))
+            model._two_voices(audio, audio.labels.sexes, audio.ids)
+    return vectors
 
 
 def rows_by_speaker(speakers: Array) -> list[Array]:

@@ -15,6 +15,7 @@ from fastfa.backend.vbx import VBx
 from fastfa.base import Array, check_count
 from fastfa.compute.progress import track
 from fastfa.compute.run import RunOptions, running
+from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.facade import System
 from fastfa.features.detector import BLOCK_SECONDS, find_speech
@@ -30,10 +31,11 @@ from fastfa.system.batches import batches_of
 from fastfa.system.extractor import require_extractor
 from fastfa.system.inputs import Data, as_data
 from fastfa.system.scorer import check_vectors
+from fastfa.system.scoring import Request
 from fastfa.system.speech import report_unusable
 from fastfa.system.windows import audio_front_end, embed_parts
-from fastfa.tasks.common import rows_by_speaker
-from fastfa.tasks.gallery import Gallery
+from fastfa.tasks.common import as_system, rows_by_speaker
+from fastfa.tasks.gallery import PRIOR, Gallery
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
@@ -58,7 +60,7 @@ class _Found(NamedTuple):
 
 
 def diarise(
-    model: System,
+    model: System | PathLike,
     data: Data,
     *,
     segments: PathLike | None = None,
@@ -72,7 +74,7 @@ def diarise(
     Parameters
     ----------
     model
-        A trained system.
+        A trained system, or what ``load`` takes.
     data
         Audio or, with ``segments``, the vectors of short windows.
     segments
@@ -95,6 +97,7 @@ def diarise(
     >>> fastfa.diarise(model, "a.wav")[0].speaker
     'speaker1'
     """
+    model = as_system(model)
     check_count("speakers", speakers)
     if not isinstance(model, Verifier):
         raise FastfaError("a system for each sex cannot diarise: train one for both")
@@ -211,14 +214,14 @@ def _in_plda_space(model: Verifier, windows: Vectors, overlap: int) -> tuple[Arr
     speaker's.
     """
     branch = model._scorer().branches[0]
-    chunks = batches_of(windows, [branch.array]).each()
-    rows = np.concatenate([branch.backend.project(batch[branch.array]) for batch in chunks])
-    rows, variances = rows.astype(float), branch.backend.speaker_variances
-    if variances is not None and variances.shape == rows.shape[1:]:
+    batches = [x[branch.array] for x in batches_of(windows, [branch.array]).each()]
+    if spaces := [space for x in batches if (space := branch.backend.speaker_space(x))]:
+        rows, variances = np.concatenate([rows for rows, _ in spaces], dtype=float), spaces[0][1]
         # pyannote's files do not say to what length their PLDA's vectors were normalised.
         excess = np.mean(rows**2) / np.mean(1 + variances)
         return rows / np.sqrt(excess) if excess > _WRONG_SCALE else rows, variances
-    rows, step = length_normalise(rows), min(overlap, len(rows) - 1)
+    rows = length_normalise(np.concatenate([branch.backend.project(x) for x in batches]))
+    step = min(overlap, len(rows) - 1)
     rows -= rows.mean(axis=0)
     changes = np.mean((rows[step:] - rows[: len(rows) - step]) ** 2, axis=1)
     within = max(float(np.median(changes)) / 2, 1e-12)
@@ -238,7 +241,10 @@ def _names(found: _Found, gallery: Gallery | None) -> Sequence[str]:
     """Each speaker's name in the gallery, or else a number, as they first speak."""
     known: list[str | None] = [None] * len(found.voices)
     if gallery is not None:
-        known = [answer.speaker for answer in gallery.identify(found.voices)]
+        known = [
+            answer.speaker
+            for answer in gallery._identify(found.voices, PRIOR, Request(warns=False), Workspace())
+        ]
     free = (name for k in count_from(1) if (name := f"speaker{k}") not in known)
     names = {label: known[label] or next(free) for label in dict.fromkeys(found.labels.tolist())}
     return [names.get(label, "") for label in range(len(known))]

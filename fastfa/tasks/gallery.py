@@ -2,6 +2,8 @@
 
 import logging
 import math
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
@@ -12,6 +14,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.compute.run import RunOptions, running
+from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.facade import System
 from fastfa.files import PathLike
@@ -21,11 +24,12 @@ from fastfa.io.vectors import Vectors
 from fastfa.system.folds import MIN_SPEAKERS
 from fastfa.system.inputs import Data
 from fastfa.system.scoring import Request
-from fastfa.tasks.common import rows_by_speaker, uncalibrated_error, vectors_of
+from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error, vectors_of
 
 log = logging.getLogger(__name__)
 
 UNKNOWN = "unknown"
+PRIOR = 0.8
 
 _SHORTLIST, _SAMPLE = 100, 300  # speakers: the likeliest, and those who stand for all the others
 _PROBES = 3  # vectors whose scores show whether a model is the gallery's
@@ -62,7 +66,7 @@ class Gallery:
     Parameters
     ----------
     model
-        The system that the gallery belongs to.
+        The system that the gallery belongs to, or what ``load`` takes.
 
     Examples
     --------
@@ -71,8 +75,8 @@ class Gallery:
     'v1x000'
     """
 
-    def __init__(self, model: System) -> None:
-        self.model = model
+    def __init__(self, model: System | PathLike) -> None:
+        self.model = as_system(model)
         self._vectors: Vectors | None = None
 
     def __repr__(self) -> str:
@@ -89,6 +93,11 @@ class Gallery:
     def speakers(self) -> list[str]:
         """The names, in sorted order."""
         return [] if self._vectors is None else sorted(set(self._vectors.labels.speakers))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of each speaker's recordings."""
+        return dict(Counter([] if self._vectors is None else self._vectors.labels.speakers))
 
     def add(
         self,
@@ -115,15 +124,26 @@ class Gallery:
             This gallery, changed.
         """
         new = copy(vectors_of(self.model, data, skip_unusable, **run))
-        labelled = zip(new.labels.speakers, new.ids, strict=True)
-        names = [_checked(name or speaker or _stem(recording)) for speaker, recording in labelled]
+        by_stem = name is None and not any(new.labels.speakers)
+        if name is None and not by_stem:
+            new.labels.speaker_codes()  # refuses a recording that lacks one
+        given = map(_stem, new.ids) if by_stem else new.labels.speakers
+        names, before = [_checked(name or speaker) for speaker in given], self.sizes
         known = 0 if self._vectors is None else len(self._vectors)
         ids = [str(known + row) for row in range(len(new))]  # a file's name may say too much
         new.labels = replace(new.labels, ids=ids, speakers=names, sessions=_sessions(new, known))
         self._probe(new)  # refuses another model's vectors
-        self._keep(
-            _without_repeats(new if self._vectors is None else Vectors.join([self._vectors, new]))
+        joined = _without_repeats(
+            new if self._vectors is None else Vectors.join([self._vectors, new])
         )
+        sizes = Counter(joined.labels.speakers)
+        if by_stem and (shared := [x for x in sizes if sizes[x] > before.get(x, 1)]):
+            raise FastfaError(
+                f"the files' names would put different recordings under {some(shared)}: if they "
+                "are one person's, give the `name`; or else make a folder for each person, and "
+                "give the folder that holds those"
+            )
+        self._keep(joined)
         return self
 
     def remove(self, *names: str) -> Self:
@@ -147,7 +167,7 @@ class Gallery:
         self,
         data: Data,
         *,
-        prior: float = 0.8,
+        prior: float = PRIOR,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> list[Identification]:
@@ -170,37 +190,30 @@ class Gallery:
         """
         if not 0 < prior <= 1:
             raise FastfaError(f"`prior` must be above 0 and at most 1, not {prior}")
-        enrolled, names, model = (
-            self._enrolled(),
-            np.array(self.speakers, object),
-            self._calibrated(),
-        )
-        tests = vectors_of(model, data, skip_unusable, **run)
-        groups, count = (
-            rows_by_speaker(enrolled.labels.speaker_codes()),
-            min(len(names), _SHORTLIST),
-        )
+        self._enrolled()  # refuses an empty gallery before any work
+        tests = vectors_of(self.model, data, skip_unusable, **run)
         with running(**run) as workspace:
-            rows, scores = model._best_matches(enrolled, groups, tests, count, workspace)
-            ratios, others = np.exp(scores), np.zeros(len(tests))
-            if count < len(names):
-                step = math.ceil(len(names) / _SAMPLE)
-                part = enrolled.subset(np.concatenate(groups[::step]))
-                part_groups = rows_by_speaker(part.labels.speaker_codes())
-                sample = model._score_matrix(
-                    part, part_groups, tests, Request(warns=False), workspace
-                )
-                others = (len(names) - count) * _mean_outside(np.exp(sample.T), step, rows)
+            return self._identify(tests, prior, Request(), workspace)
+
+    def _identify(
+        self, tests: Vectors, prior: float, request: Request, workspace: Workspace
+    ) -> list[Identification]:
+        enrolled, model = self._enrolled(), self._calibrated()
+        names = np.array(self.speakers, object)
+        groups = rows_by_speaker(enrolled.labels.speaker_codes())
+        count = min(len(names), _SHORTLIST)
+        rows, scores = model._best_matches(enrolled, groups, tests, count, request, workspace)
+        ratios, others = np.exp(scores), np.zeros(len(tests))
+        if count < len(names):
+            step = math.ceil(len(names) / _SAMPLE)
+            part = enrolled.subset(np.concatenate(groups[::step]))
+            groups = rows_by_speaker(part.labels.speaker_codes())
+            sample = model._score_matrix(part, groups, tests, Request(warns=False), workspace)
+            others = (len(names) - count) * _mean_outside(np.exp(sample.T), step, rows)
         each = prior / len(names)
         totals = each * (ratios.sum(axis=1) + others) + 1 - prior
-        answers = zip(
-            tests.ids,
-            names[rows],
-            each * ratios / totals[:, None],
-            (1 - prior) / totals,
-            strict=True,
-        )
-        return [_identification(*answer) for answer in answers]
+        shares, nobody = each * ratios / totals[:, None], (1 - prior) / totals
+        return list(map(_identification, tests.ids, names[rows], shares, nobody))
 
     def save(self, path: PathLike) -> None:
         """Write the gallery to one file, which is replaced whole or not at all.
@@ -214,7 +227,7 @@ class Gallery:
         write_gallery(path, self._vectors, probe)
 
     @classmethod
-    def load(cls, path: PathLike, model: System) -> Self:
+    def load(cls, path: PathLike, model: System | PathLike) -> Self:
         """Read a gallery.
 
         Parameters
@@ -233,7 +246,7 @@ class Gallery:
         if gallery._vectors is not None:
             try:
                 found = gallery._probe(gallery._vectors)
-                is_own = model.takes_audio or np.allclose(found, expected, 1e-3, 1e-3)
+                is_own = gallery.model.takes_audio or np.allclose(found, expected, 1e-3, 1e-3)
             except FastfaError:
                 is_own = False
             if not is_own:
@@ -257,6 +270,7 @@ class Gallery:
         return self._vectors
 
     def _rows_of(self, names: Iterable[str]) -> Array:
+        names = [unicodedata.normalize("NFC", name) for name in names]
         if unknown := sorted(set(names) - set(self.speakers)):
             raise FastfaError(
                 f"the gallery has no {some(map(repr, unknown))}, only {some(self.speakers)}"
@@ -283,7 +297,7 @@ def _stem(recording: str) -> str:
 def _checked(name: str) -> str:
     if name.casefold() == UNKNOWN or name != name.strip() or not name.isprintable() or not name:
         raise FastfaError(f"a speaker cannot be named {name!r}: choose another name")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def _sessions(vectors: Vectors, first: int) -> list[str]:
@@ -296,7 +310,11 @@ def _without_repeats(vectors: Vectors) -> Vectors:
     values = np.asarray(vectors.arrays["vectors"]).reshape(len(vectors), -1)
     marks = (values[:, :16] / np.linalg.norm(values, axis=1)[:, None]).round(_DIGITS)
     keys = np.column_stack([vectors.labels.speaker_codes(), marks])
-    return vectors.subset(np.sort(np.unique(keys, axis=0, return_index=True)[1]))
+    rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+    _, groups, sizes = np.unique(marks[rows], axis=0, return_inverse=True, return_counts=True)
+    if names := sorted({vectors.labels.speakers[row] for row in rows[sizes[groups.ravel()] > 1]}):
+        log.warning(f"one recording is enrolled under several names, among {some(names)}")
+    return vectors.subset(rows)
 
 
 def _mean_outside(ratios: Array, step: int, shortlists: Array) -> Array:

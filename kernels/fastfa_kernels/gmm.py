@@ -162,6 +162,22 @@ def prune_scores(
 
 
 @kernel
+def drop_posteriors(queue: Ints, least: float, sizes: Ints, chosen: Ints, weights: Floats) -> None:
+    """Drop posteriors below ``least``, but never a frame's best, and normalise the rest."""
+    for job in jobs(queue):
+        start, stop = rows_of(job, queue, len(sizes))
+        for t in range(start, stop):
+            bar, size, total = min(least, _maximum(weights[t, : sizes[t]])), 0, np.float32(0)
+            for k in range(sizes[t]):
+                if weights[t, k] >= bar:
+                    chosen[t, size], weights[t, size] = chosen[t, k], weights[t, k]
+                    size, total = size + 1, total + weights[t, k]
+            sizes[t] = size
+            for k in range(size):
+                weights[t, k] /= total
+
+
+@kernel
 def baum_welch(
     queue: Ints,
     frames: Floats,

@@ -1,6 +1,6 @@
 """Embeddings with their ids, and the files that hold them."""
 
-from fastfa.io.vectors.arrays import EXTRACTOR, LEAVE_ON_DISK, MALE, STANDARD_ARRAYS
+from fastfa.io.vectors.arrays import EXTRACTOR, LEAVE_ON_DISK, MALE, SIZES, STANDARD_ARRAYS
 from fastfa.io.vectors.reading import holds_vectors
 from fastfa.io.vectors.vectors import Vectors
 from fastfa.io.vectors.writing import check_vector_output, write_vectors
@@ -9,6 +9,7 @@ __all__ = [
     "EXTRACTOR",
     "LEAVE_ON_DISK",
     "MALE",
+    "SIZES",
     "STANDARD_ARRAYS",
     "Vectors",
     "check_vector_output",

@@ -13,8 +13,9 @@ Arrays = dict[str, Any]  # ``ids`` and any labels as lists, ``vectors``, and any
 
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
 LABELS = ("speakers", "sessions", "sexes")
+SIZES = "recordings"  # the number that each vector is the mean of
 # Any other array of an .npz is ignored, unless "extras" lists its name.
-STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "profile", "lvm", *LABELS)
+STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "profile", "lvm", SIZES, *LABELS)
 EXTRACTOR = "extractor"  # starts the names of the arrays that are about the whole file
 LEAVE_ON_DISK = 2**26
 EXTRAS = ".extras"  # an .npz beside an archive, with all that the archive cannot hold

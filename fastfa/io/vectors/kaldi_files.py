@@ -1,16 +1,18 @@
 """Vectors in Kaldi's archives, with the files that fastfa writes beside them."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastfa.base import Array
 from fastfa.compute.disk_arrays import row_slices
 from fastfa.errors import FastfaError
+from fastfa.files import PathLike
 from fastfa.io.fields import parse_numbers
 from fastfa.io.kaldi_archives import read_ark, read_scp, read_script
-from fastfa.io.vectors.arrays import EXTRAS, Arrays, first_values, is_provenance, some_rows
+from fastfa.io.vectors.arrays import EXTRAS, SIZES, Arrays, first_values, is_provenance, some_rows
 from fastfa.io.vectors.numpy_files import read_npz_vectors, stacked
 
 # The index in a data folder, as Kaldi's recipes, WeSpeaker and ESPnet name it.
@@ -23,13 +25,22 @@ def read_kaldi_vectors(path: Path, only: Container[str] | None) -> Arrays:
     if not (arrays := stacked(read(path, only), path)):
         return {}
     if (sidecar := path.with_suffix(".utt2speech")).exists():
-        seconds = {key: text for _, key, text in read_script(sidecar, only)}
-        values = parse_numbers([seconds.get(key, "") for key in arrays["ids"]]).astype(np.float32)
-        if np.isnan(values).any():
-            key = arrays["ids"][int(np.isnan(values).argmax())]
-            raise FastfaError(f"{sidecar} has no seconds for {key} of {path}: remove that file")
-        arrays["seconds"] = values
+        arrays["seconds"] = read_numbers(sidecar, arrays["ids"], path)
+    if path.name.startswith("spk_") and (sidecar := path.with_name("num_utts.ark")).exists():
+        arrays[SIZES] = read_numbers(sidecar, arrays["ids"], path)
     return _beside_archive(path, arrays) | arrays
+
+
+def read_numbers(path: PathLike, ids: Sequence[str], vectors: PathLike) -> Array:
+    """The number that a list of ``key number`` lines gives each id of some vectors."""
+    texts = {key: text for _, key, text in read_script(Path(path), set(ids))}
+    values = parse_numbers([texts.get(key, "") for key in ids]).astype(np.float32)
+    if np.isnan(values).any():
+        key = ids[int(np.isnan(values).argmax())]
+        raise FastfaError(
+            f"{path} has no number for {key} of {vectors}: add it, or remove that file"
+        )
+    return values
 
 
 def _beside_archive(path: Path, arrays: Mapping[str, Any]) -> Arrays:

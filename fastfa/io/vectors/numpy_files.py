@@ -47,6 +47,8 @@ def read_npz_vectors(path: Path, only: Container[str] | None) -> Arrays:
         found = [key for key in arrays if key.lower() in others]
         if name not in arrays and len(found) == 1:
             arrays[name] = arrays.pop(found[0])
+    if "vectors" in arrays and "ids" not in arrays:
+        raise FastfaError(f"{path} holds {held}: add an array named ids, with a name for each row")
     if not {"ids", "vectors"} <= arrays.keys():
         raise FastfaError(
             f"{path} must hold the arrays ids and vectors, or one vector under each id, but holds "
@@ -73,7 +75,7 @@ def read_npy_vectors(
     if (ids := ids or next(filter(Path.is_file, beside), None)) is None:
         raise FastfaError(
             f"nothing names the rows of {path}: put one id on each line of "
-            f"{path.with_suffix('.ids')}, or give that list as `ids`"
+            f"{path.with_suffix('.ids')}"
         )
     arrays: Arrays = {"ids": _read_names(ids)} if is_npy(ids) else dict(read_id_list(ids))
     if speakers is not None:

@@ -89,6 +89,11 @@ def _rows(path: Path) -> Iterator[tuple[str, Row]]:
     for where, text in chain(sample, lines):
         if separator == " ":
             text = text.replace("[", " ").replace("]", " ")  # as in Kaldi's text archives
+        if '"[' in text and "]" not in text:
+            raise FastfaError(
+                f"{where} has an array that was printed over several lines, and perhaps cut short: "
+                "save its numbers in columns, or as a list, with tolist()"
+            )
         try:
             (row,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
         except csv.Error as error:

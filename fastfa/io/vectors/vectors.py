@@ -17,13 +17,23 @@ from fastfa.files import PathLike
 from fastfa.io.kaldi_folder import with_folder_sessions
 from fastfa.io.labels import Labels
 from fastfa.io.names import Wanted
-from fastfa.io.vectors.arrays import EXTRACTOR, LABELS, LEAVE_ON_DISK, MALE, is_provenance, take
+from fastfa.io.vectors.arrays import (
+    EXTRACTOR,
+    LABELS,
+    LEAVE_ON_DISK,
+    MALE,
+    SIZES,
+    is_provenance,
+    take,
+)
 from fastfa.io.vectors.kaldi_files import INDEXES
 from fastfa.io.vectors.numpy_files import is_npy
 from fastfa.io.vectors.reading import index_in, read_arrays
 from fastfa.io.vectors.writing import write_vectors
 
 log = logging.getLogger(__name__)
+
+_MOST_IN_A_MEAN = 100_000
 
 
 class Vectors:
@@ -38,7 +48,8 @@ class Vectors:
         Each recording's labels, where they are known.
     extras
         Whatever else a model scores with, by name, with a row for each recording: ``seconds`` of
-        speech, the occupancy as ``counts``, and the further embeddings of a fused system.
+        speech, the occupancy as ``counts``, the ``recordings`` that each is the mean of, and the
+        further embeddings of a fused system.
     source
         What messages call the vectors.
     skip_unusable
@@ -86,6 +97,12 @@ class Vectors:
         for name, array in self.arrays.items():
             if array.shape[:1] != (len(names),):
                 raise FastfaError(f"{source} has {len(names)} ids, but {name} of {array.shape}")
+        sizes = np.asarray(self.arrays.get(SIZES, 1))
+        if (
+            sizes.ndim > 1
+            or not ((sizes >= 1) & (sizes <= _MOST_IN_A_MEAN) & (sizes == sizes.round())).all()
+        ):
+            raise FastfaError(f"{source}: each mean must be of 1 to {_MOST_IN_A_MEAN} {SIZES}")
         self.labels = Labels.of(names, source, speakers=speakers, sessions=sessions, sexes=sexes)
         usable = self._usable(skip_unusable)
         if not usable.all():

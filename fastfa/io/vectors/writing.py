@@ -9,7 +9,7 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import Spool
 from fastfa.errors import FastfaError, some
-from fastfa.files import PathLike, check_writable, protecting_inputs, write_whole
+from fastfa.files import VECTORS, PathLike, check_writable, protecting_inputs, write_whole
 from fastfa.io.kaldi_archives import check_key, is_index_of, write_ark
 from fastfa.io.labels import Labels
 from fastfa.io.npz import write_npz
@@ -48,10 +48,10 @@ def _kaldi_files(path: Path) -> tuple[Path, Path | None, Path, Path]:
 
 def check_vector_output(path: PathLike) -> None:
     """Refuse now an output of which any file cannot be written, or is an input."""
-    check_writable(path)
+    check_writable(path, VECTORS)
     if _suffix(path) != ".npz":
         for file in filter(None, _kaldi_files(Path(path))):
-            check_writable(file)
+            check_writable(file, VECTORS)
 
 
 def write_vectors(

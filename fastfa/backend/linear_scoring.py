@@ -1,0 +1,85 @@
+"""Linear scoring, for MAP and JFA."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastfa.backend.cohort import cohort_moments
+from fastfa.backend.protocol import Backend
+from fastfa.backend.scatter import evenly
+from fastfa.base import Array, check_count
+from fastfa.compute.arrays import matmul
+from fastfa.compute.chunks import Chunks
+from fastfa.embeddings.protocol import Embedded
+from fastfa.errors import FastfaError
+from fastfa.estimator import learned
+
+_LEAST_TOP = 20
+_OFFSETS, _STATISTICS = 0, 1  # a recording's two supervectors
+
+
+@dataclass(eq=False, kw_only=True)
+class LinearScoring(Backend):
+    """A model's offsets from the UBM times a test's statistics, with symmetric normalisation.
+
+    Before that normalisation, it is the first-order term of a frame's log-likelihood ratio. An
+    enrolment of several recordings has the mean of their offsets.
+
+    Parameters
+    ----------
+    cohort
+        How many training recordings the model keeps to normalise against; 0 for none.
+    top
+        The share of each side's scores against them, the highest, that counts.
+    """
+
+    cohort: int = 300
+    top: float = 0.3
+
+    cohort_: Array = learned("M B K")
+
+    def __post_init__(self) -> None:
+        check_count("cohort", self.cohort, least=0)
+        if not 0 < self.top <= 1:
+            raise FastfaError(f"`top` must be above 0 and at most 1, not {self.top}")
+
+    def check_sizes(self, shape: tuple[int, ...], speakers: int, recordings: int) -> None:
+        if len(shape) != 2 or shape[0] != 2:
+            raise FastfaError(f"linear scoring takes what MAP or JFA gives, not the shape {shape}")
+
+    def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
+        return 4 * 8 * shape[-1] * self.cohort
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [self.cohort_.shape[1:]]
+
+    def describe(self) -> str:
+        return "linear scoring"
+
+    def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
+        rows = evenly(np.random.default_rng(0).permutation(len(speakers)), speakers, self.cohort)
+        parts = data.map(lambda chunk: chunk.values[np.isin(chunk.rows, rows)])  # type: ignore[arg-type]
+        self.cohort_ = np.concatenate(list(parts.each()), dtype=np.float32)
+        return self
+
+    def project(self, data: Embedded) -> Array:
+        """Both supervectors, then the mean and deviation of the recording's scores as a test."""
+        moments = self._moments(data.values[:, _STATISTICS], _OFFSETS)
+        return np.hstack([data.values.reshape(len(data), -1), moments], dtype=np.float32)
+
+    def enrol(self, rows: Array, groups: Array) -> Array:
+        offsets = super().enrol(rows[:, : self.cohort_.shape[2]], groups)
+        return np.hstack([offsets, self._moments(offsets, _STATISTICS)], dtype=np.float32)
+
+    def matrix(self, models: Array, tests: Array) -> Array:
+        scores = matmul(models[:, :-2], tests[:, self.cohort_.shape[2] : -2].T).astype(float)
+        by_model = (scores - models[:, -2, None]) / models[:, -1, None]
+        return (by_model + (scores - tests[:, -2]) / tests[:, -1]) / 2
+
+    def _moments(self, supervectors: Array, against: int) -> Array:
+        if not len(self.cohort_):
+            return np.tile([0.0, 1.0], (len(supervectors), 1))
+        top = max(_LEAST_TOP, round(self.top * len(self.cohort_)))
+        return cohort_moments(matmul(supervectors, self.cohort_[:, against].T), top)
