@@ -112,12 +112,13 @@ def test_the_lvm_experiment(here, cli, extra):
     rows = json.loads((here / "out/results.json").read_text())
     assert {(x["system"], x["sex"]) for x in rows} >= {
         (system, sex)
-        for system in ("ivector", "lvm", "lvm+", "lvm-tied")
+        for system in ("map", "jfa", "ivector", "lvm", "lvm+", "lvm-tied")
         for sex in ("all", "f", "m")
     }
     assert max(x["eer"] for x in rows if x["sex"] == "all") < 0.35
     assert "Gaussians: lowered from the paper's 512 to 8" in text
-    assert f"| LVM+ | {100 * rows[6]['eer']:.2f} |" in (here / "out/results.md").read_text()
+    row = next(x for x in rows if (x["system"], x["sex"]) == ("lvm+", "all"))
+    assert f"| LVM+ | {100 * row['eer']:.2f} |" in (here / "out/results.md").read_text()
     assert (here / "out/det.png").exists()
 
 

@@ -22,26 +22,24 @@ def test_linear_scoring_approximates_the_ratio_of_each_frame(rng):
         sampling.frames(rng, 4000, weights, x, variances) for x in voices.repeat(2, axis=0)
     ]
     stats = ubm.stats(recordings)
-    vectors = MAP().fit(stats, ubm).transform(stats)
+    vectors = MAP(relevance=8).fit(stats, ubm).transform(stats)
     linear = LinearScoring(cohort=0).fit(vectors, np.arange(12) // 2).score_matrix(vectors, vectors)
-    for k, row in enumerate(linear):
+    exact = np.empty_like(linear)
+    for k in range(len(recordings)):
         offsets = stats.f[k] / (stats.n[k, :, None] + 8)
         adapted = UBM.from_parameters(weights, means + offsets, variances, prune=0, shortlist=None)
-        exact = np.array([adapted.score(x) - ubm.score(x) for x in recordings])
-        second_order = (
-            np.sum(weights[:, None] * offsets**2 / variances) / 2
-        )  # the same for any test
-        assert np.abs(row - second_order - exact).max() < 0.1 * np.ptp(exact)
+        second_order = np.sum(weights[:, None] * offsets**2 / variances) / 2  # for any test
+        exact[k] = [adapted.score(x) - ubm.score(x) + second_order for x in recordings]
+    ranges = np.ptp(exact, axis=1)
+    assert (np.abs(2 * linear - exact - exact.T) < 0.1 * np.add.outer(ranges, ranges)).all()
 
 
 def test_scores_are_normalised_against_the_training_recordings(rng):
     train, x = rng.normal(size=(30, 2, 9)), rng.normal(size=(4, 2, 9))
     backend = LinearScoring(top=1).fit(train, np.arange(30) // 3)
-    raw, models, tests = x[:, 0] @ x[:, 1].T, x[:, 0] @ train[:, 1].T, x[:, 1] @ train[:, 0].T
-    expected = (raw - models.mean(1)[:, None]) / models.std(1)[:, None] + (
-        raw - tests.mean(1)
-    ) / tests.std(1)
-    assert_allclose(backend.score_matrix(x, x), expected / 2, atol=1e-4)
+    raw, cohort = (x[:, 0] @ y[:, 1].T + x[:, 1] @ y[:, 0].T for y in (x, train))
+    one_side = (raw - cohort.mean(axis=1)) / cohort.std(axis=1)
+    assert_allclose(backend.score_matrix(x, x), (one_side + one_side.T) / 2, atol=1e-4)
 
 
 def test_jfa_recovers_both_subspaces(rng):

@@ -16,15 +16,14 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import learned
 
 _LEAST_TOP = 20
-_OFFSETS, _STATISTICS = 0, 1  # a recording's two supervectors
 
 
 @dataclass(eq=False, kw_only=True)
 class LinearScoring(Backend):
     """A model's offsets from the UBM times a test's statistics, with symmetric normalisation.
 
-    Before that normalisation, it is the first-order term of a frame's log-likelihood ratio. An
-    enrolment of several recordings has the mean of their offsets.
+    The product is the first-order term of a frame's log-likelihood ratio. It is taken both ways
+    round and averaged, so the sides can be swapped. An enrolment has its recordings' means.
 
     Parameters
     ----------
@@ -65,21 +64,27 @@ class LinearScoring(Backend):
         return self
 
     def project(self, data: Embedded) -> Array:
-        """Both supervectors, then the mean and deviation of the recording's scores as a test."""
-        moments = self._moments(data.values[:, _STATISTICS], _OFFSETS)
-        return np.hstack([data.values.reshape(len(data), -1), moments], dtype=np.float32)
+        return self._with_moments(data.values.reshape(len(data), -1))
 
     def enrol(self, rows: Array, groups: Array) -> Array:
-        offsets = super().enrol(rows[:, : self.cohort_.shape[2]], groups)
-        return np.hstack([offsets, self._moments(offsets, _STATISTICS)], dtype=np.float32)
+        return self._with_moments(super().enrol(rows[:, :-2], groups))
 
     def matrix(self, models: Array, tests: Array) -> Array:
-        scores = matmul(models[:, :-2], tests[:, self.cohort_.shape[2] : -2].T).astype(float)
+        scores = _both_ways(models[:, :-2], tests[:, :-2])
         by_model = (scores - models[:, -2, None]) / models[:, -1, None]
         return (by_model + (scores - tests[:, -2]) / tests[:, -1]) / 2
 
-    def _moments(self, supervectors: Array, against: int) -> Array:
-        if not len(self.cohort_):
-            return np.tile([0.0, 1.0], (len(supervectors), 1))
-        top = max(_LEAST_TOP, round(self.top * len(self.cohort_)))
-        return cohort_moments(matmul(supervectors, self.cohort_[:, against].T), top)
+    def _with_moments(self, supervectors: Array) -> Array:
+        """Both supervectors, then the mean and deviation of their scores against the cohort."""
+        moments = np.tile([0.0, 1.0], (len(supervectors), 1))
+        if len(self.cohort_):
+            top = max(_LEAST_TOP, round(self.top * len(self.cohort_)))
+            cohort = self.cohort_.reshape(len(self.cohort_), -1)
+            moments = cohort_moments(_both_ways(supervectors, cohort), top)
+        return np.hstack([supervectors, moments], dtype=np.float32)
+
+
+def _both_ways(left: Array, right: Array) -> Array:
+    """Each side's offsets times the other's statistics, averaged; a row holds both."""
+    swapped = np.roll(right, right.shape[1] // 2, axis=1)
+    return matmul(left, swapped.T).astype(float) / 2

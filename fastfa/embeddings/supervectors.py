@@ -30,12 +30,13 @@ class MAP(Embedding):
     Parameters
     ----------
     relevance
-        r: the frames that it takes to move a mean half way to theirs.
+        r: the frames that it takes to move a mean half way to theirs. Linear scoring did better
+        on held-out training speakers with 1 than with the 8 to 16 that are usual frame by frame.
     """
 
     holding_out = "none"
 
-    relevance: float = 8.0
+    relevance: float = 1.0
 
     precisions_: Array = learned("C F F")
 
@@ -105,7 +106,7 @@ class JFA(MAP):
     """
 
     speaker_rank: int = 150
-    channel_rank: int = 60
+    channel_rank: int = 30
     iterations: int = 3
     random_state: int = 0
 
