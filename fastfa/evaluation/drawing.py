@@ -13,7 +13,7 @@ from fastfa.io.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
-_CANDIDATES = 2**20
+_PAIRS_AT_A_TIME = 2**18
 
 
 def draw_trials(
@@ -72,15 +72,39 @@ def draw_trials(
 
 
 def draw_pairs(same: Array, different: Array, count: int, rng: np.random.Generator) -> Array:
-    """Random pairs, as i × R + j with i < j, that agree in one code and differ in another."""
-    order, sizes = np.argsort(same, kind="stable"), np.bincount(same)
-    starts, candidates = np.cumsum(sizes) - sizes, max(_CANDIDATES, 4 * count)
-    if sizes @ sizes <= 2 * candidates:  # few enough to list them all
-        groups = zip(starts, sizes, strict=True)
-        places = [start + np.array(np.triu_indices(size, 1)) for start, size in groups]
-        left, right = order[np.hstack(places)]
-    else:
-        left = rng.integers(len(same), size=candidates)
-        right = order[starts[same[left]] + rng.integers(sizes[same[left]])]
-    keys = np.minimum(left, right) * len(same) + np.maximum(left, right)
-    return rng.permutation(np.unique(keys[different[left] != different[right]]))[:count]
+    """Up to ``count`` pairs, as i × R + j with i < j, that agree in one code and differ in another.
+
+    All such pairs are equally likely, and none is listed but those that are drawn. In the order of
+    both codes, a row's later partners are one run, so a pair's number tells its two rows.
+    """
+    order = np.lexsort((different, same))
+    first_partners = _ends_of_runs(same[order], different[order])
+    partners = _ends_of_runs(same[order]) - first_partners
+    ends = np.cumsum(partners)
+    numbers = _distinct_numbers(int(partners.sum()), count, rng)
+    for start in range(0, len(numbers), _PAIRS_AT_A_TIME):
+        some = numbers[start : start + _PAIRS_AT_A_TIME]
+        places = np.searchsorted(ends, some, "right")
+        earlier = ends[places] - partners[places]
+        left, right = order[places], order[first_partners[places] + some - earlier]
+        some[:] = np.minimum(left, right) * len(same) + np.maximum(left, right)
+    return numbers
+
+
+def _ends_of_runs(*columns: Array) -> Array:
+    """For each row, the first later row that differs in any column, or the number of rows."""
+    changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    ends = np.append(np.flatnonzero(changes) + 1, len(columns[0]))
+    return ends.repeat(np.diff(ends, prepend=0))
+
+
+def _distinct_numbers(total: int, count: int, rng: np.random.Generator) -> Array:
+    """Draw up to ``count`` of the numbers below ``total``, and sort them."""
+    if total <= 3 * count:
+        return np.sort(rng.permutation(total)[:count])
+    numbers = np.empty(0, np.int64)
+    while missing := count - len(numbers):
+        numbers = np.concatenate([numbers, rng.integers(total, size=missing)])
+        numbers.sort()
+        numbers = numbers[np.append(True, numbers[1:] != numbers[:-1])]
+    return numbers

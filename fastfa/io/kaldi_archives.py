@@ -5,9 +5,9 @@ import re
 import struct
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +18,21 @@ from fastfa.io.kaldi_objects import KaldiReader, is_token
 from fastfa.io.text import COMMENT, read_lines
 
 _RANGE = r"(?:(\d{1,9}):(\d{1,9})|:)?"
-_PLACE = re.compile(rf"(.+?)(?::(\d{{1,18}}))?(?:\[{_RANGE}(?:,{_RANGE})?\])?")
+_RANGES = re.compile(rf"(.+)\[{_RANGE}(?:,{_RANGE})?\]")
+_MOST_DIGITS = 18  # of an offset
 _ROW_TOLERANCE = 3  # Kaldi's, for segment times that were rounded
 
 
-@dataclass(frozen=True, slots=True)
-class ArchiveEntry:
+Span = tuple[int, int] | None
+
+
+class ArchiveEntry(NamedTuple):
     """The place of one array, and optionally the first and last of its rows and columns to keep."""
 
     path: str
     offset: int = 0
-    rows: tuple[int, int] | None = None
-    columns: tuple[int, int] | None = None
+    rows: Span = None
+    columns: Span = None
 
     def read(self) -> Array:
         """Read the array."""
@@ -40,9 +43,7 @@ class ArchiveEntry:
         """Read the array from its archive, already open."""
         if self.offset >= reader.size:
             raise FastfaError(f"{self.path} is truncated: it ends before byte {self.offset}")
-        reader.file.seek(self.offset)
-        reader.begin()
-        array = reader.array()
+        array, _ = reader.array_at(self.offset)
         if self.rows is not None:
             first, last = self.rows
             if not first <= last < len(array) + _ROW_TOLERANCE:
@@ -56,19 +57,21 @@ class ArchiveEntry:
         return array
 
 
-def _scan(path: PathLike) -> Iterator[tuple[str, int, Array]]:
-    """Each key of an archive, with the offset that an index gives it, and its array."""
+def _scan(path: PathLike, only: Container[str] | None = None) -> Iterator[tuple[str, int, Array]]:
+    """Each key of an archive, or ``only`` some, with the offset of its array, and that array."""
     with open_binary(path) as file:
-        reader = KaldiReader(file, path)
-        while not reader.at_end():
-            key, offset = reader.token(), file.tell()
-            reader.begin()
-            yield key, offset, reader.array()
+        reader, place = KaldiReader(file, path), 0
+        while found := reader.key_at(place):
+            key, offset = found
+            wanted = only is None or key in only
+            array, place = reader.array_at(offset, wanted)
+            if wanted:
+                yield key, offset, array
 
 
 def read_ark(path: PathLike, only: Container[str] | None = None) -> Iterator[tuple[str, Array]]:
     """Each key and array of a binary, text or compressed archive, or ``only`` those of some."""
-    return ((key, array) for key, _, array in _scan(path) if only is None or key in only)
+    return ((key, array) for key, _, array in _scan(path, only))
 
 
 def read_script(
@@ -117,22 +120,28 @@ def _listed_entries(
 ) -> Iterator[tuple[str, str, ArchiveEntry]]:
     archives: dict[str, str] = {}
     unread: set[str] = set()  # they belong to the input all the same
-    for where, key, place in read_script(path, only, lambda x: unread.add(_archive_in(x))):
+    for where, key, place in read_script(path, only, lambda x: unread.add(_parse_place(x)[0])):
         if place.endswith("|"):
             raise FastfaError(f"{where}: commands are never run. Save its output, and list that")
-        match = _PLACE.fullmatch(place)
-        assert match  # the first group takes any line
-        written, offset = match[1], int(match[2] or 0)
+        written, offset, rows, columns = _parse_place(place)
         if written not in archives:
             archives[written] = find_archive(written, path, key, offset, where)
-        rows, columns = ((int(match[k]), int(match[k + 1])) if match[k] else None for k in (3, 5))
         yield where, key, ArchiveEntry(archives[written], offset, rows, columns)
     note_inputs([str(place) for written in unread for place in places_for(written, path)])
 
 
-def _archive_in(place: str) -> str:
-    """The file in a place like "a.ark:12[0:3]"."""
-    return place.partition("[")[0].rpartition(":")[0] or place
+def _parse_place(place: str) -> tuple[str, int, Span, Span]:
+    """The file, the offset, the rows and the columns in a place like "a.ark:12[0:3]"."""
+    rows = columns = None
+    if place[-1] == "]" and (ranges := _RANGES.fullmatch(place)):
+        place = ranges[1]
+        rows, columns = (
+            (int(ranges[k]), int(ranges[k + 1])) if ranges[k] else None for k in (2, 4)
+        )
+    file, _, offset = place.rpartition(":")
+    if file and offset.isdecimal() and len(offset) <= _MOST_DIGITS:
+        return file, int(offset), rows, columns
+    return place, 0, rows, columns
 
 
 def _refuse_outdated(index: PathLike, archive: str) -> None:

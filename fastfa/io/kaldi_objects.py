@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
@@ -14,6 +15,10 @@ from fastfa.files import PathLike, open_binary
 
 _MAX_TOKEN = 4096
 _PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)}
+# An archive may hold millions of binary vectors under plain keys, so those have a quicker path.
+_PLAIN_KEY, _PLAIN_KEY_BYTES = re.compile(rb"([!-~]+) "), 128
+_VECTOR_TYPES: dict[bytes, np.dtype] = {b"\0BFV \4": np.dtype("<f4"), b"\0BDV \4": np.dtype("<f8")}
+_VECTOR_HEADER = 10  # bytes: one of those, and the length
 
 
 def is_token(text: str) -> bool:
@@ -53,6 +58,26 @@ class KaldiReader:
         if len(word) == len(head):
             raise self.fail("is truncated, or not a Kaldi file: copy it again")
         return text.lstrip("\ufeff")
+
+    def key_at(self, place: int) -> tuple[str, int] | None:
+        """An archive's next key and the offset of its object, or None if nothing follows."""
+        self.file.seek(place)
+        if plain := _PLAIN_KEY.match(self.file.read(_PLAIN_KEY_BYTES)):
+            return plain[1].decode(), place + plain.end()
+        self.file.seek(place)
+        return None if self.at_end() else (self.token(), self.file.tell())
+
+    def array_at(self, offset: int, wanted: bool = True) -> tuple[Array, int]:
+        """The array at an offset, and the place after it. One that is not wanted may be empty."""
+        self.file.seek(offset)
+        header = self.file.read(_VECTOR_HEADER)
+        if (dtype := _VECTOR_TYPES.get(header[:-4])) is not None:
+            size = dtype.itemsize * int.from_bytes(header[-4:], "little")
+            if (end := offset + _VECTOR_HEADER + size) <= self.size:
+                return np.frombuffer(self.file.read(size) if wanted else b"", dtype), end
+        self.file.seek(offset)
+        self.begin()
+        return self.array(), self.file.tell()
 
     def has_key(self, key: str, offset: int) -> bool:
         """Whether an archive has this key just before ``offset``."""
@@ -184,6 +209,4 @@ class KaldiReader:
 def read_kaldi_array(path: PathLike) -> Array:
     """Read a file of one vector or matrix, such as mean.vec or transform.mat."""
     with open_binary(path) as file:
-        reader = KaldiReader(file, path)
-        reader.begin()
-        return reader.array()
+        return KaldiReader(file, path).array_at(0)[0]

@@ -121,6 +121,9 @@ class Wanted:
             for form in (name, recording, *sides):
                 self._keys.update(_keys(form))
         self._depths = {depth for _, depth in self._keys}
+        self._stems = {tail.rpartition("/")[2] for tail, _ in self._keys}
 
     def __contains__(self, name: object) -> bool:
+        if _tail(str(name), 1) not in self._stems:  # most end here
+            return False
         return any((_tail(str(name), depth), depth) in self._keys for depth in self._depths)

@@ -34,10 +34,10 @@ def read_block(file: TextIO, path: PathLike, first_line: int) -> str:
 
 def read_lines(path: PathLike, strip: str | None = None) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a comment, after its place for messages."""
-    number = 0
+    number, place = 0, f"{path}, line "
     with open_text(path) as file:
         while text := read_block(file, path, number + 1):
             for line in text[:-1].split("\n"):
                 number += 1
                 if line.strip() and not COMMENT.match(line):
-                    yield f"{path}, line {number}", line.strip(strip)
+                    yield f"{place}{number}", line.strip(strip)

@@ -31,6 +31,7 @@ _OTHER_NAMES = {
     "ids": ("id", "keys", "names", "utts", "utt_ids", "utterances", "paths", "files"),
     "speakers": ("speaker", "spk_ids", "speaker_ids", "labels", "y"),
 }
+_VALUES_AT_A_TIME = 2**17
 _ID_LISTS = ("{}.ids", "{}.ids.txt", "{}_ids.txt", "{}.txt", "{}.list", "ids.txt")
 
 
@@ -116,6 +117,13 @@ def stacked(entries: Iterable[tuple[str, Array]], path: Path) -> Arrays:
     """The ids and the vectors of some pairs of those, or nothing if there are none."""
     ids: list[str] = []
     spool, shape = Spool(LEAVE_ON_DISK), None
+    waiting: list[Array] = []
+
+    def store() -> None:
+        rows = np.array(waiting)
+        spool.append(rows.astype(np.result_type(rows.dtype, np.float32), copy=False))
+        waiting.clear()
+
     for key, array in entries:
         shape = shape or array.shape
         if array.shape != shape:
@@ -125,9 +133,14 @@ def stacked(entries: Iterable[tuple[str, Array]], path: Path) -> Arrays:
             )
         if array.dtype.kind not in "iuf":
             raise FastfaError(f"{path}: {key} must be real numbers, not {array.dtype}")
+        if len(waiting) * array.size > _VALUES_AT_A_TIME:
+            store()
         ids.append(key)
-        spool.append(array[None].astype(np.result_type(array.dtype, np.float32), copy=False))
-    return {"ids": ids, "vectors": spool.finish()} if ids else {}
+        waiting.append(array)
+    if not ids:
+        return {}
+    store()
+    return {"ids": ids, "vectors": spool.finish()}
 
 
 def is_npy(path: PathLike) -> bool:
