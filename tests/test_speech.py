@@ -13,11 +13,12 @@ import fastfa
 from fastfa import FastfaError, FrontEnd
 from fastfa.features import detector, voicing
 from fastfa.features.augment.noises import simulate_music
+from fastfa.features.profile import profile_of
 from fastfa.features.sound import Sound
 from fastfa.io.samples import resample
 from fastfa.synthetic import Voice
 from fastfa_kernels import detector as detector_kernels
-from fastfa_kernels import filters, profile
+from fastfa_kernels import filters
 from fastfa_kernels.voicing import FIRST_LAG, LAGS, TREBLE
 
 RATE = 16000
@@ -129,9 +130,7 @@ def test_the_detector_matches_naive(speech):
     x[:, energies] = (x[:, energies] - levels[:, None]).clip(min=-12) / 4 + 1
     steps = np.diff(x[:, voicing.PITCH], prepend=x[0, voicing.PITCH])
     x[:, voicing.PITCH] = np.sqrt(4 * np.abs(steps).clip(max=0.25))
-    for (weights, biases), (taps, spacing, stride) in zip(
-        detector._weights(), detector.LAYERS, strict=True
-    ):
+    for weights, biases, (taps, spacing, stride) in zip(*detector._network(), strict=True):
         centres = np.arange(len(x) // stride) * stride + (stride - 1) / 2
         places = centres[:, None] + spacing * (np.arange(taps) - (taps - 1) / 2)
         odds = np.einsum("tki,kio->to", x[places.astype(int).clip(0, len(x) - 1)], weights) + biases
@@ -150,17 +149,19 @@ def test_stretches_match_naive(values):
     assert_array_equal(detector_kernels.stretches(odds, 0.0, 4.0, 1), expected)
 
 
-def test_the_profiles_moments_match_naive(rng):
+def test_the_profiles_moments_match_naive(speech, rng):
     static, voiced = 20 + rng.normal(size=(200, 5)).astype(np.float32), rng.random(200) < 0.6
-    moments, contour = np.empty((4, 5), np.float32), np.empty(5, np.float32)
-    profile.cepstral_moments(static, voiced, moments)
+    rows, levels = voicing.analyse_voicing(speech, RATE, 1.0), rng.random(30)
+    found = np.split(profile_of(static, voiced, levels, rows), np.cumsum([4, 5, 2, 5, 6, 6, 6, 7]))
+    means, deviations, _, contour, _, background, restlessness, edges, _ = found
     steps, ordered = np.diff(static, axis=0, prepend=static[:1]), np.sort(static[:, 0])
     quiet = static[static[:, 0] <= ordered[30]]
-    restlessness = np.sqrt(np.mean(steps[voiced] ** 2, axis=0))
-    expected = static[voiced].mean(0), static[voiced].std(0), restlessness, quiet.mean(0)
-    assert_allclose(moments, expected, atol=1e-4)
-
-    profile.energy_contour(static[:, 0].copy(), contour)
+    assert_allclose(means, static[voiced].mean(0)[1:], atol=1e-4)
+    assert_allclose(np.exp(deviations), static[voiced].std(0), atol=1e-4)
+    assert_allclose(background[:4], (quiet.mean(0) - static[voiced].mean(0))[1:], atol=1e-4)
+    speeds = np.log(np.sqrt(np.mean(steps[voiced] ** 2, axis=0)) / static[voiced].std(0))
+    assert_allclose(restlessness, np.resize(speeds, (6, 3)).mean(1), atol=1e-4)
+    assert_allclose(np.exp(edges), levels[[0, 1, 2, 23, 25, 27, 29]] + np.exp(-8), 1e-4)
     changes = [np.sqrt(np.mean((sign * steps[:, 0]).clip(min=0) ** 2)) for sign in (1, -1)]
     assert_allclose(np.exp(contour), [*1 + ordered[196] - ordered[[10, 50, 100]], *changes], 1e-4)
 

@@ -126,9 +126,11 @@ class PLDA(LinearPLDA):
         total, shift = scatter.within + scatter.between, np.zeros(dim)
         self.history_, previous = [], -np.inf
         for _ in range(self.iterations):
+            logdet = 2 * np.log(np.diag(cholesky(within, "PLDA"))).sum()
+            precision = np.linalg.inv(within)
             # What EM raises is the likelihood together with W's prior.
-            penalty = np.linalg.slogdet(within)[1] + np.trace(np.linalg.solve(within, prior))
-            shift, loadings, within = self._step(scatter, total, shift, loadings, within)
+            penalty = logdet + np.sum(precision * prior)
+            shift, loadings, within = self._step(scatter, total, shift, loadings, precision, logdet)
             within = (1 - weight) * within + weight * prior
             objective = (1 - weight) * self.history_[-1] - weight * penalty / 2
             check_rise("PLDA", previous, objective)
@@ -136,11 +138,16 @@ class PLDA(LinearPLDA):
         return shift, loadings, within
 
     def _step(
-        self, scatter: Scatter, total: Array, shift: Array, loadings: Array, within: Array
+        self,
+        scatter: Scatter,
+        total: Array,
+        shift: Array,
+        loadings: Array,
+        precision: Array,
+        logdet: float,
     ) -> tuple[Array, Array, Array]:
-        """One EM iteration. With F'W⁻¹F diagonal, every speaker's posterior is diagonal too."""
+        """One EM iteration, from W⁻¹ and log |W|. F'W⁻¹F's axes make each posterior diagonal."""
         n, count, dim = scatter.sizes[:, None], scatter.count, len(shift)
-        root, precision = cholesky(within, "PLDA"), np.linalg.inv(within)
         weighted = precision @ loadings
         values, axes = np.linalg.eigh(loadings.T @ weighted)
         evidence = n * ((scatter.offsets - shift) @ (weighted @ axes))
@@ -149,7 +156,7 @@ class PLDA(LinearPLDA):
 
         distance = np.sum(precision * total) / count + shift @ precision @ shift
         gain = np.sum(evidence * y + np.log(variances)) / count
-        logdet = 2 * np.log(np.diag(root)).sum() + dim * np.log(2 * np.pi)
+        logdet += dim * np.log(2 * np.pi)
         self.history_ = [*self.history_, float(gain - distance - logdet) / 2]
 
         # Regress the vectors on y, both centred over recordings.

@@ -8,18 +8,23 @@ import signal
 import socket
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
 from fastfa.cli.arguments import build_parser
 from fastfa.cli.messages import ShellFormatter
+from fastfa.compute.allocator import keep_freed_memory
 from fastfa.errors import FastfaError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = build_parser().parse_args(arguments)
+    return _run_command(build_parser().parse_args(arguments))
+
+
+def _run_command(options: Namespace) -> int:
     from fastfa.compute.progress import show_progress
     from fastfa.files import protecting_inputs
 
@@ -72,6 +77,9 @@ def run() -> None:
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
             signal.signal(number, lambda *_: watcher.join())
     gc.set_threshold(200_000)  # importing Numba makes many objects, and hardly any garbage
-    status = main()
+    options = build_parser().parse_args()
+    if getattr(options, "max_memory", "none") is None:  # a cap that was given is kept exactly
+        keep_freed_memory()
+    status = _run_command(options)
     gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time
     sys.exit(status)

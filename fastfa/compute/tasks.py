@@ -1,10 +1,8 @@
 """What a Dask worker runs. The scheduler imports this too, so it imports nothing heavy."""
 
-import ctypes
 import gc
 import os
 import pickle
-import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +11,8 @@ from typing import Any
 
 import distributed
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt parameters
+from fastfa.compute.allocator import MMAP_THRESHOLD, TRIM_THRESHOLD, glibc
+
 _one_task_at_a_time = threading.Lock()
 
 
@@ -79,15 +78,14 @@ def _reusing_memory() -> Iterator[None]:
     Under it, every recording's scratch arrays are fresh pages, which costs a quarter of the time.
     """
     threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
+    if not threshold.isdigit() or not (libc := glibc()):
         yield
         return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, 2**23)
-    libc.mallopt(_TRIM_THRESHOLD, 2**26)
+    libc.mallopt(MMAP_THRESHOLD, 2**23)
+    libc.mallopt(TRIM_THRESHOLD, 2**26)
     try:
         yield
     finally:
-        libc.mallopt(_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
-        libc.mallopt(_TRIM_THRESHOLD, int(threshold))
+        libc.mallopt(MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+        libc.mallopt(TRIM_THRESHOLD, int(threshold))
         libc.malloc_trim(0)

@@ -45,17 +45,17 @@ def inputs_of(voicing: Array) -> Array:
 
 def speech_odds(voicing: Array) -> Array:
     """The log odds that each block holds speech."""
-    values = inputs_of(voicing)
-    for (weights, biases), (_, spacing, stride) in zip(_weights(), LAYERS, strict=True):
-        values = kernels.convolve(values, weights, biases, spacing, stride)
-    return values[0]
+    return kernels.speech_odds(voicing, BANDS, *_network())
 
 
 @cache
-def _weights() -> list[tuple[Array, Array]]:
+def _network() -> tuple[tuple[Array, ...], tuple[Array, ...], Array]:
+    """Each layer's weights, each layer's biases, and ``LAYERS``."""
     with (
         resources.files(__package__).joinpath("detector.npz").open("rb") as file,
         np.load(file) as arrays,
     ):
         named = {name: np.ascontiguousarray(arrays[name], np.float32) for name in arrays.files}
-    return [(named[f"weights{k}"], named[f"biases{k}"]) for k in range(len(LAYERS))]
+    weights = tuple(named[f"weights{k}"] for k in range(len(LAYERS)))
+    biases = tuple(named[f"biases{k}"] for k in range(len(LAYERS)))
+    return weights, biases, np.array(LAYERS)

@@ -20,6 +20,7 @@ from fastfa.features.steps import Features, FrameSteps
 from fastfa.io.recordings import read_samples
 from fastfa.io.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
 from fastfa_kernels import features as frame_kernels
+from fastfa_kernels import mfcc as mfcc_kernels
 
 MIN_SECONDS = 0.25  # of speech
 NO_SPEECH = "no speech: it holds only noise, tones or music"
@@ -225,18 +226,20 @@ class FrontEnd(FrameSteps):
         """
         tables = self._analyser(sound.rate)
         energies = tables.energies(sound.samples, 1 / sound.deviation)
-        voiced = self._voiced(np.log(energies.of_frames() + np.float32(self.energy_floor)))
-        if (seconds := np.count_nonzero(voiced) * self.hop_seconds) < MIN_SECONDS:
+        voiced = self._voiced(mfcc_kernels.log_energies(*energies, self.energy_floor))
+        first, stop = (round(share * self.filters) for share in _SPEECH_BAND)
+        levels, usual, count = mfcc_kernels.band_levels(
+            energies.blocks, voiced, self.energy_floor, first, max(stop, first + 1)
+        )
+        if (seconds := count * self.hop_seconds) < MIN_SECONDS:
             raise _too_short(seconds)
-        levels, mel_floor = energies.mean(voiced) + self.energy_floor, self.energy_floor
-        first, stop = (round(share * len(levels)) for share in _SPEECH_BAND)
-        usual = math.exp(np.log(levels[first : max(stop, first + 1)]).mean())
+        mel_floor = self.energy_floor
         if self.spectral_floor is not None:
             mel_floor += usual * 10 ** (-self.spectral_floor / 10)
         static = tables.cepstra(energies, self.energy_floor, mel_floor)
         profile = np.empty(0, np.float32)
         if self.profile:
-            profile = profile_of(static, voiced, levels / usual, sound.voicing)
+            profile = profile_of(static, voiced, levels, sound.voicing)
         return Features(self._from_static(static, voiced), profile)
 
     def _voiced(self, log_energy: Array) -> Array:

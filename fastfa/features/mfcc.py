@@ -60,14 +60,6 @@ class Energies(NamedTuple):
     blocks: Array
     frames: int
 
-    def of_frames(self) -> Array:
-        """Each frame's own energy, (T,)."""
-        return self.blocks[:, 0].ravel()[: self.frames]
-
-    def mean(self, chosen: Array) -> Array:
-        """Each mel band's mean over the frames under a mask, (M,)."""
-        return kernels.mean_energies(self.blocks, chosen)
-
 
 @dataclass(frozen=True)
 class Analysis:

@@ -11,6 +11,7 @@ from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, find_speech
 from fastfa.features.voicing import analyse_voicing
 from fastfa.io.samples import resample
 from fastfa_kernels import mfcc as kernels
+from fastfa_kernels.detector import take_blocks
 
 _STEP_OF_16_BITS = 2.0**-15
 _LEAST_DEVIATION = 1e-10
@@ -63,11 +64,10 @@ class Sound:
 
     def blocks(self, chosen: Array) -> "Sound":
         """Some of the detector's blocks, by their sorted numbers, joined."""
-        breaks = np.flatnonzero(np.diff(chosen) > 1)
-        runs = zip(chosen[np.append(0, breaks + 1)], chosen[np.append(breaks, -1)] + 1, strict=True)
-        places = np.rint(np.array(list(runs)) * BLOCK_SECONDS * self.rate).astype(int)
-        part = self.of(np.concatenate([self.samples[a:b] for a, b in places]), self.rate)
-        part.voicing = self.voicing[(BLOCK_FRAMES * chosen[:, None] + range(BLOCK_FRAMES)).ravel()]
+        part = self.of(take_blocks(self.samples, BLOCK_SECONDS * self.rate, chosen), self.rate)
+        columns = self.voicing.shape[1]
+        rows = take_blocks(self.voicing.ravel(), float(BLOCK_FRAMES * columns), chosen)
+        part.voicing = rows.reshape(-1, columns)
         return part
 
     @property

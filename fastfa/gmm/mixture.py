@@ -16,10 +16,10 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, learned
 from fastfa.gmm.stats import Moments, Posteriors, Stats
 from fastfa_kernels import gmm as kernels
+from fastfa_kernels.packs import WIDTH
 from fastfa_kernels.profile import misfit
 
 COVARIANCES = ("diag", "whitened", "full")
-_BLOCK = 256  # frames in one matrix product
 _SLAB_POSTERIORS = 2**21
 _MAX_FEATURE = 1e15  # squares must fit in float32
 
@@ -122,9 +122,9 @@ class Mixture(Estimator):
         n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
         f = np.zeros((*n.shape, frames.shape[1]), np.float32)
         # A block never spans two recordings, so their statistics cannot affect each other.
-        starts = [np.arange(start, stop, _BLOCK) for start, stop in pairwise(edges)]
+        starts = [np.arange(start, stop, kernels.BLOCK) for start, stop in pairwise(edges)]
         blocks = np.concatenate([*starts, edges[-1:]])
-        step = max(1, self._slab_frames() // _BLOCK)
+        step = max(1, self._slab_frames() // kernels.BLOCK)
         for first in range(0, len(blocks) - 1, step):
             slab = blocks[first : first + step + 1]
             start, stop = slab[0], slab[-1]
@@ -210,7 +210,7 @@ class Mixture(Estimator):
     def _align(self, x: Array, blocks: Array | None = None) -> Posteriors:
         """Posteriors. Each of the ``blocks``, given by their edges, is one matrix product."""
         if blocks is None:
-            blocks = np.append(np.arange(0, len(x), _BLOCK), len(x))
+            blocks = np.append(np.arange(0, len(x), kernels.BLOCK), len(x))
         shape = (len(x), self._most_per_frame())
         sizes, logliks = np.empty(len(x), np.int32), np.empty(len(x))
         chosen, weights = np.empty(shape, np.int32), np.empty(shape, np.float32)
@@ -236,12 +236,13 @@ class Mixture(Estimator):
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
-        """A centre for the frames, and the (2F + 1, C) weights of ``[x, x², 1]``."""
+        """A centre for the frames, and the (2F + 1, C) weights of ``[x, x², 1]``, padded."""
         centre = (self.weights_ @ self.means_).astype(np.float32)
         means, variances = self.means_ - centre, self.variances_
         constants = np.log(self.weights_) - (np.log(2 * np.pi * variances).sum(1)) / 2
         constants -= (means**2 / variances).sum(1) / 2
         table = np.vstack([(means / variances).T, -0.5 / variances.T, constants])
+        table = np.pad(table, ((0, 0), (0, -len(means) % WIDTH)), constant_values=np.nan)
         return centre, np.ascontiguousarray(table, np.float32)
 
     @cached_property

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
-from fastfa_kernels.jit import Floats, intrinsic, kernel
+from fastfa_kernels.jit import Floats, helper, intrinsic
 
 _N, _T, _U = b"NTU"
 
@@ -39,7 +39,7 @@ def _at(typing_context: Any, scalar: Any) -> Any:
     return types.uintp(scalar), build
 
 
-@kernel
+@helper
 def gemm(a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, c: Floats) -> None:
     """In float32, set c to keep × c + a @ b, with a or b transposed if flipped."""
     rows, columns = c.shape
@@ -61,7 +61,7 @@ def gemm(a: Floats, flip_a: bool, b: Floats, flip_b: bool, keep: float, c: Float
     )
 
 
-@kernel
+@helper
 def solve_rows(a: Floats, b: Floats) -> bool:
     """Replace b by b @ inv(a), both of one type, destroying a. False if a is singular."""
     size, count, info = _at(np.int32(len(a))), _at(np.int32(len(b))), np.zeros(1, np.int32)

@@ -1,6 +1,7 @@
 """Numba's cache of compiled kernels, made safe from upgrades and from damaged files."""
 
 import hashlib
+import logging
 import pickle
 import zlib
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from typing import Any
 
 from numba import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+log = logging.getLogger("fastfa.kernels")
 
 
 @cache
@@ -42,6 +45,8 @@ class KernelCache(FunctionCache):
     settings of other files, and pip leaves the cache behind on an upgrade.
     """
 
+    is_in_use = False  # If a process's first kernel is missing, most others will be too.
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         name = self._impl.filename_base
@@ -49,14 +54,18 @@ class KernelCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """The compiled kernel, or None if it must be compiled."""
+        compiled = None
         try:
-            return super().load_overload(sig, target_context)
+            compiled = super().load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             try:
                 self.flush()
             except OSError:
                 self.disable()
-            return None
+        if compiled is None and not KernelCache.is_in_use:
+            log.info("compiling code for this processor, which takes some seconds, and only once")
+        KernelCache.is_in_use = True
+        return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:
         """Keep a compiled kernel, unless the disk is full."""

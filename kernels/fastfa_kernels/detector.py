@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Flags, Floats, kernel
+from fastfa_kernels.features import maximum
+from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
 from fastfa_kernels.voicing import PITCH, TREBLE
 
 _REACH = 20  # frames on either side, whose power is the level that energies are measured from
@@ -14,9 +15,10 @@ _DEPTH = 12  # nepers below that level, at which an energy is cut off
 def detector_inputs(rows: Floats, bands: int) -> Floats:
     """The rows of ``voicing`` as columns, with no trace of the level or of the voice's height."""
     count, size = rows.shape
-    out, running = np.empty((size, count), np.float32), np.zeros(count + 1)
+    out, running = np.empty((size, count), np.float32), np.empty(count + 1)
+    running[0] = 0
     for t in range(count):
-        running[t + 1] = running[t] + np.exp(rows[t, :bands].max())
+        running[t + 1] = running[t] + np.exp(maximum(rows[t, :bands]))
     for t in range(count):
         start, stop = max(t - _REACH, 0), min(t + _REACH + 1, count)
         level = np.log(max(running[stop] - running[start], 1e-30) / (stop - start))
@@ -30,7 +32,18 @@ def detector_inputs(rows: Floats, bands: int) -> Floats:
 
 
 @kernel
-def convolve(inputs: Floats, weights: Floats, biases: Floats, spacing: int, stride: int) -> Floats:
+def speech_odds(
+    rows: Floats, bands: int, weights: tuple[Floats, ...], biases: tuple[Floats, ...], layers: Ints
+) -> Floats:
+    """Run the network on the rows of ``voicing``. ``layers`` has their taps, spacing and stride."""
+    values = detector_inputs(rows, bands)
+    for k in range(len(weights)):
+        values = _convolve(values, weights[k], biases[k], layers[k, 1], layers[k, 2])
+    return values[0]  # type: ignore[no-any-return]
+
+
+@helper
+def _convolve(inputs: Floats, weights: Floats, biases: Floats, spacing: int, stride: int) -> Floats:
     """One layer, from (I, T) to (O, T / stride), with ``weights`` (K, I, O) and the ends repeated.
 
     It takes the positive part of its inputs' sum, unless it is the last, with one output.
@@ -56,7 +69,8 @@ def convolve(inputs: Floats, weights: Floats, biases: Floats, spacing: int, stri
 @kernel
 def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags:
     """Mark each run above ``doubt`` whose excess adds up to ``evidence``, with margins."""
-    kept, start, total = np.zeros(len(odds), np.bool_), 0, 0.0
+    kept, start, total = np.empty(len(odds), np.bool_), 0, 0.0
+    kept[:] = False
     for t in range(len(odds) + 1):
         if t < len(odds) and odds[t] > doubt:
             total += odds[t] - doubt
@@ -65,3 +79,15 @@ def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags
                 kept[max(start - margin, 0) : t + margin] = True
             start, total = t + 1, 0.0
     return kept
+
+
+@kernel
+def take_blocks(values: Floats, size: float, chosen: Ints) -> Floats:
+    """Join some blocks of ``size`` values each, with their edges rounded to whole values."""
+    out, count = np.empty(len(chosen) * (int(size) + 1), np.float32), 0
+    for k in chosen:
+        source, target = values[round(k * size) : round((k + 1) * size)], out[count:]
+        for i in range(len(source)):
+            target[i] = source[i]
+        count += len(source)
+    return out[:count]

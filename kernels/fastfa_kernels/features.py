@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfa_kernels.jit import Flags, Floats, Ints, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
 
 _DECIBEL = np.log(10) / 10
 
@@ -38,7 +38,8 @@ def subtract_sliding_mean(frames: Floats, window: int) -> Floats:
     """Subtract the mean of a centred window, which keeps its length at the ends."""
     count, size = frames.shape
     window = min(window, count)
-    out, total, first = np.empty_like(frames), np.zeros(size), 0
+    out, total, first = np.empty((count, size), np.float32), np.empty(size), 0
+    total[:] = 0
     for t in range(window):
         for f in range(size):
             total[f] += frames[t, f]
@@ -74,7 +75,16 @@ def warp_by_rank(frames: Floats, quantiles: Floats) -> Floats:
     return out
 
 
-@kernel
+@helper
+def maximum(values: Floats) -> float:
+    """The largest value. NumPy's takes far longer to compile."""
+    best = values[0]
+    for k in range(1, len(values)):
+        best = values[k] if values[k] > best else best
+    return best  # type: ignore[no-any-return]
+
+
+@helper
 def kth_smallest(values: Floats, k: int) -> float:
     """The k-th smallest value, by quickselect, which reorders them."""
     low, high = 0, len(values) - 1
@@ -106,7 +116,8 @@ def loud_frames(
     Of the energies above ``silence``, one in ``quiet_tail`` is below the quiet, and one in
     ``loud_tail`` above the loud. The threshold stays within a range of decibels below the loud.
     """
-    heard, count, mask = np.empty(len(energy), np.float32), 0, np.zeros(len(energy), np.bool_)
+    heard, count, mask = np.empty(len(energy), np.float32), 0, np.empty(len(energy), np.bool_)
+    mask[:] = False
     for value in energy:
         heard[count] = value
         count += value > silence

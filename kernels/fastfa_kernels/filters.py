@@ -43,11 +43,13 @@ def short_filter(samples: Floats, taps: Floats, stride: int) -> Floats:
     """
     reach, count = len(taps) // 2, (len(samples) + stride - 1) // stride
     rounds = (len(taps) + 4 * stride - 1) // (4 * stride) * 4  # of taps in each phase
-    weights = np.zeros(rounds * stride, np.float32)
-    weights[: len(taps)] = taps[::-1]
-    out, row = np.zeros(count, np.float32), np.empty(_BLOCK + rounds, np.float32)
+    weights = np.empty(rounds * stride, np.float32)
+    for k in range(len(weights)):
+        weights[k] = taps[len(taps) - 1 - k] if k < len(taps) else np.float32(0)
+    out, row = np.empty(count, np.float32), np.empty(_BLOCK + rounds, np.float32)
     for first in range(0, count, _BLOCK):
         block = out[first : first + _BLOCK]
+        block[:] = 0
         for phase in range(stride):
             origin = first * stride - reach + phase
             low = min(len(row), max(0, -(origin // stride)))

@@ -6,48 +6,44 @@ Posteriors are sparse: frame t has ``sizes[t]`` Gaussians, in ``chosen[t]``, wit
 import numpy as np
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.jit import Floats, Ints, inlined_kernel, jobs, kernel, rows_of
+from fastfa_kernels.features import maximum
+from fastfa_kernels.jit import Floats, Ints, helper, jobs, kernel, rows_of
+from fastfa_kernels.packs import WIDTH, aligned, at_least, larger, largest, load, lowest_bit, spread
 
-_BLOCK = 256
-
-
-@kernel
-def _maximum(values: Floats) -> float:
-    """Floats compared as integers, because LLVM will not vectorise a maximum that may see NaN."""
-    bits, best = values.view(np.int32), np.int32(-(2**31))
-    for i in range(len(bits)):
-        best = max(best, np.int32(bits[i] ^ ((bits[i] >> 31) & 0x7FFFFFFF)))
-    return np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)).view(np.float32)  # type: ignore[return-value]
+BLOCK = 256  # frames in one matrix product
+_BITS = 64  # Gaussians whose survivors are marked in one number
 
 
-@kernel
-def _select(scores: Floats, margin: float, flags: Ints, chosen: Ints, kept: Floats) -> int:
-    """Keep the best scores within ``margin`` of the top, as many as fit, and count them."""
-    bar = np.float32(_maximum(scores) - margin)
-    for c in range(len(scores)):
-        flags[c] = scores[c] >= bar
-    groups, size, worst = flags.view(np.uint64), 0, 0
-    for group in range(len(groups)):
-        if not groups[group]:  # most runs of eight Gaussians hold no survivor
-            continue
-        for c in range(8 * group, 8 * group + 8):
+@helper
+def _select(scores: Floats, t: int, margin: float, chosen: Ints, kept: Floats) -> int:
+    """Keep frame t's best scores within ``margin`` of the top, as many as fit, and count them."""
+    components, best = scores.shape[1], spread(-np.inf)
+    for c in range(0, components, WIDTH):
+        best = larger(load(scores, t, c), best)
+    bar, size, worst = spread(largest(best) - margin), 0, 0
+    for first in range(0, components, _BITS):
+        survivors = 0
+        for c in range(first, min(first + _BITS, components), WIDTH):
+            survivors |= at_least(load(scores, t, c), bar) << (c - first)
+        while survivors:
+            c = first + lowest_bit(survivors)
+            survivors &= survivors - 1
             if size < len(chosen):
-                chosen[size], kept[size] = c, scores[min(c, len(scores) - 1)]
-                size += flags[c]
-                if size == len(chosen):
-                    worst = int(kept.argmin())
-            elif flags[c] and scores[c] > kept[worst]:
-                chosen[worst], kept[worst] = c, scores[c]
-                worst = int(kept.argmin())
+                chosen[size], kept[size] = c, scores[t, c]
+                size += 1
+            elif scores[t, c] > kept[worst]:
+                chosen[worst], kept[worst] = c, scores[t, c]
+            else:
+                continue
+            for k in range(size if size == len(chosen) else 0):
+                worst = k if kept[k] < kept[worst] else worst
     return size
 
 
-@inlined_kernel
+@helper
 def _normalise(scores: Floats) -> float:
     """Turn log scores into posteriors in place, and return the logarithm of their sum."""
-    best, total = np.float32(-np.inf), np.float32(0)
-    for score in scores:
-        best = max(best, score)
+    best, total = maximum(scores), np.float32(0)
     for k in range(len(scores)):
         scores[k] = np.exp(scores[k] - best)
         total += scores[k]
@@ -71,12 +67,13 @@ def diagonal_posteriors(
 ) -> None:
     """Posteriors and log-likelihoods, from ``[x, x², 1] @ table`` with x = frame - centre.
 
-    Block b is ``frames[blocks[b] : blocks[b + 1]]``, and is one matrix product.
+    Block b is ``frames[blocks[b] : blocks[b + 1]]``, of up to ``BLOCK`` frames. Columns of NaN
+    pad the table to whole packs.
     """
-    dim, components = frames.shape[1], table.shape[1]
+    dim = frames.shape[1]
+    powers, scores = aligned(BLOCK, 2 * dim + 1), aligned(BLOCK, table.shape[1])
     for b in jobs(queue):
         first, count = blocks[b], blocks[b + 1] - blocks[b]
-        powers = np.empty((count, 2 * dim + 1), np.float32)
         for t in range(count):
             frame, linear, squares = frames[first + t], powers[t], powers[t, dim:]
             for f in range(dim):
@@ -84,11 +81,9 @@ def diagonal_posteriors(
             for f in range(dim):
                 squares[f] = (frame[f] - centre[f]) * (frame[f] - centre[f])
             squares[dim] = 1
-        scores = np.empty((count, components), np.float32)
-        gemm(powers, False, table, False, 0.0, scores)
-        flags = np.zeros(-(-components // 8) * 8, np.uint8)
+        gemm(powers[:count], False, table, False, 0.0, scores[:count])
         for t in range(first, first + count):
-            sizes[t] = _select(scores[t - first], margin, flags, chosen[t], weights[t])
+            sizes[t] = _select(scores, t - first, margin, chosen[t], weights[t])
             logliks[t] = _normalise(weights[t, : sizes[t]])
 
 
@@ -109,7 +104,7 @@ def group_by_gaussian(sizes: Ints, chosen: Ints, components: int) -> tuple[Ints,
     return edges, places
 
 
-@kernel
+@helper
 def _gather(frames: Floats, places: Ints, width: int, mean: Floats, out: Floats) -> None:
     for i in range(len(places)):
         frame, row = frames[places[i] // width], out[i]
@@ -130,11 +125,11 @@ def full_scores(
 ) -> None:
     """Set each shortlisted score to ``constants[c] - |whiteners[c] @ (x - means[c])|² / 2``."""
     flat, dim = scores.reshape(-1), frames.shape[1]
-    centred = np.empty((_BLOCK, dim), np.float32)
-    white = np.empty((_BLOCK, dim), np.float32)
+    centred = np.empty((BLOCK, dim), np.float32)
+    white = np.empty((BLOCK, dim), np.float32)
     for c in jobs(queue):
-        for start in range(edges[c], edges[c + 1], _BLOCK):
-            part = places[start : min(start + _BLOCK, edges[c + 1])]
+        for start in range(edges[c], edges[c + 1], BLOCK):
+            part = places[start : min(start + BLOCK, edges[c + 1])]
             _gather(frames, part, scores.shape[1], means[c], centred)
             gemm(centred[: len(part)], False, whiteners[c], True, 0.0, white[: len(part)])
             for i in range(len(part)):
@@ -152,7 +147,7 @@ def prune_scores(
     for job in jobs(queue):
         start, stop = rows_of(job, queue, len(sizes))
         for t in range(start, stop):
-            bar, size = _maximum(scores[t, : sizes[t]]) - margin, 0
+            bar, size = maximum(scores[t, : sizes[t]]) - margin, 0
             for k in range(sizes[t]):
                 if scores[t, k] >= bar:
                     chosen[t, size], scores[t, size] = chosen[t, k], scores[t, k]
@@ -167,7 +162,7 @@ def drop_posteriors(queue: Ints, least: float, sizes: Ints, chosen: Ints, weight
     for job in jobs(queue):
         start, stop = rows_of(job, queue, len(sizes))
         for t in range(start, stop):
-            bar, size, total = min(least, _maximum(weights[t, : sizes[t]])), 0, np.float32(0)
+            bar, size, total = min(least, maximum(weights[t, : sizes[t]])), 0, np.float32(0)
             for k in range(sizes[t]):
                 if weights[t, k] >= bar:
                     chosen[t, size], weights[t, size] = chosen[t, k], weights[t, k]
@@ -250,13 +245,13 @@ def full_moments(
 ) -> None:
     """Add to each Gaussian's count, centred sum and centred outer products, in float64."""
     flat, dim = weights.reshape(-1), frames.shape[1]
-    centred = np.empty((_BLOCK, dim), np.float32)
-    scaled = np.empty((_BLOCK, dim), np.float32)
+    centred = np.empty((BLOCK, dim), np.float32)
+    scaled = np.empty((BLOCK, dim), np.float32)
     outer = np.empty((dim, dim), np.float32)
     for c in jobs(queue):
         first = f[c]
-        for start in range(edges[c], edges[c + 1], _BLOCK):
-            part = places[start : min(start + _BLOCK, edges[c + 1])]
+        for start in range(edges[c], edges[c + 1], BLOCK):
+            part = places[start : min(start + BLOCK, edges[c + 1])]
             _gather(frames, part, weights.shape[1], means[c], centred)
             for i in range(len(part)):
                 weight, source, target = flat[part[i]], centred[i], scaled[i]

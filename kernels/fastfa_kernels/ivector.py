@@ -6,11 +6,12 @@ A symmetric J × J matrix is packed as its lower triangle, row after row.
 import numpy as np
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Flags, Floats, Ints, jobs, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, helper, jobs, kernel
+from fastfa_kernels.packs import WIDTH, aligned, load, spread, store, transpose_block
 from fastfa_kernels.tiles import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, subtract_tile
 
 
-@kernel
+@helper
 def _unpack(packed: Floats, diagonal: float, matrix: Floats) -> None:
     """Fill a lower triangle, adding ``diagonal`` along the diagonal."""
     for i in range(len(matrix)):
@@ -33,49 +34,69 @@ def packed_grams(queue: Ints, loadings: Floats, weighted: Floats, packed: Floats
                 target[j] = source[j]
 
 
-@kernel
+@helper
+def _take_panel(matrix: Floats, size: int, k: int, invert: bool, panel: Floats) -> None:
+    """Move the whole rows of the block of pivots at k out of a lower triangle.
+
+    The block itself goes to the panel's end, and -I takes its place.
+    """
+    zeros = spread(0)
+    for p in range(TILE_DEPTH):
+        for q in range(TILE_DEPTH):
+            panel[p, size + q] = matrix[k + max(p, q), k + min(p, q)]
+        for j in range(0, k if invert else 0, WIDTH):
+            store(panel, p, j, load(matrix, k + p, j))
+            store(matrix, k + p, j, zeros)
+        store(panel, p, k, zeros)
+        panel[p, k + p] = -1
+    for i in range(k + TILE_DEPTH, size, WIDTH):
+        transpose_block(matrix, i, k, panel, 0, i)
+    for i in range(k, size if invert else k):
+        store(matrix, i, k, zeros)
+
+
+@helper
+def _reduce_panel(panel: Floats, size: int, first: int) -> None:
+    """Factor the block at the panel's end, and do the same to its columns from ``first``."""
+    for p in range(TILE_DEPTH):
+        pivots = load(panel, p, size)
+        for q in range(p):
+            pivots -= spread(panel[q, size + p]) * load(panel, q, size)
+        store(panel, p, size, pivots)
+        scale = spread(np.float32(1) / np.sqrt(panel[p, size + p]))
+        store(panel, p, size, scale * pivots)
+        for j in range(first, size, WIDTH):
+            row = load(panel, p, j)
+            for q in range(p):
+                row -= spread(panel[q, size + p]) * load(panel, q, j)
+            store(panel, p, j, scale * row)
+
+
+@helper
 def _eliminate(matrix: Floats, size: int, factor: Floats, invert: bool) -> None:
     """Write the upper Cholesky factor of a lower triangle, a block of pivots at a time.
 
     If ``invert``, each block also updates the rows above it (the symmetric sweep operator), which
     leaves minus the inverse in ``matrix``. Nearly all the work is ``subtract_tile`` on data that
-    is already in cache, which makes this about twice as fast as LAPACK's potrf and potri
-    at these sizes. ``size`` is a multiple of the tile's depth, and ``matrix`` has spare rows.
+    is already in cache, which beats LAPACK's potrf and potri at these sizes. ``size`` is a
+    multiple of the tile's depth, and ``matrix`` has spare rows and columns.
     """
-    panel = np.zeros((TILE_DEPTH, size + TILE_DEPTH), np.float32)
+    panel = aligned(TILE_DEPTH, matrix.shape[1])
+    panel[:] = 0
     for k in range(0, size, TILE_DEPTH):
-        stop, first = k + TILE_DEPTH, 0 if invert else k + TILE_DEPTH
-        # The panel is the block's whole rows, with -I for the block itself, which moves to the end.
+        first = 0 if invert else k + TILE_DEPTH
+        _take_panel(matrix, size, k, invert, panel)
+        _reduce_panel(panel, size, first)
         for p in range(TILE_DEPTH):
-            source, target = matrix[k + p], panel[p]
-            for q in range(TILE_DEPTH):
-                target[size + q] = matrix[k + max(p, q), k + min(p, q)]
-            if invert:
-                for j in range(k):
-                    target[j], source[j] = source[j], 0
-        for i in range(k, size):
-            source = matrix[i, k:stop]
-            for p in range(TILE_DEPTH):
-                panel[p, i], source[p] = source[p] if i >= stop else -(i == k + p), 0
-        for p in range(TILE_DEPTH):
-            row, scale = panel[p, first:], np.float32(1) / np.sqrt(panel[p, size + p])
-            for j in range(len(row)):
-                row[j] *= scale
-            for q in range(p + 1, TILE_DEPTH):
-                later, weight = panel[q, first:], panel[p, size + q]
-                for j in range(len(row)):
-                    later[j] -= weight * row[j]
-            source, target = panel[p, stop:size], factor[k + p, stop:]
-            for j in range(len(source)):
-                target[j] = source[j]
-            for q in range(TILE_DEPTH):
-                factor[k + p, k + q] = panel[p, size + q]
+            store(factor, k + p, k, load(panel, p, size))
+            for j in range(k + TILE_DEPTH, size, WIDTH):
+                store(factor, k + p, j, load(panel, p, j))
         for i in range(first, size, TILE_ROWS):
             for j in range(first, min(i + TILE_ROWS, size), TILE_COLUMNS):
                 subtract_tile(matrix, panel, i, j)
 
 
-@kernel
+@helper
 def _substitute(factor: Floats, b: Floats) -> float:
     """Replace b by w = L⁻¹b, where L = U'U for this factor U. Returns (b'w - log|L|) / 2."""
     total = 0.0
@@ -94,26 +115,6 @@ def _substitute(factor: Floats, b: Floats) -> float:
 
 
 @kernel
-def _solve_posterior(packed: Floats, w: Floats, second: bool, outer: float) -> float:
-    rank = len(w)
-    size = -(-rank // TILE_DEPTH) * TILE_DEPTH
-    matrix = np.empty((size + TILE_ROWS, size + 8), np.float32)  # + 8 against cache conflicts
-    for i in range(len(matrix)):
-        matrix[i, (i if i < rank else 0) : i + TILE_ROWS + TILE_COLUMNS] = 0
-        matrix[i, i] = 1
-    _unpack(packed, 1.0, matrix[:rank])
-    factor = np.empty((size, size), np.float32)
-    _eliminate(matrix, size, factor, second)
-    loglik = _substitute(factor, w)
-    if second:
-        for i in range(rank):
-            source, target, scale = matrix[i], packed[i * (i + 1) // 2 :], np.float32(outer * w[i])
-            for j in range(i + 1):
-                target[j] = scale * w[j] - source[j]
-    return float(loglik)
-
-
-@kernel
 def solve_posteriors(
     queue: Ints, packed: Floats, linear: Floats, second: bool, outer: float, logliks: Floats
 ) -> None:
@@ -122,8 +123,23 @@ def solve_posteriors(
     ``linear`` becomes the means w = L⁻¹b, and ``logliks`` (b'w - log|L|) / 2, or NaN where L is
     not positive. If ``second``, ``packed`` becomes L⁻¹ + outer × ww'.
     """
+    rank = linear.shape[1]
+    size = -(-rank // TILE_DEPTH) * TILE_DEPTH
+    columns = (size + TILE_COLUMNS) | WIDTH  # an odd number of cache lines, against conflicts
+    matrix, factor = aligned(size + TILE_ROWS, columns), aligned(size, columns)
     for r in jobs(queue):
-        logliks[r] = _solve_posterior(packed[r], linear[r], second, outer)
+        for i in range(len(matrix)):
+            matrix[i, (i if i < rank else 0) : i + TILE_ROWS + TILE_COLUMNS] = 0
+            matrix[i, i] = 1
+        _unpack(packed[r], 1.0, matrix[:rank])
+        _eliminate(matrix, size, factor, second)
+        w = linear[r]
+        logliks[r] = _substitute(factor, w)
+        for i in range(rank if second else 0):
+            source, target = matrix[i], packed[r, i * (i + 1) // 2 :]
+            scale = np.float32(outer * w[i])
+            for j in range(i + 1):
+                target[j] = scale * w[j] - source[j]
 
 
 @kernel

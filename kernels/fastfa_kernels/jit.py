@@ -15,29 +15,28 @@ Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Kernel = Callable[..., Any]
 
-# Enough to vectorise sums, without fastmath's assumption that nothing is NaN or infinite.
-_FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {
+    # Enough to vectorise sums, without fastmath's assumption that nothing is NaN or infinite.
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    # Without this, a first run would call a function's own code, and a cached run the caller's
+    # copy, which may add in another order. Growing a UBM magnifies that bit into another model.
+    "forceinline": True,
+}
 
 
-def _compile(function: Kernel, **options: Any) -> Kernel:
-    compiled = njit(nogil=True, fastmath=_FASTMATH, error_model="numpy", **options)(function)
+def kernel(function: Kernel) -> Kernel:
+    """Compile a function for Python to call. It releases the GIL, and is kept in the cache."""
+    compiled = njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # a read-only install with no writable cache folder
         compiled._cache = KernelCache(function)  # type: ignore[attr-defined]
     return compiled
 
 
-def kernel(function: Kernel) -> Kernel:
-    """Compile a function that releases the GIL."""
-    return _compile(function)
-
-
-def inlined_kernel(function: Kernel) -> Kernel:
-    """Compile a helper whose sums must round the same way in a first run and in a cached one.
-
-    A cached caller carries its own copy of a helper, optimised again, which may add in another
-    order. Growing a UBM magnifies that last bit into another model.
-    """
-    return _compile(function, forceinline=True)
+def helper(function: Kernel) -> Kernel:
+    """Compile a function for kernels alone to call, which takes less time."""
+    return extending.register_jitable(**_OPTIONS)(function)  # type: ignore[no-any-return]
 
 
 def intrinsic(function: Kernel) -> Kernel:
@@ -61,7 +60,7 @@ def job_queue(count: int) -> Ints:
     return np.array([0, count], np.int64)
 
 
-@njit(nogil=True)  # not cached: Numba cannot compile a caller of a generator that it has loaded
+@njit(**_OPTIONS)  # not cached: Numba cannot compile a caller of a generator that it has loaded
 def jobs(queue: Ints) -> Iterator[int]:
     """Claim job numbers from a shared queue until none is left."""
     job = _take(queue)
@@ -70,7 +69,7 @@ def jobs(queue: Ints) -> Iterator[int]:
         job = _take(queue)
 
 
-@kernel
+@helper
 def rows_of(job: int, queue: Ints, count: int) -> tuple[int, int]:
     """The start and stop of a job's equal share of ``count`` rows."""
     return count * job // queue[1], count * (job + 1) // queue[1]

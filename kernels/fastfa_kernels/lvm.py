@@ -7,10 +7,10 @@ U, equation 8 is diagonal: the posterior variances are 1 / (1 + Nλ).
 import numpy as np
 
 from fastfa_kernels.blas import gemm, solve_rows
-from fastfa_kernels.jit import Floats, Ints, jobs, kernel
+from fastfa_kernels.jit import Floats, Ints, helper, jobs, kernel
 
 
-@kernel
+@helper
 def _project(n: Floats, f: Floats, c: int, projection: Floats) -> tuple[Ints, Floats, Floats]:
     """The recordings that touch Gaussian c, their statistics, and those times the projection."""
     touched, count = np.empty(len(n), np.int64), 0

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fastfa_kernels.jit import Flags, Floats, Ints, inlined_kernel, kernel
-from fastfa_kernels.packs import WIDTH, load, spread, store
-from fastfa_kernels.spectra import LANES, aligned, log32, mix_rows, power_spectra
+from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
+from fastfa_kernels.packs import WIDTH, aligned, load, spread, store
+from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 
-@inlined_kernel
+@kernel
 def deviation(samples: Floats) -> float:
     """The standard deviation, in float64. It is NaN if a sample is not finite."""
     first, total, squares = np.float64(samples[0]), 0.0, 0.0
@@ -28,7 +28,7 @@ def sound_extent(samples: Floats) -> tuple[int, int, float]:
     return start, stop, deviation(samples[start:stop]) if start < stop else 0.0
 
 
-@inlined_kernel
+@helper
 def _window(x: Floats, gain: float, window: Floats, emphasis: float, out: Floats) -> float:
     """Remove a frame's mean, then pre-emphasise and window it. Returns its energy before that."""
     k, g, total, energy = np.float32(emphasis), np.float32(gain), np.float32(0), np.float32(0)
@@ -68,7 +68,8 @@ def mel_energies(
     size, count = len(reversal), 1 + (len(samples) - len(window)) // hop
     frames = aligned(LANES, 2 * size + WIDTH)  # padded against cache conflicts
     parts, power = aligned(2 * size, WIDTH), aligned(size, LANES)
-    energies = np.zeros(LANES, np.float32)
+    energies = np.empty(LANES, np.float32)
+    frames[:], energies[:] = 0, 0
     for block in range(len(out)):
         first, bands = block * LANES, out[block]
         for t in range(min(LANES, count - first)):
@@ -87,19 +88,45 @@ def mel_energies(
 
 
 @kernel
-def mean_energies(energies: Floats, chosen: Flags) -> Floats:
-    """The mean of each mel energy over some frames."""
-    totals, shares = np.zeros(energies.shape[1] - 2), np.zeros(LANES, np.float32)
+def log_energies(energies: Floats, count: int, floor: float) -> Floats:
+    """The logarithm of each frame's own energy plus a floor."""
+    out = np.empty(count, np.float32)
+    for block in range(len(energies)):
+        source, target = energies[block, 0], out[block * LANES : (block + 1) * LANES]
+        for t in range(len(target)):
+            target[t] = log32(source[t] + np.float32(floor))
+    return out
+
+
+@kernel
+def band_levels(
+    energies: Floats, chosen: Flags, floor: float, first: int, stop: int
+) -> tuple[Floats, float, int]:
+    """Each mel band's mean over some frames, plus a floor, relative to the usual level.
+
+    That is the geometric mean of the bands from ``first`` to ``stop``. It is returned too, with the
+    number of those frames.
+    """
+    levels, shares, frames = np.empty(energies.shape[1] - 2), np.empty(LANES, np.float32), 0
+    levels[:] = 0
     for block in range(len(energies)):
         marks = chosen[block * LANES : (block + 1) * LANES]
         for t in range(LANES):
             shares[t] = t < len(marks) and marks[t]
-        for m in range(len(totals)):
+            frames += shares[t] > 0
+        for m in range(len(levels)):
             band, total = energies[block, m + 1], np.float32(0)
             for t in range(len(band)):
                 total += shares[t] * band[t]
-            totals[m] += total
-    return totals / max(chosen.sum(), 1)
+            levels[m] += total
+    logs = 0.0
+    for m in range(len(levels)):
+        levels[m] = levels[m] / max(frames, 1) + floor
+        logs += np.log(levels[m]) if first <= m < stop else 0.0
+    usual = np.exp(logs / (stop - first))
+    for m in range(len(levels)):
+        levels[m] /= usual
+    return levels, usual, frames
 
 
 @kernel

@@ -7,11 +7,12 @@ vectoriser works a loop at a time, and cannot keep values in registers from one 
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from fastfa_kernels.jit import intrinsic
+from fastfa_kernels.jit import Floats, helper, intrinsic
 
 WIDTH = 16
 
@@ -78,28 +79,79 @@ def spread(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
-def transpose_block(typing_context: Any, source: Any, row: Any, column: Any, target: Any) -> Any:
-    """``target[column : column + 16, :16] = source[row : row + 16, column : column + 16].T``."""
+def larger(typing_context: Any, pack: Any, other: Any) -> Any:
+    """The larger of each pair of values, or ``other``'s where ``pack`` has NaN."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        matrix, top, left, out = arguments
-        steps, half = [top.type(k) for k in range(WIDTH)], WIDTH // 2
-        rows = [
-            _pointer(context, builder, source, matrix, builder.add(top, k), left) for k in steps
-        ]
-        packs = [builder.load(pointer, align=4) for pointer in rows]
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _PACK(_PACK, _PACK), build
+
+
+@intrinsic
+def largest(typing_context: Any, pack: Any) -> Any:
+    """The largest value of a pack with no NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(ir.FloatType(), [_VECTOR]), f"vector.reduce.fmax.v{WIDTH}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+        return builder.call(reduce, arguments, fastmath=["nnan"])
+
+    return types.float32(_PACK), build
+
+
+@intrinsic
+def at_least(typing_context: Any, pack: Any, other: Any) -> Any:
+    """A number whose bit k is set if ``pack[k] >= other[k]``."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(WIDTH))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(_PACK, _PACK), build
+
+
+@intrinsic
+def lowest_bit(typing_context: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def transpose_block(
+    typing_context: Any, source: Any, row: Any, column: Any, target: Any, top: Any, left: Any
+) -> Any:
+    """Transpose the 16 × 16 block at ``source[row, column]`` into that at ``target[top, left]``."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def rows(kind: Any, matrix: Any, first: Any, start: Any) -> list[Any]:
+            numbers = [builder.add(first, first.type(k)) for k in range(WIDTH)]
+            return [_pointer(context, builder, kind, matrix, k, start) for k in numbers]
+
+        packs, half = [builder.load(x, align=4) for x in rows(source, *arguments[:3])], WIDTH // 2
         zipped = [start + k // 2 + WIDTH * (k % 2) for start in (0, half) for k in range(WIDTH)]
         orders = _PLACES(zipped[:WIDTH]), _PLACES(zipped[WIDTH:])
         for _ in range(WIDTH.bit_length() - 1):  # interleaving the halves this often transposes
             pairs = zip(packs[:half], packs[half:], strict=True)
             packs = [builder.shuffle_vector(a, b, order) for a, b in pairs for order in orders]
-        for k, pack in zip(steps, packs, strict=True):
-            place = _pointer(context, builder, target, out, builder.add(left, k), steps[0])
+        for pack, place in zip(packs, rows(target, *arguments[3:]), strict=True):
             builder.store(pack, place, align=4)
         return context.get_dummy_value()
 
-    signature = types.void(source, types.intp, types.intp, target)
+    signature = types.void(source, types.intp, types.intp, target, types.intp, types.intp)
     return (signature, build) if _is_matrix(source) and _is_matrix(target) else None
+
+
+@helper
+def aligned(rows: int, columns: int) -> Floats:
+    """An empty matrix that starts at a cache line, so that no pack straddles two."""
+    memory = np.empty(rows * columns + WIDTH, np.float32)
+    start = -(np.intp(memory.ctypes.data) // 4) % WIDTH
+    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 def _define(instruction: str, *operators: Any) -> None:

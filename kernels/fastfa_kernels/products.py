@@ -3,6 +3,8 @@
 from fastfa_kernels.blas import gemm
 from fastfa_kernels.jit import Floats, Ints, jobs, kernel, rows_of
 
+_FEW_ROWS = 4  # of a, for which BLAS would spend most of its time on a copy of b
+
 
 @kernel
 def product_pieces(
@@ -15,7 +17,7 @@ def product_pieces(
     out: Floats,
     pieces: Ints,
 ) -> None:
-    """Compute pieces of ``a @ b``, and add each to ``keep`` times its place in ``out``.
+    """Compute pieces of ``a @ b``, and add each to ``keep`` (0 or 1) times its place in ``out``.
 
     A piece is a layer of ``out`` (layers, M, N), then the start and stop of its rows, its
     columns and its stretch of the inner dimension.
@@ -24,7 +26,17 @@ def product_pieces(
         layer, i0, i1, j0, j1, k0, k1 = pieces[p]
         left = a[k0:k1, i0:i1] if flip_a else a[i0:i1, k0:k1]
         right = b[j0:j1, k0:k1] if flip_b else b[k0:k1, j0:j1]
-        gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
+        if len(a) > _FEW_ROWS or flip_a or flip_b:
+            gemm(left, flip_a, right, flip_b, keep, out[layer, i0:i1, j0:j1])
+            continue
+        if not keep:
+            out[layer, i0:i1, j0:j1] = 0
+        for k in range(k0, k1):
+            for i in range(i0, i1):
+                weight, row, total = a[i, k], b[k, j0:j1], out[layer, i, j0:j1]
+                if weight != 0:
+                    for j in range(len(row)):
+                        total[j] += weight * row[j]
 
 
 @kernel

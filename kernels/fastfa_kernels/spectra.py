@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, inlined_kernel, kernel
+from fastfa_kernels.jit import Floats, Ints, helper
 from fastfa_kernels.packs import WIDTH, load, spread, store, transpose_block
 
 LANES = 4 * WIDTH  # frames
@@ -17,7 +17,7 @@ _ROOT_HALF_BITS = int(np.float32(np.sqrt(0.5)).view(np.int32))
 _MANTISSA_BITS = 23
 
 
-@inlined_kernel
+@helper
 def log32(value: float) -> float:
     """The logarithm of a positive, normal float32, to its last bit or two.
 
@@ -33,13 +33,13 @@ def log32(value: float) -> float:
     return np.float32(exponent) * np.float32(np.log(2)) + s * series  # type: ignore[return-value]
 
 
-@inlined_kernel
+@helper
 def _turned(re: Any, im: Any, cosine: Any, sine: Any) -> tuple[Any, Any]:
     """A complex pack, turned clockwise by an angle."""
     return re * cosine + im * sine, im * cosine - re * sine
 
 
-@kernel
+@helper
 def _fft(x: Floats, cosines: Floats, sines: Floats) -> None:
     """An FFT down the columns of ``x``, whose rows are real and imaginary parts in turn.
 
@@ -77,21 +77,13 @@ def _fft(x: Floats, cosines: Floats, sines: Floats) -> None:
         quarter //= 4
 
 
-@inlined_kernel
+@helper
 def _put(x: Floats, row: int, parts: tuple[Any, Any]) -> None:
     store(x, row, 0, parts[0])
     store(x, row + 1, 0, parts[1])
 
 
-@inlined_kernel
-def aligned(rows: int, columns: int) -> Floats:
-    """A matrix of zeros that starts at a cache line, so that no pack straddles two."""
-    memory = np.zeros(rows * columns + WIDTH, np.float32)
-    start = -(np.intp(memory.ctypes.data) // 4) % WIDTH
-    return memory[start : start + rows * columns].reshape(rows, columns)
-
-
-@kernel
+@helper
 def power_spectra(
     frames: Floats, cosines: Floats, sines: Floats, reversal: Ints, parts: Floats, power: Floats
 ) -> None:
@@ -103,7 +95,7 @@ def power_spectra(
     size, quarter = len(reversal), spread(0.25)
     for lane in range(0, LANES, WIDTH):
         for start in range(0, 2 * size, WIDTH):
-            transpose_block(frames, lane, start, parts)
+            transpose_block(frames, lane, start, parts, start, 0)
         _fft(parts, cosines, sines)
         store(power, 0, lane, spread(0))
         for k in range(1, size):
@@ -115,7 +107,7 @@ def power_spectra(
             store(power, k, lane, quarter * (real * real + imaginary * imaginary))
 
 
-@kernel
+@helper
 def mix_rows(weights: Floats, rows: Floats, out: Floats) -> None:
     """``out = weights @ rows``, for rows of ``LANES`` values. A zero weight costs nothing."""
     for q in range(len(weights)):

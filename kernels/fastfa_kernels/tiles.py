@@ -7,17 +7,22 @@ work on matrices this small.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from fastfa_kernels.jit import intrinsic
 
-TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 6, 16, 16
+_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # type: ignore[attr-defined]
+# The sums fill half of AVX-512's registers, or three quarters of AVX2's. Each element is summed in
+# the same order in either shape.
+TILE_ROWS, TILE_COLUMNS = (8, 32) if "+avx512f" in _FEATURES else (6, 16)
+TILE_DEPTH = 16
 
 
 @intrinsic
 def subtract_tile(typing_context: Any, matrix: Any, panel: Any, i: Any, j: Any) -> Any:
-    """``matrix[i : i + 6, j : j + 16] -= panel[:16, i : i + 6].T @ panel[:16, j : j + 16]``."""
+    """Subtract the tile at [i, j] of ``panel.T @ panel`` from that of ``matrix``."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, index = ir.VectorType(ir.FloatType(), TILE_COLUMNS), ir.IntType(32)

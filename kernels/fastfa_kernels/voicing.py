@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, kernel
-from fastfa_kernels.packs import WIDTH
-from fastfa_kernels.spectra import LANES, aligned, log32, mix_rows, power_spectra
+from fastfa_kernels.jit import Floats, Ints, helper, kernel
+from fastfa_kernels.packs import WIDTH, aligned
+from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 LAGS = (1, 2, 4, 8)  # frames, over which the harmonics are compared
 # After the bands come these columns.
@@ -40,7 +40,7 @@ def voicing(
     out = np.empty((count, bands + COLUMNS), np.float32)
     frames, parts = aligned(LANES, 2 * size + WIDTH), aligned(2 * size, WIDTH)
     power, fine, fits = aligned(size, LANES), aligned(size, LANES), aligned(len(combs), LANES)
-    rows = np.zeros((bands + COLUMNS, LANES), np.float32)
+    rows = aligned(bands + COLUMNS, LANES)
     for first in range(0, count, _STEP):
         for t in range(LANES):
             centre = (first + t - LAGS[-1]) * hop + hop // 2
@@ -60,7 +60,7 @@ def voicing(
     return out
 
 
-@kernel
+@helper
 def _cut_frame(x: Floats, centre: int, gain: float, window: Floats, out: Floats) -> None:
     """A frame less its mean, windowed, with zeros beyond the recording's ends."""
     first = centre - len(window) // 2
@@ -75,7 +75,7 @@ def _cut_frame(x: Floats, centre: int, gain: float, window: Floats, out: Floats)
         target[i] = (source[i] - mean) * gain * weights[i]
 
 
-@kernel
+@helper
 def _treble(x: Floats, gain: float) -> float:
     """The log energy of the differences between samples."""
     total, later = np.float32(0), x[1:]
@@ -85,7 +85,7 @@ def _treble(x: Floats, gain: float) -> float:
     return log32(total / np.float32(len(x)) + _FLOOR)
 
 
-@kernel
+@helper
 def _band_energies(power: Floats, edges: Ints, rows: Floats) -> None:
     for band in range(len(edges) - 1):
         total = rows[band]
@@ -98,11 +98,12 @@ def _band_energies(power: Floats, edges: Ints, rows: Floats) -> None:
             total[t] = log32(total[t])
 
 
-@kernel
+@helper
 def _fine_structure(power: Floats, fine: Floats, peakiness: Floats) -> None:
     """The log spectrum less its envelope, scaled to length 1, and its size before that."""
     size, lanes = power.shape
-    floor, envelope = np.full(lanes, _FLOOR), np.zeros(lanes, np.float32)
+    floor, envelope = np.empty(lanes, np.float32), np.empty(lanes, np.float32)
+    floor[:], envelope[:] = _FLOOR, 0
     for k in range(size):
         row, share = power[k], _DEPTH / np.float32(size)
         for t in range(lanes):
@@ -112,7 +113,8 @@ def _fine_structure(power: Floats, fine: Floats, peakiness: Floats) -> None:
         for t in range(lanes):
             row[t] = log32(row[t] + floor[t])
     for k in range(-_REACH - 1, _REACH):
-        envelope += power[max(k, 1)]
+        for t in range(lanes):
+            envelope[t] += power[max(k, 1), t]
     peakiness[:] = 1e-6
     for k in range(size):
         new, old = power[min(k + _REACH, size - 1)], power[max(k - _REACH - 1, 1)]
@@ -131,7 +133,7 @@ def _fine_structure(power: Floats, fine: Floats, peakiness: Floats) -> None:
             target[t] *= floor[t]
 
 
-@kernel
+@helper
 def _correlate(fine: Floats, lag: int, out: Floats) -> None:
     """Each frame's fine structure times that of the frame ``lag`` before it."""
     out[:] = 0
@@ -142,7 +144,7 @@ def _correlate(fine: Floats, lag: int, out: Floats) -> None:
             total[t] += earlier[t] * later[t]
 
 
-@kernel
+@helper
 def _best_comb(fits: Floats, best: Floats, places: Floats) -> None:
     """The best fit of each frame, and its place, which a parabola refines."""
     best[:], places[:] = -2, 1

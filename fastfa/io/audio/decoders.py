@@ -14,7 +14,7 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.io.audio.part import Part, truncated
 
-_BLOCK = 2**22  # samples decoded at a time, so that a lying header cannot claim memory
+BLOCK = 2**22  # samples decoded at a time, so that a lying header cannot claim memory
 _UNKNOWN_LENGTH = 2**62  # libsndfile gives more than this
 _MP3_FRAME = 1152  # samples
 _SLACK_SECONDS = 0.25  # by which a declared length may exceed the audio, for a codec's padding
@@ -93,8 +93,8 @@ class _Libsndfile:
         if samples and soundfile.SoundFile.seekable(self._file):
             self._file.seek(samples)
             return
-        for done in range(0, samples, _BLOCK):  # GSM and other telephone codecs cannot seek
-            self._file.buffer_read(min(_BLOCK, samples - done), "int16")
+        for done in range(0, samples, BLOCK):  # GSM and other telephone codecs cannot seek
+            self._file.buffer_read(min(BLOCK, samples - done), "int16")
 
     def blocks(self, start: int, count: int) -> Iterator[Array]:
         dtype = "int16" if self._file.subtype == "PCM_16" else "float32"  # NumPy converts it faster
@@ -102,7 +102,7 @@ class _Libsndfile:
         try:
             self._skip(start)
             while left > 0:
-                block = np.empty((min(left, _BLOCK // self.channels), self.channels), dtype)
+                block = np.empty((min(left, BLOCK // self.channels), self.channels), dtype)
                 block = block[: self._file.buffer_read_into(block, dtype)]
                 if not len(block):
                     break
@@ -180,7 +180,7 @@ class _Ffmpeg:
     def _has_hole(self) -> bool:
         place = self._source.tell()
         self._source.seek(0)
-        blocks = iter(partial(self._source.read, _BLOCK), b"")
+        blocks = iter(partial(self._source.read, BLOCK), b"")
         found = any(_HOLE in block for block in blocks)
         self._source.seek(place)
         return found

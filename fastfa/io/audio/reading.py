@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fastfa.files import PathLike, open_binary
 from fastfa.io.audio.containers import find_parts
 from fastfa.io.audio.decoders import Decoder, open_decoder
 from fastfa.io.audio.part import Bytes, Part, PartReader
+from fastfa.io.audio.plain_wav import PlainWav
 from fastfa.io.samples import Channel, check_rate, resample, to_mono
 
 MAX_HOURS = 12
@@ -102,12 +103,25 @@ def _known_parts(*identity: object) -> list[Part]:
 @contextmanager
 def _open(audio: Audio) -> Iterator[list[Decoder]]:
     """A decoder for each part of the file."""
-    with ExitStack() as stack:
-        file = stack.enter_context(open_binary(audio.path))
+    with open_binary(audio.path) as file:
         status = os.fstat(file.fileno())
         on_disk = stat.S_ISREG(status.st_mode) and status.st_size > 0
+        if on_disk and audio.offset is None and (wav := PlainWav.of(file, status.st_size)):
+            check_rate(wav.rate, audio.path)
+            yield [wav]
+        else:
+            with _open_parts(audio, file, status, on_disk) as decoders:
+                yield decoders
+
+
+@contextmanager
+def _open_parts(
+    audio: Audio, file: BinaryIO, status: os.stat_result, on_disk: bool
+) -> Iterator[list[Decoder]]:
+    with ExitStack() as stack:
         data: Bytes
         if on_disk:
+            os.lseek(file.fileno(), 0, os.SEEK_SET)  # libsndfile starts where the descriptor is
             data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         elif not (data := file.read()):
             raise FastfaError(f"{audio.path} is empty")
