@@ -5,7 +5,7 @@ import numpy as np
 import fastfa
 from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage
 from fastfa.features.sound import Sound
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa.synthetic import Voice
 
 from .common import Benchmark, sizes

@@ -15,7 +15,7 @@ import fastfa
 from fastfa import Corpus, Turn, Vectors
 from fastfa.evaluation import plots
 from fastfa.io.recordings import probe
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 
 RATE, GALLERY, ENROLLED, LEAST_SECONDS, TURNS = 16000, 20, 5, 5, 24
 

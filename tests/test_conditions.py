@@ -16,7 +16,7 @@ from fastfa.backend.calibration import DurationCalibration, bounded, supported_r
 from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Facts, ScoredTrials, Sides
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa.synthetic import write_corpus
 from fastfa_kernels.scoring import bilinear
 

@@ -15,7 +15,7 @@ from fastfa.features import detector, voicing
 from fastfa.features.augment.noises import simulate_music
 from fastfa.features.profile import profile_of
 from fastfa.features.sound import Sound
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa.synthetic import Voice
 from fastfa_kernels import detector as detector_kernels
 from fastfa_kernels import filters

@@ -14,7 +14,7 @@ from fastfa import Corpus, Cost, FastfaError, Trials, UnusableRecordingsError, V
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
 from fastfa.io.kaldi_archives import write_ark
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa.system.folds import Items, deal_speakers, draw_folds
 from fastfa.system.held_out import train_embedding
 from fastfa.system.speech import Statistics

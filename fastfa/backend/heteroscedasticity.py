@@ -134,6 +134,7 @@ def mean_square(groups: list[Array], centre: Array, weights: Array) -> Array:
     rows = np.concatenate(groups)
     scales = np.repeat(weights / [len(x) for x in groups], [len(x) for x in groups])[:, None]
     times_own = np.concatenate([np.linalg.multi_dot([x, x.T, x]) / len(x) for x in groups])
-    cross = (rows * scales).T @ rows @ centre
-    square = (rows * scales).T @ times_own - cross - cross.T + centre @ centre
+    weighted = (rows * scales).T
+    cross = weighted @ rows @ centre
+    square = weighted @ times_own - cross - cross.T + centre @ centre
     return (square + square.T) / 2

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from scipy import linalg
@@ -12,14 +11,20 @@ from fastfa.backend.heteroscedasticity import heteroscedasticity, mean_square, s
 from fastfa.backend.linear import Reduction, check_dim, discriminants
 from fastfa.backend.scatter import Scatter, sum_by
 from fastfa.base import Array, check_count
-from fastfa.compute.arrays import matmul, stackwise
+from fastfa.compute.arrays import matmul
 from fastfa.compute.blas import blas_threads
 from fastfa.compute.progress import track
-from fastfa.convergence import cholesky, extended
+from fastfa.compute.threads import launch, thread_map
+from fastfa.convergence import extended
 from fastfa.errors import FastfaError
-from fastfa.estimator import learned
+from fastfa.estimator import clone, learned
+from fastfa_kernels.ivector import packed_grams, solve_posteriors
 
-_BLOCK_VALUES = 2**25  # in a stack of D × D matrices
+Variances = tuple[Array, Array]
+
+_BLOCK_VALUES = 2**25  # in a stack of packed D × D matrices
+_ROWS_IN_A_JOB = 50
+_FOLD_SWEEPS = 3  # for calibration's copies. Later ones hardly move the scale of the scores
 _NEGLIGIBLE = 1e-9  # of the largest ratio of between- to within-speaker variance
 
 
@@ -52,53 +57,72 @@ class _Problem:
         self.codes = np.repeat(np.arange(len(sizes)), sizes)
         self.shares = sizes / len(vectors)
         self.single_share = 1 - self.shares.sum()  # speakers with one recording are given Sw
+        # In these units Sw is the identity, and so G is near enough to it for float32.
+        self.units = self.within**-0.5
+        self.scaled = (self.residuals * self.units).astype(np.float32)
+        self.edges = np.append(0, np.cumsum(sizes))
 
-    def variances(self, useful: Array) -> tuple[Array, Array]:
+    def variances(self, useful: Array) -> Variances:
         """Along each useful row, each speaker's variance (S, p) and their average (p,)."""
-        squares = sum_by(self.codes, (self.residuals @ useful.T) ** 2, len(self.sizes))
-        average = useful**2 @ self.within
-        return self.own * squares / self.sizes[:, None] + (1 - self.own) * average, average
 
-    def loglik(self, a: Array, p: int) -> float:
+        def squares(first: int) -> Array:
+            projected = self.residuals @ useful[first : first + _ROWS_IN_A_JOB].T
+            return sum_by(self.codes, np.square(projected, out=projected), len(self.sizes))
+
+        sums = np.hstack(thread_map(squares, range(0, len(useful), _ROWS_IN_A_JOB)))
+        average = useful**2 @ self.within
+        return self.own * sums / self.sizes[:, None] + (1 - self.own) * average, average
+
+    def loglik(self, a: Array, variances: Variances) -> float:
         """For each vector, above that of one Gaussian for all."""
-        own, average = self.variances(a[:p])
+        own, average = variances
         logs = (self.shares @ np.log(own)).sum() + self.single_share * np.log(average).sum()
-        return float(np.linalg.slogdet(a)[1] - (logs + np.log((a[p:] ** 2).sum(1)).sum()) / 2)
+        logs += np.log((a[len(average) :] ** 2).sum(axis=1)).sum()
+        return float(np.linalg.slogdet(a)[1] - logs / 2)
 
     def start(self, p: int) -> Array:
         """LDA or, if they fit better, the directions in which covariances differ the most."""
         identity = np.eye(len(self.within))
         differences = mean_square(self.groups, identity, self.shares)
         other = np.linalg.eigh(differences)[1].T[::-1].copy()
-        return max(identity, other, key=lambda a: self.loglik(a, p))
+        return max(identity, other, key=lambda a: self.loglik(a, self.variances(a[:p])))
 
-    def factors(self, useful: Array) -> Iterator[Array]:
-        """For each row, the Cholesky factor of Gales' G = Σj (Nj / N) Σj / (its variance)."""
-        own, average = self.variances(useful)
-        weights = self.shares[:, None] / own
-        pooled = (1 - self.own) * weights.sum(axis=0) + self.single_share / average
+    def inverses(self, variances: Variances) -> Iterator[Array]:
+        """For each row, the packed inverse of Gales' G = Σj (Nj / N) Σj / (its variance).
+
+        It is in ``units``, and of any scale, as that changes only the length of the row.
+        """
+        own, average = variances
+        weights = self.shares[:, None] * average / own
+        pooled = (1 - self.own) * weights.sum(axis=0) + self.single_share
         weights = (self.own * weights / self.sizes[:, None]).astype(np.float32)
-        dim = len(self.within)
-        step, diagonal = max(1, _BLOCK_VALUES // dim**2), np.arange(dim)
-        for first in range(0, len(useful), step):
+        dim, speakers = len(self.within), len(self.sizes)
+        diagonal = np.cumsum(np.arange(1, dim + 1)) - 1
+        size = int(diagonal[-1]) + 1
+        step = max(1, _BLOCK_VALUES // size)
+        scatters = np.empty((min(step, speakers), size), np.float32)
+        for first in range(0, len(average), step):
             rows = slice(first, first + step)
-            sums = np.zeros((len(pooled[rows]), dim * dim), np.float32)
-            for start in range(0, len(self.groups), step):
-                in_float32 = (x.astype(np.float32) for x in self.groups[start : start + step])
-                scatters = np.stack([(x.T @ x).ravel() for x in in_float32])
-                matmul(weights[start : start + step, rows].T, scatters, add_to=sums)
-            stack = sums.reshape(-1, dim, dim)
-            stack[:, diagonal, diagonal] += pooled[rows, None] * self.within
-            yield from stackwise(partial(cholesky, name="HLDA"), stack)
+            packed = np.zeros((len(pooled[rows]), size), np.float32)
+            for start in range(0, speakers, step):
+                some = scatters[: speakers - start]
+                launch(packed_grams, len(some), self.scaled, self.scaled, self.edges[start:], some)
+                matmul(weights[start : start + step, rows].T, some, add_to=packed)
+            packed[:, diagonal] += pooled[rows, None] - 1  # the kernel adds the identity
+            unused, logliks = np.zeros((len(packed), dim), np.float32), np.empty(len(packed))
+            launch(solve_posteriors, len(packed), packed, unused, True, 0.0, logliks)
+            if np.isnan(logliks).any():
+                raise FastfaError("HLDA met a singular covariance: raise `floor`, or lower `alpha`")
+            yield from packed
 
-    def sweep(self, a: Array, p: int) -> None:
+    def sweep(self, a: Array, variances: Variances) -> None:
         """Replace each row by c G⁻¹ / √(c G⁻¹ c'), where c is its row of cofactors."""
-        inverse, factors = np.asfortranarray(np.linalg.inv(a)), self.factors(a[:p].copy())
+        inverse, inverses = np.asfortranarray(np.linalg.inv(a)), self.inverses(variances)
         for i in range(len(a)):
             cofactors = inverse[:, i].copy()
             row = cofactors  # a nuisance row's G is a multiple of the identity
-            if i < p:
-                row = linalg.cho_solve((next(factors).T, False), cofactors, check_finite=False)
+            if (packed := next(inverses, None)) is not None:
+                row = self.units * linalg.blas.sspmv(len(a), 1, packed, self.units * cofactors)
             row = row / np.sqrt(row @ cofactors)
             change = (row - a[i]) @ inverse / (row @ cofactors)
             inverse = linalg.blas.dger(-1, cofactors, change, a=inverse, overwrite_a=True)
@@ -169,6 +193,11 @@ class HLDA(Reduction):
         super().check_sizes(size, speakers)
         check_dim("the useful dimension p", self.useful, size, "the input dimension")
 
+    def limited_to(self, size: int, speakers: int) -> Self:
+        return clone(
+            super().limited_to(size, speakers), iterations=min(self.iterations, _FOLD_SWEEPS)
+        )
+
     def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
         scatter = Scatter.of(vectors, speakers)
         if self.useful == "auto":
@@ -177,11 +206,13 @@ class HLDA(Reduction):
             p = self.useful or dim
         problem = _Problem(vectors, speakers, scatter, min(self.alpha, 1 - self.floor))
         a = problem.start(p)
-        history = [problem.loglik(a, p)]
         with blas_threads(1):
+            variances = problem.variances(a[:p])
+            history = [problem.loglik(a, variances)]
             for _ in track(range(self.iterations), type(self).__name__):
-                problem.sweep(a, p)
-                history = extended(history, problem.loglik(a, p), type(self).__name__)
+                problem.sweep(a, variances)
+                variances = problem.variances(a[:p])
+                history = extended(history, problem.loglik(a, variances), type(self).__name__)
                 if history[-1] - history[-2] < self.tolerance * p:
                     break
         self.useful_, self.history_ = p, history

@@ -242,7 +242,7 @@ class Reduction(Projection):
         check_dim(name, self.dim, largest, f"with {size} input dimensions and {speakers} speakers")
 
     def limited_to(self, size: int, speakers: int) -> Self:
-        """Lower ``dim`` to what some data can carry.
+        """Make calibration's copy, with ``dim`` lowered to what its data can carry.
 
         Parameters
         ----------

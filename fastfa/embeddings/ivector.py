@@ -233,12 +233,13 @@ class TotalVariability(FactorModel):
     def _projections(self) -> tuple[Array, Array]:
         """Σ⁻¹T as (CF, J), and the packed T'Σ⁻¹T of each Gaussian."""
         count, dim, rank = self.loadings_.shape
-        weighted = stackwise(np.matmul, self.precisions_, self.loadings_)
+        weighted = stackwise(np.matmul, self.precisions_, self.loadings_).reshape(-1, rank)
+        loadings, edges = self.loadings_.reshape(-1, rank), dim * np.arange(count + 1)
         grams = np.empty((count, rank * (rank + 1) // 2), np.float32)
         for run in short_runs(count, 4 * dim * rank**2):
-            arguments = self.loadings_[run], weighted[run], grams[run]
+            arguments = loadings, weighted, edges[run.start :], grams[run]
             launch(kernels.packed_grams, len(grams[run]), *arguments)
-        return weighted.reshape(-1, rank), grams
+        return weighted, grams
 
     def _gram(self, basis: Array, weights: Array) -> Array:
         """Σc weights[c] basis[c]' Σc⁻¹ basis[c], in float64."""

@@ -15,7 +15,8 @@ from fastfa.features.steps import Features, FrameSteps
 from fastfa.files import PathLike
 from fastfa.io.kaldi_options import read_options
 from fastfa.io.recordings import StoredFeatures, read_samples
-from fastfa.io.samples import TELEPHONE_RATE, Channel, resample
+from fastfa.io.resampling import resample
+from fastfa.io.samples import TELEPHONE_RATE, Channel
 
 _FULL_SCALE = 32768  # Kaldi's samples are 16-bit whole numbers
 _EPSILON = float(np.finfo(np.float32).eps)  # its floor for an energy

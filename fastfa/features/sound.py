@@ -9,7 +9,7 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, find_speech
 from fastfa.features.voicing import analyse_voicing
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa_kernels import mfcc as kernels
 from fastfa_kernels.detector import take_blocks
 
@@ -47,7 +47,8 @@ class Sound:
         """The same sound at a sample rate."""
         if rate == self.rate:
             return self
-        centred = (self.samples - self.samples.mean()) / np.float32(self.deviation)
+        centred = self.samples - self.samples.mean()
+        centred /= np.float32(self.deviation)
         return self.of(resample(centred, self.rate, rate), rate)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.features.mfcc import fft_tables
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa_kernels import filters, voicing
 
 HOP_SECONDS = 0.025

@@ -1,7 +1,5 @@
-"""Bring samples to one form: a single channel of float32, at a given rate."""
+"""Bring samples to one form: a single channel of float32."""
 
-from fractions import Fraction
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -13,10 +11,6 @@ from fastfa.errors import FastfaError
 Channel = int | Literal["mix"] | None
 
 MIN_RATE, TELEPHONE_RATE, MAX_RATE = 1000, 8000, 768_000
-# The resampling filter grows with the terms of the rates' ratio. This many keep every standard
-# pair of rates exact, and change the speed of any other by under 0.03 %.
-_MAX_PHASES = 2000
-_ZERO_CROSSINGS = 52  # of that filter, on each side
 
 
 def check_channel(channel: object) -> None:
@@ -76,30 +70,3 @@ def _one_channel(x: Array, channel: Channel, name: str) -> Array:
             "`channel=2`, or average them with `channel='mix'`"
         )
     return mix
-
-
-@lru_cache(maxsize=16)
-def _filter_phases(up: int, down: int, step: int) -> tuple[Array, int]:
-    """The resampling filter as ``polyphase`` takes it, padded to ``step``, and its delay.
-
-    It is flat to 95 % of the lower Nyquist rate, where the filter bank ends, and 80 dB down at 105.
-    """
-    factor = max(up, down)
-    delay = _ZERO_CROSSINGS * factor
-    taps = np.sinc(np.arange(-delay, delay + 1) / factor) * np.kaiser(2 * delay + 1, 8.0)
-    padded = np.pad(up * taps / taps.sum(), (0, -len(taps) % (step * up)))
-    return np.ascontiguousarray(padded.reshape(-1, up).T[:, ::-1], np.float32), delay
-
-
-def resample(samples: Array, rate: int, new_rate: int) -> Array:
-    """Change the rate of float32 samples, with a polyphase anti-aliasing filter."""
-    if rate == new_rate or not len(samples):
-        return samples
-    from fastfa_kernels.filters import polyphase  # reading lists and vectors needs no Numba
-    from fastfa_kernels.tiles import DOT_STEP
-
-    ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(_MAX_PHASES)
-    up, down = (ratio if new_rate < rate else 1 / ratio).as_integer_ratio()
-    phases, delay = _filter_phases(up, down, DOT_STEP)
-    count = -(-len(samples) * up // down)
-    return polyphase(np.ascontiguousarray(samples, np.float32), phases, down, delay, count)

@@ -20,7 +20,7 @@ from fastfa.features.steps import Features
 from fastfa.files import PathLike
 from fastfa.io.corpus import Corpus
 from fastfa.io.recordings import Recording, StoredFeatures, read_samples
-from fastfa.io.samples import resample
+from fastfa.io.resampling import resample
 from fastfa.system.folds import FOLDS, NO_FOLD, Items
 
 log = logging.getLogger(__name__)

@@ -2,36 +2,35 @@
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, kernel
-from fastfa_kernels.tiles import short_dot
+from fastfa_kernels.jit import Floats, Ints, kernel
+from fastfa_kernels.packs import WIDTH, load, spread, store
 
 _BLOCK = 1024  # samples, which stay in the first-level cache
+ROWS_AT_A_TIME = 8
 
 
 @kernel
-def polyphase(samples: Floats, phases: Floats, down: int, delay: int, count: int) -> Floats:
-    """Resample by ``len(phases) / down``, with zeros beyond both ends.
+def polyphase(samples: Floats, stride: int, starts: Ints, taps: Floats, out: Floats) -> None:
+    """Apply a filter whose pattern repeats every ``stride`` samples, once for each row of ``out``.
 
-    ``phases[p]`` has the taps p, p + len(phases), ... of a filter that delays by ``delay``, last
-    tap first, padded as ``short_dot`` needs.
+    Pack p of row r is the samples from ``r × stride + starts[p]``, times the p-th run of the rows
+    of ``taps``. Eight rows share each load of those. The samples must reach as far as that needs.
     """
-    up, taps = phases.shape
-    out = np.empty(count, np.float32)
-    last, phase = divmod(delay, up)  # the last sample that the next output depends on
-    step, remainder = divmod(down, up)
-    for n in range(count):
-        first = last + 1 - taps
-        if first >= 0 and last < len(samples):
-            out[n] = short_dot(phases, phase, samples, first)
-        else:
-            total = np.float32(0)  # in out[n], its rounding would depend on the arrays' addresses
-            for i in range(max(first, 0), min(last + 1, len(samples))):
-                total += phases[phase, i - first] * samples[i]
-            out[n] = total
-        last, phase = last + step, phase + remainder
-        if phase >= up:
-            last, phase = last + 1, phase - up
-    return out
+    length = len(taps) // len(starts)
+    for r in range(0, len(out), ROWS_AT_A_TIME):
+        for p in range(len(starts)):
+            x0 = samples[r * stride + starts[p] :]
+            x1, x2, x3, x4 = x0[stride:], x0[2 * stride :], x0[3 * stride :], x0[4 * stride :]
+            x5, x6, x7 = x4[stride:], x4[2 * stride :], x4[3 * stride :]
+            y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = spread(0)
+            for k in range(length):
+                tap = load(taps, p * length + k, 0)
+                y0, y1 = y0 + tap * spread(x0[k]), y1 + tap * spread(x1[k])
+                y2, y3 = y2 + tap * spread(x2[k]), y3 + tap * spread(x3[k])
+                y4, y5 = y4 + tap * spread(x4[k]), y5 + tap * spread(x5[k])
+                y6, y7 = y6 + tap * spread(x6[k]), y7 + tap * spread(x7[k])
+            for k, total in enumerate((y0, y1, y2, y3, y4, y5, y6, y7)):
+                store(out, r + k, p * WIDTH, total)
 
 
 @kernel

@@ -22,12 +22,13 @@ def _unpack(packed: Floats, diagonal: float, matrix: Floats) -> None:
 
 
 @kernel
-def packed_grams(queue: Ints, loadings: Floats, weighted: Floats, packed: Floats) -> None:
-    """Pack ``loadings[c].T @ weighted[c]`` for each Gaussian."""
-    rank = loadings.shape[2]
+def packed_grams(queue: Ints, left: Floats, right: Floats, edges: Ints, packed: Floats) -> None:
+    """Pack ``left[rows].T @ right[rows]``, for the rows between each pair of ``edges``."""
+    rank = left.shape[1]
+    gram = np.empty((rank, rank), np.float32)
     for c in jobs(queue):
-        gram = np.empty((rank, rank), np.float32)
-        gemm(loadings[c], True, weighted[c], False, 0.0, gram)
+        start, stop = edges[c], edges[c + 1]
+        gemm(left[start:stop], True, right[start:stop], False, 0.0, gram)
         for i in range(rank):
             source, target = gram[i], packed[c, i * (i + 1) // 2 :]
             for j in range(i + 1):

@@ -1,4 +1,4 @@
-"""A register tile of a symmetric update, and a short dot product, in LLVM's portable vector types.
+"""A register tile of a symmetric update, in LLVM's portable vector types.
 
 Numba's vectoriser cannot keep a tile of sums in registers, and a BLAS call costs more than the
 work on matrices this small.
@@ -51,32 +51,3 @@ def subtract_tile(typing_context: Any, matrix: Any, panel: Any, i: Any, j: Any) 
         return context.get_dummy_value()
 
     return types.void(matrix, panel, types.intp, types.intp), build
-
-
-DOT_STEP = 32
-
-
-@intrinsic
-def short_dot(typing_context: Any, table: Any, row: Any, values: Any, start: Any) -> Any:
-    """``table[row]`` times as many ``values`` from ``start``. Their number is a multiple of 32."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.FloatType(), DOT_STEP)
-        weights = context.make_array(table)(context, builder, arguments[0])
-        samples = context.make_array(values)(context, builder, arguments[2])
-        length = builder.extract_value(weights.shape, 1)
-        origins = (weights.data, builder.mul(arguments[1], length)), (samples.data, arguments[3])
-        left, right = (
-            builder.bitcast(builder.gep(x, [k]), vector.as_pointer()) for x, k in origins
-        )
-        total = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, builder.udiv(length, length.type(DOT_STEP))) as loop:
-            a, b = (builder.load(builder.gep(x, [loop.index]), align=4) for x in (left, right))
-            product = builder.fmul(a, b, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), vector])
-        name = f"llvm.vector.reduce.fadd.v{DOT_STEP}f32"
-        add_up = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(add_up, [ir.FloatType()(0), builder.load(total)], fastmath=["reassoc"])
-
-    return types.float32(table, types.intp, values, types.intp), build
