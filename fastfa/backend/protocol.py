@@ -35,10 +35,14 @@ class Backend(Estimator):
         Whether it reads ``Embedded.occupancy``.
     learns
         False if it needs no training, and so no speakers.
+    enough
+        The speakers, and the recordings among them, beyond which its scores keep their scale.
+        Calibration's copies are then trained on a sample of that size. By default they take all.
     """
 
     needs_occupancy: ClassVar[bool] = False
     learns: ClassVar[bool] = True
+    enough: ClassVar[tuple[int, int] | None] = None
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
         """Train on embeddings that need not fit in memory.

@@ -68,6 +68,7 @@ class TiedPLDA(LocalBackend):
     """
 
     needs_occupancy = True
+    enough = (1000, 8000)
 
     lvm_prior: float | Literal["auto"] = "auto"
     scoring_prior: float = 2.0

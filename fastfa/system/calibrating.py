@@ -15,6 +15,7 @@ from fastfa.backend.logistic import logistic_regression
 from fastfa.backend.protocol import Backend
 from fastfa.backend.quality import DURATION, Cohort, Quality, measures_of
 from fastfa.backend.roster import Roster
+from fastfa.backend.scatter import evenly
 from fastfa.backend.scored import Facts, ScoredTrials, Sides
 from fastfa.base import Array, as_codes
 from fastfa.compute.progress import track
@@ -106,10 +107,22 @@ def _taken_by(branch: Branch, items: Items) -> Array:
 
 def _trained_without(fold: Fold, branch: Branch, vectors: TrainingVectors, items: Items) -> Backend:
     chosen = _taken_by(branch, items) & ~fold.held_out
+    if branch.backend.enough is not None:
+        chosen = _sampled(chosen, items.speakers(), *branch.backend.enough)
     chunks, speakers = chunks_among(chosen, vectors.chunks, items.speakers())
     backend = branch.backend.for_fold(int(speakers.max()) + 1, len(speakers))
     backend.fit_chunks(chunks, speakers)
     return backend
+
+
+def _sampled(chosen: Array, speakers: Array, most_speakers: int, most_items: int) -> Array:
+    """Thin a mask of too many items, to a sample that is spread evenly over some speakers."""
+    if np.count_nonzero(chosen) <= most_items:
+        return chosen
+    rng = np.random.default_rng(0)
+    kept = rng.permutation(np.flatnonzero(np.bincount(speakers[chosen]) > 1))[:most_speakers]
+    rows = rng.permutation(np.flatnonzero(chosen & np.isin(speakers, kept)))
+    return np.isin(np.arange(len(chosen)), evenly(rows, speakers, most_items))
 
 
 def train_conditions(described: Embedded, items: Items, allowed: Array) -> ConditionModel | None:
