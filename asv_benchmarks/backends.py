@@ -35,6 +35,12 @@ class Plain(Benchmark):
     def peakmem_hlda_sweep(self, *_: object) -> None:
         self.time_hlda_sweep()
 
+    def time_calibrated_lda(self, *_: object) -> None:
+        fastfa.Verifier(reduction="lda", dim=self.half).fit(*self.data)
+
+    def time_calibrated_hlda(self, *_: object) -> None:
+        fastfa.Verifier(reduction="hlda", dim=self.half).fit(*self.data)
+
     def time_plda(self, *_: object) -> None:
         fastfa.PLDA().fit(*self.data)
 

@@ -3,8 +3,11 @@
 from copy import copy
 
 import numpy as np
+from scipy.linalg import lapack
 
 import fastfa
+from fastfa_kernels.ivector import solve_posteriors
+from fastfa_kernels.jit import job_queue
 
 from .common import (
     DIM,
@@ -36,6 +39,9 @@ class _Embedding(Benchmark):
 
     def time_extract(self, *_: object) -> None:
         self.model.transform(self.stats)
+
+    def time_extract_one(self, *_: object) -> None:
+        self.model.transform(self.stats[:1])
 
     def peakmem_e_step(self, *_: object) -> None:
         self.time_e_step()
@@ -74,3 +80,46 @@ class LVM(_Embedding):
         self.stats = random_stats(self.rng, components, RECORDINGS)
         model = fastfa.LocalVariability(solver=solver)
         self.warm_up(model.set_parameters(0.3 * np.eye(DIM), self.ubm))
+
+
+class Inverses(Benchmark):
+    """A pair: the E-step's own Cholesky kernel, and LAPACK's on the same matrices."""
+
+    params = (sizes(50, 200, 400), [1])
+    param_names = ("rank", "threads")
+
+    def prepare(self, rank: int) -> None:
+        rows = self.rng.standard_normal((rank, rank), np.float32)
+        gram = rows @ rows.T
+        self.matrix, self.packed = gram + np.eye(rank, dtype="f4"), gram[np.tril_indices(rank)]
+        self.time_kernel(rank)
+
+    def time_kernel(self, rank: int, *_: object) -> None:
+        packed, means = np.tile(self.packed, (100, 1)), np.ones((100, rank), np.float32)
+        solve_posteriors(job_queue(100), packed, means, True, 1.0, np.empty(100))
+
+    def time_lapack(self, *_: object) -> None:
+        for _ in range(100):
+            lapack.spotri(lapack.spotrf(self.matrix.T, clean=False)[0], overwrite_c=True)
+
+
+class Supervectors(Benchmark):
+    params = (sizes(16, 256), ["MAP", "JFA"], THREADS)
+    param_names = ("components", "embedding", "threads")
+
+    def prepare(self, components: int, kind: str) -> None:
+        self.ubm = random_ubm(self.rng, components)
+        self.stats = random_stats(self.rng, components, RECORDINGS)
+        self.model, self.speakers = getattr(fastfa, kind)(), np.arange(RECORDINGS) // 2
+        self.time_fit()
+        self.vectors = self.model.transform(self.stats)
+        self.backend = fastfa.LinearScoring().fit(self.vectors, self.speakers)
+
+    def time_fit(self, *_: object) -> None:
+        self.model.fit(self.stats, self.ubm, self.speakers)
+
+    def time_extract(self, *_: object) -> None:
+        self.model.transform(self.stats)
+
+    def time_score(self, *_: object) -> None:
+        self.backend.score_matrix(self.vectors, self.vectors)

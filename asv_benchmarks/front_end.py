@@ -1,10 +1,15 @@
 """Samples to frames. Threads share recordings, so one recording runs on one."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
 import fastfa
 from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage
+from fastfa.features.kaldi import KaldiFrontEnd
 from fastfa.features.sound import Sound
+from fastfa.io.recordings import Samples
 from fastfa.io.resampling import resample
 from fastfa.synthetic import Voice
 
@@ -21,7 +26,13 @@ class FrontEnd(Benchmark):
         self.frames = fastfa.FrontEnd().transform(self.samples, 16000)
         fastfa.warp_features(self.frames[:10])
         self.damage = Damage(16000, 0, [self.samples[:100_000]])
+        with tempfile.TemporaryDirectory() as folder:  # empty files give Kaldi's defaults
+            for name in ("mfcc.conf", "vad.conf"):
+                Path(folder, name).touch()
+            self.kaldi = KaldiFrontEnd.read(folder, Path(folder, "final.ie"), 39)
         self.time_damage()
+        self.time_kaldis()
+        self.time_resampling()
 
     def time_whole(self, *_: object) -> None:
         fastfa.FrontEnd().transform(self.samples, 16000)
@@ -43,6 +54,9 @@ class FrontEnd(Benchmark):
 
     def time_resampling(self, *_: object) -> None:
         resample(self.samples, 48000, 16000)
+
+    def time_kaldis(self, *_: object) -> None:
+        self.kaldi.features_of(Samples(self.samples, 16000), None, False)
 
     def time_speech_detection(self, *_: object) -> None:
         Sound.of(self.samples, 16000).speech()

@@ -1,4 +1,4 @@
-"""Identifying, clustering and diarising."""
+"""Verifying, identifying, clustering and diarising."""
 
 import numpy as np
 
@@ -58,3 +58,16 @@ class Diarise(Benchmark):
 
     def peakmem_diarise(self, *_: object) -> None:
         self.time_diarise()
+
+
+class Verify(Benchmark):
+    params = (sizes(8, 80), THREADS)
+    param_names = ("seconds", "threads")
+
+    def prepare(self, seconds: int) -> None:
+        self.model = fastfa.load("starter")
+        self.sides = [(Voice.random(self.rng).speak(seconds, self.rng), 16000) for _ in range(2)]
+        self.time_verify()
+
+    def time_verify(self, *_: object) -> None:
+        self.model.verify(*self.sides)

@@ -420,7 +420,7 @@ class System(Estimator):
         True
         """
         options = {"channel": channel, "upsample": upsample, "sex": sex}
-        speaker, unknown = self._side(enrol, options), self._side(test, options)
+        speaker, unknown = thread_map(lambda side: self._side(side, options), [enrol, test])
         if len(unknown) != 1:
             raise FastfaError(f"the test side must be one recording, not {len(unknown)}")
         first = np.zeros(1, np.int32)

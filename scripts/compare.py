@@ -25,6 +25,7 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
 from fastfa.gmm.stats import BATCH, in_batches
+from fastfa.io.kaldi_archives import read_ark, write_ark
 from fastfa.io.names import without_suffix
 from fastfa.system.speech import Frames, Speech
 from scripts.kaldi_recipe import Recipe
@@ -168,6 +169,28 @@ class Comparison:
         with warnings.catch_warnings(action="ignore"):
             model.fit(frames)
 
+    def imported(self) -> Iterator[Line]:
+        """Kaldi's own model on Kaldi's own frames, of both corpora."""
+        folder, seconds = self.work / "kaldi", self.kaldi()["seconds"]
+        archives = sorted(folder.glob("*.frames"))
+        frames = [x for path in archives for _, x in read_ark(path)]
+        theirs = np.array([x for p in archives for _, x in read_ark(p.with_suffix(".vectors"))])
+        data = self.work / "features"
+        data.mkdir(exist_ok=True)
+        keyed = ((f"{k:09}", x) for k, x in enumerate(frames))
+        write_ark(data / "feats.ark", keyed, data / "feats.scp")
+        parts = "--ubm", folder / "ubm", "--extractor", folder / "extractor"
+        command("import-kaldi", *parts, "-o", self.other)()
+        embed = command("embed", self.other, data, "-o", self.work / "vectors.npz")
+        (ours,) = in_turn(embed, repeats=3)
+        error = np.abs(fastfa.Vectors.read(self.work / "vectors.npz").vectors - theirs).mean()
+        ratio = (seconds["posteriors"] + seconds["extraction"]) / ours.seconds
+        yield (
+            "Posteriors and i-vectors with Kaldi's model",
+            str(ours),
+            f"{ratio:.1f} × Kaldi, whose values differ by {error:.0g}",
+        )
+
     def many_trials(self) -> Iterator[Line]:
         vectors, path = self.work / "vectors.npz", self.work / "many"
         command("embed", self.model, self.work / "test", "-o", vectors)()
@@ -193,7 +216,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=value)
     comparison = Comparison(parser.parse_args())
     print("| Work | Measured | Ratio |\n| --- | --- | --- |")
-    for part in (comparison.whole, comparison.stages, comparison.many_trials):
+    for part in (comparison.whole, comparison.stages, comparison.imported, comparison.many_trials):
         for line in part():
             print(f"| {' | '.join(line)} |", flush=True)
 

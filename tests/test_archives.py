@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastfa import UBM, FastfaError, Vectors
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
-from fastfa.io.kaldi_archives import read_ark, read_scp, write_ark
+from fastfa.io.kaldi_archives import read_ark, read_scp, read_scp_entries, write_ark
 from fastfa.io.kaldi_models import read_kaldi_plda
 from fastfa.io.vectors import arrays as vector_arrays
 from fastfa.io.vectors import numpy_files
@@ -41,6 +41,10 @@ def test_archives_read_back(folder, entries):
     write_ark(folder / "a.ark", entries.items(), folder / "a.scp")
     assert_same(read_ark(folder / "a.ark"), entries, rtol=0)
     assert_same(read_scp(folder / "a.scp"), entries, rtol=0)
+    shapes = {key: entry.shape() for key, entry in read_scp_entries(folder / "a.scp").items()}
+    assert shapes == {key: array.shape for key, array in entries.items()}
+    some = dict(list(entries.items())[1::2])
+    assert_same(read_ark(folder / "a.ark", some), some, rtol=0)
 
 
 def test_the_bytes_are_kaldis(tmp_path):
@@ -56,7 +60,14 @@ def test_text_archives(tmp_path):
     assert got == {"v": [1, 2], "m": [[1, 2], [3, 4]], "r": [[5, 6]]}
 
 
-@pytest.mark.parametrize("whole", [b"key \0BFM \4\1\0\0\0\4\2\0\0\0" + bytes(8), b"key [ 1 2.5 ]"])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        b"key \0BFV \4\2\0\0\0" + bytes(8),
+        b"key \0BFM \4\1\0\0\0\4\2\0\0\0" + bytes(8),
+        b"key [ 1 2.5 ]",
+    ],
+)
 def test_every_truncation_is_named(tmp_path, whole):
     for length in range(1, len(whole)):
         (tmp_path / "a.ark").write_bytes(whole[:length])

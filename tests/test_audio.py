@@ -2,6 +2,7 @@ import io
 import sys
 import tracemalloc
 from contextlib import suppress
+from fractions import Fraction
 from functools import cache
 
 import av
@@ -12,10 +13,11 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import correlate
+from scipy.signal import correlate, firwin, resample_poly
 
 from fastfa import FastfaError, read_audio
 from fastfa.io.audio import Audio, probe_audio
+from fastfa.io.audio.plain_wav import PlainWav
 from fastfa.io.resampling import resample
 
 TONE = (0.5 * np.sin(np.arange(16000) * 0.1) * np.hanning(16000)).astype(np.float32)
@@ -91,6 +93,30 @@ def test_unreadable_files_say_why(tmp_path, content, message):
     (tmp_path / "a.sph").write_bytes(content)
     with pytest.raises(FastfaError, match=f"a.sph.*{message}"):
         read_audio(tmp_path / "a.sph")
+
+
+@given(
+    st.sampled_from([(48000, 16000), (44100, 16000), (8000, 16000), (11025, 8000), (7000, 6700)]),
+    st.integers(1, 9000),
+)
+def test_resampling_matches_scipy(rates, length):
+    x = np.random.default_rng(length).normal(size=length).astype(np.float32)
+    up, down = Fraction(*rates[::-1]).as_integer_ratio()
+    taps = firwin(104 * max(up, down) + 1, 1 / max(up, down), window=("kaiser", 8.0))
+    assert_allclose(resample(x, *rates), resample_poly(x, up, down, window=taps), atol=2e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("note", [b"", b"LIST\5\0\0\0INFOa\0"])
+def test_a_plain_wav_is_read_as_libsndfile_reads_it(tmp_path, rng, channels, note):
+    path, x = tmp_path / "a.wav", rng.integers(-(2**15), 2**15, (9000, channels), np.int16)
+    soundfile.write(path, x, 8000)
+    path.write_bytes(path.read_bytes().replace(b"data", note + b"data", 1))
+    with path.open("rb") as file:
+        assert PlainWav.of(file, path.stat().st_size).length == 9000
+    expected = x[:, -1] / 2**15
+    assert_array_equal(read_audio(path, channels)[0], expected)
+    assert_array_equal(read_audio(Audio(str(path), channels, 0.5, 1.0))[0], expected[4000:8000])
 
 
 def test_resampling_keeps_the_band_and_removes_the_rest():

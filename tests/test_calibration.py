@@ -99,3 +99,21 @@ def test_folds_need_a_dozen_speakers_but_no_sessions():
     assert not folds_of(labels_of(11, 2))
     clean = [fold.is_target[fold.kinds == Kind.CLEAN] for fold in folds_of(labels_of(12, 1))]
     assert [is_target.sum() for is_target in clean] == [4 * 15] * 3
+
+
+def test_a_back_end_that_has_enough_gets_a_sample_in_each_fold(rng):
+    sizes = []
+
+    class Counting(fastfa.VectorBackend):
+        enough = (20, 50)
+
+        def fit_chunks(self, data, speakers):
+            sizes.append((speakers.max() + 1, len(speakers)))
+            return super().fit_chunks(data, speakers)
+
+    speakers = np.arange(400) // 10
+    x = rng.normal(size=(40, 4))[speakers] + rng.normal(size=(400, 4))
+    assert (
+        fastfa.Verifier(branches=[fastfa.Branch("a", None, Counting())]).fit(x, speakers).calibrated
+    )
+    assert sizes == [(40, 400), *[(20, 50)] * 4]

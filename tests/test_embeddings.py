@@ -38,7 +38,16 @@ def outer(loadings):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (0, 4, 3), (3, 0, 2), (40, 9000, 300), (2500, 70, 150), (130, 60, 9000)]
+    "shape",
+    [
+        (1, 1, 1),
+        (0, 4, 3),
+        (3, 0, 2),
+        (40, 9000, 300),
+        (2500, 70, 150),
+        (130, 60, 9000),
+        (3, 9000, 2100),
+    ],
 )
 @pytest.mark.parametrize("flip", [False, True])
 def test_parallel_products_match_numpy(rng, shape, flip):

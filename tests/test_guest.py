@@ -108,6 +108,15 @@ def test_what_others_hold_in_a_container_is_not_free(
     assert machine.available_memory() == 9000 - (8000 - 3000 - 1000)
 
 
+def test_only_a_first_run_says_that_it_compiles(tmp_path):
+    code = """if True:
+        import logging, sys, fastfa
+        logging.basicConfig(level="INFO", stream=sys.stdout)
+        fastfa.add_deltas([[1.0]]), fastfa.sliding_mean_normalise([[1.0]])"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert [python(code, env=environment).count("compiling") for _ in range(2)] == [1, 0]
+
+
 def test_the_compile_cache_survives_upgrades_and_damage(tmp_path):
     package = tmp_path / "fastfa_kernels"
     source = Path(fastfa_kernels.__file__).parent

@@ -3,12 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from llreval.quick_eval import scoreslabels_2_eer_cllr_mincllr
+from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import fastfa
 import naive
 from fastfa import Cost, FastfaError, Trials, confidence_intervals
 from fastfa.evaluation import plots
+from fastfa.evaluation.drawing import draw_pairs
 from fastfa.io.labels import Labels
 
 
@@ -119,3 +121,17 @@ def test_drawn_trials_are_distinct_and_hard(speakers):
     assert (same == (owners[a] == owners[b])).all()
     assert (owners[a] % 2 == owners[b] % 2).all()
     assert (days[a] != days[b])[same].all()
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(-2, 3)), max_size=25), st.integers(1, 60))
+def test_drawn_pairs_are_distinct_and_as_many_as_there_are(codes, count):
+    same, different = np.array(codes, int).reshape(-1, 2).T
+    allowed = np.flatnonzero(np.triu((same[:, None] == same) & (different[:, None] != different)))
+    drawn = draw_pairs(same, different, count, np.random.default_rng(0))
+    assert len(set(drawn) & set(allowed)) == len(drawn) == min(count, len(allowed))
+
+
+def test_every_pair_is_as_likely(rng):
+    same, different = np.array([0, 0, 1, 1, 1, 1, 1]), np.array([0, 1, 2, 2, 2, 3, 4])
+    drawn = np.concatenate([draw_pairs(same, different, 2, rng) for _ in range(2000)])
+    assert_allclose(np.unique(drawn, return_counts=True)[1], np.full(8, 500), atol=80)

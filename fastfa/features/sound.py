@@ -1,7 +1,6 @@
 """One recording's samples, on their way to features."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +23,7 @@ class Sound:
     samples: Array
     rate: int
     deviation: float
+    _voicing: Array | None = None
 
     @classmethod
     def of(cls, samples: Array, rate: int) -> "Sound":
@@ -51,10 +51,12 @@ class Sound:
         centred /= np.float32(self.deviation)
         return self.of(resample(centred, self.rate, rate), rate)
 
-    @cached_property
+    @property  # in Python 3.11, a cached_property would let one thread in at a time
     def voicing(self) -> Array:
         """The rows of ``analyse_voicing``."""
-        return analyse_voicing(self.samples, self.rate, 1 / self.deviation)
+        if self._voicing is None:
+            self._voicing = analyse_voicing(self.samples, self.rate, 1 / self.deviation)
+        return self._voicing
 
     def speech(self) -> "Sound | None":
         """The stretches that hold speech, joined, or None if there are none."""
@@ -68,7 +70,7 @@ class Sound:
         part = self.of(take_blocks(self.samples, BLOCK_SECONDS * self.rate, chosen), self.rate)
         columns = self.voicing.shape[1]
         rows = take_blocks(self.voicing.ravel(), float(BLOCK_FRAMES * columns), chosen)
-        part.voicing = rows.reshape(-1, columns)
+        part._voicing = rows.reshape(-1, columns)
         return part
 
     @property

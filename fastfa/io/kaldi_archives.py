@@ -39,6 +39,13 @@ class ArchiveEntry(NamedTuple):
         with open_binary(self.path) as file:
             return self.read_from(KaldiReader(file, self.path))
 
+    def shape(self) -> tuple[int, ...]:
+        """The array's shape, which is usually quicker to read."""
+        if self.rows or self.columns:
+            return self.read().shape
+        with open_binary(self.path) as file:
+            return KaldiReader(file, self.path).shape_at(self.offset)
+
     def read_from(self, reader: KaldiReader) -> Array:
         """Read the array from its archive, already open."""
         if self.offset >= reader.size:

@@ -19,6 +19,8 @@ _PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)
 _PLAIN_KEY, _PLAIN_KEY_BYTES = re.compile(rb"([!-~]+) "), 128
 _VECTOR_TYPES: dict[bytes, np.dtype] = {b"\0BFV \4": np.dtype("<f4"), b"\0BDV \4": np.dtype("<f8")}
 _VECTOR_HEADER = 10  # bytes: one of those, and the length
+_MATRIX = re.compile(rb"\0B(?:[FD]M \x04(....)\x04(....)|CM[23]? .{8}(.{8}))", re.DOTALL)
+_MATRIX_HEADER = 22  # bytes, at most
 
 
 def is_token(text: str) -> bool:
@@ -78,6 +80,15 @@ class KaldiReader:
         self.file.seek(offset)
         self.begin()
         return self.array(), self.file.tell()
+
+    def shape_at(self, offset: int) -> tuple[int, ...]:
+        """The shape of the array at an offset. That of a binary matrix is read from its header."""
+        self.file.seek(min(offset, self.size))
+        if header := _MATRIX.match(self.file.read(_MATRIX_HEADER)):
+            shape = struct.unpack("<II", b"".join(filter(None, header.groups())))
+            if math.prod(shape) <= self.size:
+                return shape
+        return self.array_at(min(offset, self.size))[0].shape
 
     def has_key(self, key: str, offset: int) -> bool:
         """Whether an archive has this key just before ``offset``."""

@@ -62,9 +62,8 @@ def probe(recording: Recording) -> Probe:
             return Probe(*probe_audio(recording))
         if isinstance(recording, Samples):
             return Probe(recording.rate, len(np.atleast_1d(recording.values)) / recording.rate)
-        matrix = recording.matrix.read()
-        if matrix.ndim == 2:
-            return Probe(matrix.shape[1], len(matrix) * _FRAME_SECONDS)
+        if len(shape := recording.matrix.shape()) == 2:
+            return Probe(shape[1], shape[0] * _FRAME_SECONDS)
     except FastfaError:
         pass
     return Probe(0, 0.0)

@@ -178,7 +178,7 @@ def _identity(recording: Recording) -> object:
 def _probe_all(recordings: Sequence[Recording]) -> Array:
     # A plain header takes less time to read than threads take to hand over the GIL.
     paths = (path.lower() for recording in recordings for path in files_of(recording))
-    if all(path.endswith((".wav", ".sph")) for path in paths):
+    if all(path.endswith((".wav", ".sph", ".ark")) for path in paths):
         return np.array([probe(recording) for recording in recordings])
     return np.array(thread_map(probe, recordings))
 
