@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastfa import UBM, FastfaError, Vectors
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
-from fastfa.io.kaldi_archives import read_ark, read_scp, read_scp_entries, write_ark
+from fastfa.io.kaldi_archives import ArchiveEntry, read_ark, read_scp, read_scp_entries, write_ark
 from fastfa.io.kaldi_models import read_kaldi_plda
 from fastfa.io.vectors import arrays as vector_arrays
 from fastfa.io.vectors import numpy_files
@@ -159,6 +159,8 @@ def test_compressed_archives_match_kaldis_own_decompression(shared, kind):
     folder = shared / "formats/hyperion/ark"
     expected = list(read_ark(folder / f"feat1_uc{kind}.ark"))
     assert_same(read_ark(folder / f"feat1_c{kind}.ark"), expected, atol=2e-5, rtol=1e-6)
+    key, first = expected[0]
+    assert ArchiveEntry(str(folder / f"feat1_c{kind}.ark"), len(key) + 1).shape() == first.shape
     assert_same(read_scp(folder / f"feat1_c{kind}.scp"), expected, atol=2e-5, rtol=1e-6)
 
 
