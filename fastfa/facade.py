@@ -27,7 +27,7 @@ from fastfa.io.trials import TrialsLike, as_trials
 from fastfa.io.vectors import Vectors, check_vector_output, holds_vectors, write_vectors
 from fastfa.model_file import save_model
 from fastfa.system.batches import TWO_VOICES, collect_vectors
-from fastfa.system.inputs import Data, as_corpus, as_data, sounds_in
+from fastfa.system.inputs import Data, as_corpus, as_data, is_sound, sounds_in
 from fastfa.system.matching import Enrolment, MatchedTrials, match_models, names_in
 from fastfa.system.scoring import Request
 from fastfa.verdict import Heard, Verdict
@@ -420,7 +420,9 @@ class System(Estimator):
         True
         """
         options = {"channel": channel, "upsample": upsample, "sex": sex}
-        speaker, unknown = thread_map(lambda side: self._side(side, options), [enrol, test])
+        sides, embed = (enrol, test), partial(self._side, options=options)
+        two_sounds = all(map(is_sound, sides))  # else a side can use all the threads itself
+        speaker, unknown = thread_map(embed, sides) if two_sounds else map(embed, sides)
         if len(unknown) != 1:
             raise FastfaError(f"the test side must be one recording, not {len(unknown)}")
         first = np.zeros(1, np.int32)

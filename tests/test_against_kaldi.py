@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import fastfa
 import sampling
+from fastfa.features.kaldi import KaldiFrontEnd
+from fastfa.io.audio import Audio
 from fastfa.io.kaldi_archives import read_ark, write_ark
 from fastfa.synthetic import Voice
 
@@ -214,6 +216,7 @@ def test_the_order_of_sre10_with_speakers_means(recipe, kaldi, cli, monkeypatch)
         unit train.ark | ivector-compute-plda ark:train/spk2utt ark:- plda10
         unit test.ark | ivector-mean ark:test/spk2utt ark:- ark:- ark,t:num_utts.ark |
             unit - >spk_ivector.ark
+        ivector-mean ark:test/spk2utt ark:test.ark ark:unused ark:binary; head -1 num_utts.ark >one
         cp spk_ivector.ark means.ark; ready <means.ark >models; unit test.ark | ready >tests
         awk '{print substr($1, 1, 6), $2}' pairs | sort -u >by-speaker
         ivector-plda-scoring --num-utts=ark:num_utts.ark plda10 ark:models ark:tests \
@@ -224,9 +227,29 @@ def test_the_order_of_sre10_with_speakers_means(recipe, kaldi, cli, monkeypatch)
         ("--enrol", "test/spk2utt"),
         ("--enrol-from", "spk_ivector.ark"),
         ("--enrol-from", "means.ark", "--num-utts", "num_utts.ark"),
+        ("--enrol-from", "means.ark", "--num-utts", "binary"),
     ):
         cli("score", "m10", "test.ark", "by-speaker", *options, "-o", "ours")
         assert difference("ours", "theirs10", "by-speaker").max() < 2e-3
+    score = "score", "m10", "test.ark", "by-speaker", "--enrol-from", "means.ark", "-o", "ours"
+    assert "one has no count for" in cli(*score, "--num-utts", "one", fails=True)
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+def test_audio_at_other_rates_is_resampled_as_the_options_allow(kaldi, rng, tmp_path, rate):
+    soundfile.write("a.wav", Voice.random(rng).speak(2, rng, rate), rate)
+    (tmp_path / "vad.conf").write_text("--vad-energy-threshold=-99")
+    (tmp_path / "mfcc.conf").write_text(
+        "--dither=0\n--allow-upsample=true\n--allow-downsample=true\n"
+    )
+    kaldi("""echo a a.wav | compute-mfcc-feats --config=mfcc.conf scp:- ark:- |
+        add-deltas --delta-window=3 ark:- ark:- |
+        apply-cmvn-sliding --center=true --cmn-window=300 ark:- ark:a.ark""")
+    frames, _ = KaldiFrontEnd.read(".", "final.ie", 39).features_of(Audio("a.wav"), None, False)
+    assert np.abs(frames - dict(read_ark("a.ark"))["a"]).mean() < 0.01
+    (tmp_path / "mfcc.conf").write_text("--sample-frequency=48000")
+    with pytest.raises(fastfa.FastfaError, match="below the model's 48000 Hz"):
+        KaldiFrontEnd.read(".", "final.ie", 39).features_of(Audio("a.wav"), None, False)
 
 
 @pytest.mark.parametrize("kind", ["default", "lda", "imported", "with profiles"])
@@ -256,6 +279,7 @@ def test_kaldi_gives_an_exported_back_ends_scores(recipe, kaldi, cli, monkeypatc
         ("--use-energy=false", "line 1: fastfa implements --use-energy only as true"),
         ("--vtln-map=x", "does not implement --vtln-map"),
         ("--num-ceps=13", "gives 13 cepstra with 2 deltas, but .* takes 45"),
+        ("--num-mel-bins=10", "--num-mel-bins must be at least 13, not 10"),
         ("--num-ceps=many", "'many' is no value for --num-ceps"),
     ],
 )

@@ -85,6 +85,10 @@ def test_absurd_sizes_are_refused_before_allocation(tmp_path):
     for name in ("a.ark", "a.npz"):
         with pytest.raises(FastfaError, match="claims"):
             Vectors.read(tmp_path / name)
+    for shape in ((-1, 0), (2**20, 2**20)):
+        (tmp_path / "a.ark").write_bytes(b"\0BFM " + struct.pack("<bibi", 4, shape[0], 4, shape[1]))
+        with pytest.raises(FastfaError, match="claims"):
+            ArchiveEntry(str(tmp_path / "a.ark")).shape()
 
 
 def test_an_index_follows_its_moved_archive_and_takes_rows(tmp_path):

@@ -101,7 +101,8 @@ def test_folds_need_a_dozen_speakers_but_no_sessions():
     assert [is_target.sum() for is_target in clean] == [4 * 15] * 3
 
 
-def test_a_back_end_that_has_enough_gets_a_sample_in_each_fold(rng):
+@pytest.mark.parametrize(("each", "sample"), [(10, (20, 50)), (2, (25, 50))])
+def test_a_back_end_that_has_enough_gets_a_sample_in_each_fold(rng, each, sample):
     sizes = []
 
     class Counting(fastfa.VectorBackend):
@@ -111,9 +112,9 @@ def test_a_back_end_that_has_enough_gets_a_sample_in_each_fold(rng):
             sizes.append((speakers.max() + 1, len(speakers)))
             return super().fit_chunks(data, speakers)
 
-    speakers = np.arange(400) // 10
-    x = rng.normal(size=(40, 4))[speakers] + rng.normal(size=(400, 4))
+    speakers = np.arange(400) // each
+    x = rng.normal(size=(400, 4))[speakers] + rng.normal(size=(400, 4))
     assert (
         fastfa.Verifier(branches=[fastfa.Branch("a", None, Counting())]).fit(x, speakers).calibrated
     )
-    assert sizes == [(40, 400), *[(20, 50)] * 4]
+    assert sizes == [(400 // each, 400), *[sample] * 4]

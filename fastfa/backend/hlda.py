@@ -193,9 +193,9 @@ class HLDA(Reduction):
         super().check_sizes(size, speakers)
         check_dim("the useful dimension p", self.useful, size, "the input dimension")
 
-    def limited_to(self, size: int, speakers: int) -> Self:
+    def for_fold(self, size: int, speakers: int) -> Self:
         return clone(
-            super().limited_to(size, speakers), iterations=min(self.iterations, _FOLD_SWEEPS)
+            super().for_fold(size, speakers), iterations=min(self.iterations, _FOLD_SWEEPS)
         )
 
     def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:

@@ -241,7 +241,7 @@ class Reduction(Projection):
         name, largest = f"{type(self).__name__}'s dimension", self._largest_dim(size, speakers)
         check_dim(name, self.dim, largest, f"with {size} input dimensions and {speakers} speakers")
 
-    def limited_to(self, size: int, speakers: int) -> Self:
+    def for_fold(self, size: int, speakers: int) -> Self:
         """Make calibration's copy, with ``dim`` lowered to what its data can carry.
 
         Parameters

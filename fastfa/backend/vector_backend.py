@@ -81,7 +81,7 @@ class VectorBackend(ComparingBackend):
     def for_fold(self, speakers: int, recordings: int) -> Self:
         size, reduction, plda = len(self.whitener_.projection_), self.reduction, self.plda
         if reduction is not None:
-            reduction = reduction.limited_to(size, speakers)
+            reduction = reduction.for_fold(size, speakers)
             size = reduction.output_dim(size, speakers)
         if plda is not None:
             plda = plda.limited_to(size, speakers, recordings)

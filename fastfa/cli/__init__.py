@@ -78,7 +78,7 @@ def run() -> None:
             signal.signal(number, lambda *_: watcher.join())
     gc.set_threshold(200_000)  # importing Numba makes many objects, and hardly any garbage
     options = build_parser().parse_args()
-    if getattr(options, "max_memory", "none") is None:  # a cap that was given is kept exactly
+    if "max_memory" in options and not options.max_memory:  # heavy work, with no cap to keep to
         keep_freed_memory()
     status = _run_command(options)
     gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time

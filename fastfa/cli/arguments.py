@@ -380,7 +380,10 @@ def _import_kaldi(parser: Parser) -> None:
         help="skip ivector-normalize-length",
     )
     add(
-        "--normalise-first", action="store_true", help="also before the mean, as sre08 and sre10 do"
+        "--normalise-first",
+        "--normalize-first",
+        action="store_true",
+        help="also before the mean, as sre08 and sre10 do",
     )
     add("--ubm", metavar="FILE", help="final.ubm or final.dubm")
     add("--extractor", metavar="FILE", help="final.ie")

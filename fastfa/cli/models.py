@@ -6,13 +6,14 @@ import math
 import zipfile
 from argparse import Namespace
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 
 from fastfa.by_sex import SexDependentVerifier
 from fastfa.cli.common import cost_of, given, main_corpus, read_corpus, run_options
 from fastfa.compute.threads import use_threads
-from fastfa.errors import FastfaError
+from fastfa.errors import FastfaError, some
 from fastfa.evaluation.metrics import Cost
 from fastfa.facade import System
 from fastfa.features.front_end import FrontEnd
@@ -21,6 +22,7 @@ from fastfa.files import MODEL, check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
 from fastfa.io.fields import parse_numbers
+from fastfa.io.kaldi_archives import read_binary_integers
 from fastfa.io.label_files import read_enrolment
 from fastfa.io.scores import write_scores
 from fastfa.io.trials import Trials
@@ -107,7 +109,16 @@ def run_score(options: Namespace) -> None:
     enrol_from = options.enrol_from and read_corpus(options, options.enrol_from, None, names)
     cohort = options.cohort and read_corpus(options, options.cohort)
     if options.num_utts:
-        _count_recordings(options.num_utts, enrol_from or data)
+        _count_recordings(options.num_utts, enrol_from or data, trials)
+    elif (
+        isinstance(enrol_from, Vectors)
+        and SIZES not in enrol_from.arrays
+        and Path(options.enrol_from).name.startswith("spk_")
+    ):
+        log.warning(
+            f"{options.enrol_from} has no num_utts.ark beside it, so each of its vectors counts as "
+            "one recording. If they are means, give --num-utts"
+        )
     check_writable(options.output)
     scores = model.score(
         data,
@@ -131,11 +142,18 @@ def run_score(options: Namespace) -> None:
         )
 
 
-def _count_recordings(path: str, means: Corpus | Vectors) -> None:
+def _count_recordings(path: str, means: Corpus | Vectors, trials: Trials) -> None:
     """Mark vectors as the means of the numbers of recordings that a list gives."""
     if not isinstance(means, Vectors):
         raise FastfaError("--num-utts is for vectors that are speakers' means, and not for audio")
-    texts = means.labels.column_from(path, "count", partial=True)
+    if binary := read_binary_integers(path):
+        texts = [binary.get(name, "") for name in means.ids]
+    else:
+        texts = means.labels.column_from(path, "count", partial=True)
+    enrolled = (trials.names[k] for k in np.flatnonzero(np.bincount(trials.enrol)).tolist())
+    rows = (row for row in map(means.labels.index.find, enrolled) if row is not None)
+    if missing := [means.ids[row] for row in rows if not texts[row]]:
+        raise FastfaError(f"{path} has no count for {some(missing)}: add a line for each")
     if not any(texts):
         raise FastfaError(f"{path} names none of the vectors in {means.labels.source}")
     counts = parse_numbers([text or "1" for text in texts])

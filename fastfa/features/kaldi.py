@@ -15,8 +15,8 @@ from fastfa.features.steps import Features, FrameSteps
 from fastfa.files import PathLike
 from fastfa.io.kaldi_options import read_options
 from fastfa.io.recordings import StoredFeatures, read_samples
-from fastfa.io.resampling import resample
-from fastfa.io.samples import TELEPHONE_RATE, Channel
+from fastfa.io.resampling import resample, sharp
+from fastfa.io.samples import Channel
 
 _FULL_SCALE = 32768  # Kaldi's samples are 16-bit whole numbers
 _EPSILON = float(np.finfo(np.float32).eps)  # its floor for an energy
@@ -37,7 +37,7 @@ _MFCC = {
     "snip-edges": True,
     "dither": 1.0,
     "energy-floor": 0.0,
-    "allow-downsample": False,  # fastfa always resamples
+    "allow-downsample": False,
     "allow-upsample": False,
 }
 _FIXED_MFCC = {
@@ -54,6 +54,14 @@ _VAD = {
     "vad-proportion-threshold": 0.6,
 }
 _DELTAS = {"delta-window": 3, "delta-order": 2}  # the recipes', which are not add-deltas' own
+_CUTOFF, _ZERO_CROSSINGS = 0.99, 6  # of Kaldi's resampler: a share of the lower Nyquist rate
+
+
+def _kaldis_filter(factor: int) -> Array:
+    """A sinc under a Hann window, with ``factor`` taps for each sample at the lower rate."""
+    reach = int(_ZERO_CROSSINGS * factor / _CUTOFF)
+    places = np.arange(-reach, reach + 1) * _CUTOFF / factor
+    return np.sinc(places) * np.cos(np.pi * places / _ZERO_CROSSINGS / 2) ** 2 * _CUTOFF / factor
 
 
 @dataclass(eq=False, kw_only=True)
@@ -126,8 +134,17 @@ class KaldiFrontEnd(KaldiFeatures):
     @classmethod
     def read(cls, folder: PathLike, extractor: PathLike, size: int) -> Self:
         """Read a folder's mfcc.conf and vad.conf, for an extractor of ``size`` features."""
+        if Path(folder).is_file():
+            raise FastfaError(f"`conf` is the folder of mfcc.conf and vad.conf, and not {folder}")
         mfcc = read_options(Path(folder, "mfcc.conf"), _MFCC, _FIXED_MFCC)
         vad = read_options(Path(folder, "vad.conf"), _VAD, {})
+        for name, least in {
+            "frame-shift": 1,
+            "num-mel-bins": mfcc["num-ceps"],
+            "vad-frames-context": 0,
+        }.items():
+            if (value := (mfcc | vad)[name]) < least:
+                raise FastfaError(f"in {folder}, --{name} must be at least {least}, not {value}")
         front_end = cls.for_extractor(
             extractor, size, mfcc=mfcc, vad=vad, hop_seconds=mfcc["frame-shift"] / 1000
         )
@@ -155,14 +172,16 @@ class KaldiFrontEnd(KaldiFeatures):
         if isinstance(recording, StoredFeatures):
             return super().features_of(recording, channel, upsample)
         samples, rate = read_samples(recording, channel)
-        if rate < min(self._rate, TELEPHONE_RATE) and not upsample:
+        is_allowed = self.mfcc["allow-upsample" if rate < self._rate else "allow-downsample"]
+        if rate < self._rate and not (upsample or is_allowed):
             raise FastfaError(
                 f"its rate of {rate} Hz is below the model's {self._rate} Hz: accept worse scores "
                 "with `upsample=True`"
             )
         if Sound.without_silence(samples, rate).speech() is None:
             raise FastfaError(NO_SPEECH)
-        return self._from_cepstra(self._cepstra(resample(samples, rate, self._rate)), None)
+        samples = resample(samples, rate, self._rate, _kaldis_filter if is_allowed else sharp)
+        return self._from_cepstra(self._cepstra(samples), None)
 
     def _cepstra(self, samples: Array) -> Array:
         options, tables = self.mfcc, self._analyser()

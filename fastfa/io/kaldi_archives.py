@@ -19,6 +19,7 @@ from fastfa.io.text import COMMENT, read_lines
 
 _RANGE = r"(?:(\d{1,9}):(\d{1,9})|:)?"
 _RANGES = re.compile(rf"(.+)\[{_RANGE}(?:,{_RANGE})?\]")
+_INTEGER, _LONGEST_INTEGER_ENTRY = re.compile(rb"(\S{1,4000}) \0B\x04(....)", re.DOTALL), 4096
 _MOST_DIGITS = 18  # of an offset
 _ROW_TOLERANCE = 3  # Kaldi's, for segment times that were rounded
 
@@ -104,6 +105,18 @@ def read_script(
             yield where, key, rest[0]
         elif passed_over is not None:
             passed_over(rest[0])
+
+
+def read_binary_integers(path: PathLike) -> dict[str, str]:
+    """Each key's number as text, if a file is a binary archive of those. Any other gives none."""
+    with open_binary(path) as file:
+        if not _INTEGER.match(data := file.read(_LONGEST_INTEGER_ENTRY)):
+            return {}
+        entries = _INTEGER.findall(data + file.read())
+    return {
+        key.decode(errors="replace"): str(int.from_bytes(value, "little", signed=True))
+        for key, value in entries
+    }
 
 
 def find_archive(written: str, script: PathLike, key: str, offset: int, where: str) -> str:

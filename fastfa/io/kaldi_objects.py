@@ -70,7 +70,10 @@ class KaldiReader:
         return None if self.at_end() else (self.token(), self.file.tell())
 
     def array_at(self, offset: int, wanted: bool = True) -> tuple[Array, int]:
-        """The array at an offset, and the place after it. One that is not wanted may be empty."""
+        """The array at an offset, and the place after it.
+
+        The array may be read-only and, if it is not wanted, empty.
+        """
         self.file.seek(offset)
         header = self.file.read(_VECTOR_HEADER)
         if (dtype := _VECTOR_TYPES.get(header[:-4])) is not None:
@@ -85,8 +88,8 @@ class KaldiReader:
         """The shape of the array at an offset. That of a binary matrix is read from its header."""
         self.file.seek(min(offset, self.size))
         if header := _MATRIX.match(self.file.read(_MATRIX_HEADER)):
-            shape = struct.unpack("<II", b"".join(filter(None, header.groups())))
-            if math.prod(shape) <= self.size:
+            shape = struct.unpack("<ii", b"".join(filter(None, header.groups())))
+            if min(shape) > 0 and math.prod(shape) <= self.size - offset:  # else it is damaged
                 return shape
         return self.array_at(min(offset, self.size))[0].shape
 

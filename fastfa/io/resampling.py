@@ -1,6 +1,7 @@
 """Change a sample rate, with a polyphase anti-aliasing filter."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,16 +26,22 @@ class _Filter(NamedTuple):
     taps: Array
 
 
-@lru_cache(maxsize=16)
-def _filter(up: int, down: int, width: int) -> _Filter:
-    """The filter as the kernel ``polyphase`` takes it, for packs of ``width`` outputs.
+def sharp(factor: int) -> Array:
+    """The usual impulse response, with ``factor`` taps for each sample at the lower rate.
 
     It is flat to 95 % of the lower Nyquist rate, where the filter bank ends, and 80 dB down at 105.
     """
-    factor = max(up, down)
     delay = _ZERO_CROSSINGS * factor
-    response = np.sinc(np.arange(-delay, delay + 1) / factor) * np.kaiser(2 * delay + 1, 8.0)
-    response = np.pad(up * response / response.sum(), 1)  # what lies beyond it is clipped to a zero
+    taps = np.sinc(np.arange(-delay, delay + 1) / factor) * np.kaiser(2 * delay + 1, 8.0)
+    return taps / taps.sum()
+
+
+@lru_cache(maxsize=16)
+def _filter(up: int, down: int, design: Callable[[int], Array], width: int) -> _Filter:
+    """The filter as the kernel ``polyphase`` takes it, for packs of ``width`` outputs."""
+    response = design(max(up, down))
+    delay = len(response) // 2
+    response = np.pad(up * response, 1)  # what lies beyond it is clipped to a zero
     period = math.lcm(up, width) if up < 4 * width else up
     outputs = np.arange(math.ceil(period / width) * width).reshape(-1, 1, width)
     starts = (outputs[:, 0, 0] * down - delay) // up
@@ -44,7 +51,9 @@ def _filter(up: int, down: int, width: int) -> _Filter:
     return _Filter(period, lead, period * down // up, starts + lead, taps.astype(np.float32))
 
 
-def resample(samples: Array, rate: int, new_rate: int) -> Array:
+def resample(
+    samples: Array, rate: int, new_rate: int, design: Callable[[int], Array] = sharp
+) -> Array:
     """Resample float32 samples, with zeros beyond both ends."""
     if rate == new_rate or not len(samples):
         return samples
@@ -54,7 +63,7 @@ def resample(samples: Array, rate: int, new_rate: int) -> Array:
 
     ratio = Fraction(min(rate, new_rate), max(rate, new_rate)).limit_denominator(_MAX_PHASES)
     up, down = (ratio if new_rate < rate else 1 / ratio).as_integer_ratio()
-    period, lead, stride, starts, taps = _filter(up, down, WIDTH)
+    period, lead, stride, starts, taps = _filter(up, down, design, WIDTH)
     count = -(-len(samples) * up // down)
     rows = math.ceil(count / period / ROWS_AT_A_TIME) * ROWS_AT_A_TIME
     padded = np.zeros(rows * stride + starts[-1] + len(taps) // len(starts), np.float32)

@@ -115,12 +115,13 @@ def _trained_without(fold: Fold, branch: Branch, vectors: TrainingVectors, items
     return backend
 
 
-def _sampled(chosen: Array, speakers: Array, most_speakers: int, most_items: int) -> Array:
-    """Thin a mask of too many items, to a sample that is spread evenly over some speakers."""
+def _sampled(chosen: Array, speakers: Array, least_speakers: int, most_items: int) -> Array:
+    """Thin a mask of too many items, evenly over as many speakers as both numbers need."""
     if np.count_nonzero(chosen) <= most_items:
         return chosen
-    rng = np.random.default_rng(0)
-    kept = rng.permutation(np.flatnonzero(np.bincount(speakers[chosen]) > 1))[:most_speakers]
+    rng, sizes = np.random.default_rng(0), np.bincount(speakers[chosen])
+    order = rng.permutation(np.flatnonzero(sizes > 1))
+    kept = order[: max(least_speakers, 1 + np.searchsorted(np.cumsum(sizes[order]), most_items))]
     rows = rng.permutation(np.flatnonzero(chosen & np.isin(speakers, kept)))
     return np.isin(np.arange(len(chosen)), evenly(rows, speakers, most_items))
 

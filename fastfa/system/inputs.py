@@ -54,14 +54,15 @@ def as_corpus(data: Data) -> Corpus:
 
 def sounds_in(value: Any) -> list[Sound]:
     """One sound, or a collection of them, as a list. For anything else the list is empty."""
-    if _is_sound(value):
+    if is_sound(value):
         return [value]
     is_numbers = isinstance(value, np.ndarray) and value.dtype.kind not in "UO"
     items = list(value) if isinstance(value, Iterable) and not is_numbers else []
-    return items if all(map(_is_sound, items)) else []
+    return items if all(map(is_sound, items)) else []
 
 
-def _is_sound(value: Any) -> bool:
+def is_sound(value: Any) -> bool:
+    """Whether a value is a path, or a pair of samples and their rate."""
     if isinstance(value, tuple) and len(value) == 2:
         return np.ndim(value[0]) > 0 and isinstance(value[1], int | float | np.number)
     return isinstance(value, str | os.PathLike)

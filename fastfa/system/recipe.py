@@ -57,7 +57,7 @@ _NEEDS = {
     "shrinkage": "a simplified PLDA, with no `channel_rank` or diagonal `residual`",
     **dict.fromkeys(
         ("speaker_rank", "channel_rank", "residual"),
-        "scoring by a PLDA, and not by the cosine or the tied back end",
+        "JFA, or scoring by a PLDA, and not by the cosine or the tied back end",
     ),
     **dict.fromkeys(("reduction", "scoring"), "plain vectors, or `lvm_backend='bank'`"),
     **dict.fromkeys(("lvm_rank", "lvm_solver", "lvm_backend"), "an `embedding` with the LVM"),

@@ -137,7 +137,10 @@ class Speech:
         """Refuse audio for a model of stored features, and the reverse."""
         if not (front_end.takes_audio if self.corpus.has_audio else front_end.takes_features):
             needs = "audio" if front_end.takes_audio else "stored features from a feats.scp"
-            raise FastfaError(f"this model needs {needs}, not {self.corpus.labels.source}")
+            raise FastfaError(
+                f"this model needs {needs}, not {self.corpus.labels.source}. In a Kaldi folder "
+                "that has both, name the list itself, as in data/feats.scp"
+            )
 
     def frame_count(self, front_end: FrameSteps) -> int:
         """The frames in all the recordings, before the VAD."""

@@ -6,7 +6,7 @@ from fastfa_kernels.jit import Floats, Ints, kernel
 from fastfa_kernels.packs import WIDTH, load, spread, store
 
 _BLOCK = 1024  # samples, which stay in the first-level cache
-ROWS_AT_A_TIME = 8
+ROWS_AT_A_TIME = 8  # as many as ``polyphase`` names
 
 
 @kernel

@@ -129,7 +129,7 @@ def solve_posteriors(
     columns = (size + TILE_COLUMNS) | WIDTH  # an odd number of cache lines, against conflicts
     matrix, factor = aligned(size + TILE_ROWS, columns), aligned(size, columns)
     for r in jobs(queue):
-        for i in range(len(matrix)):
+        for i in range(len(matrix)):  # tiles also touch the spare rows, and just past the diagonal
             matrix[i, (i if i < rank else 0) : i + TILE_ROWS + TILE_COLUMNS] = 0
             matrix[i, i] = 1
         _unpack(packed[r], 1.0, matrix[:rank])

@@ -3,7 +3,9 @@
 from fastfa_kernels.blas import gemm
 from fastfa_kernels.jit import Floats, Ints, jobs, kernel, rows_of
 
-_FEW_ROWS = 4  # of a, for which BLAS would spend most of its time on a copy of b
+# For this many rows of a, BLAS would spend most of its time on a copy of b. The plain loop adds in
+# another order, so a small batch differs from a large one by rounding.
+_FEW_ROWS = 4
 
 
 @kernel

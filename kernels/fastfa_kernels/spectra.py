@@ -90,7 +90,8 @@ def power_spectra(
     """Fill ``power`` (K, LANES) with the spectra of ``frames`` (LANES, 2K or more), from bin 1.
 
     Even and odd samples are the two parts of a complex signal of half the size, which is
-    transformed in ``parts`` (2K, WIDTH). K is 8 or more.
+    transformed in ``parts`` (2K, WIDTH). K is 8 or more. The first 2K columns of every frame are
+    read, so the caller must zero those that a shorter window leaves.
     """
     size, quarter = len(reversal), spread(0.25)
     for lane in range(0, LANES, WIDTH):

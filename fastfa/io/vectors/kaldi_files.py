@@ -11,7 +11,7 @@ from fastfa.compute.disk_arrays import row_slices
 from fastfa.errors import FastfaError
 from fastfa.files import PathLike
 from fastfa.io.fields import parse_numbers
-from fastfa.io.kaldi_archives import read_ark, read_scp, read_script
+from fastfa.io.kaldi_archives import read_ark, read_binary_integers, read_scp, read_script
 from fastfa.io.vectors.arrays import EXTRAS, SIZES, Arrays, first_values, is_provenance, some_rows
 from fastfa.io.vectors.numpy_files import read_npz_vectors, stacked
 
@@ -33,7 +33,9 @@ def read_kaldi_vectors(path: Path, only: Container[str] | None) -> Arrays:
 
 def read_numbers(path: PathLike, ids: Sequence[str], vectors: PathLike) -> Array:
     """The number that a list of ``key number`` lines gives each id of some vectors."""
-    texts = {key: text for _, key, text in read_script(Path(path), set(ids))}
+    texts = read_binary_integers(path) or {
+        key: text for _, key, text in read_script(Path(path), set(ids))
+    }
     values = parse_numbers([texts.get(key, "") for key in ids]).astype(np.float32)
     if np.isnan(values).any():
         key = ids[int(np.isnan(values).argmax())]
