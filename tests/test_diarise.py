@@ -113,6 +113,17 @@ def test_audio_is_diarised_named_and_drawn(talk, trained, voices, tmp_path, cli)
     assert len({x.speaker for x in fastfa.diarise(trained, talk / "talk.wav", speakers=1)}) == 1
 
 
+def test_a_name_that_fits_two_speakers_goes_to_the_likelier(talk, trained, monkeypatch):
+    def both_are_ann(self, voices, *_):
+        return [fastfa.Identification("", "ann", p, 1 - p, {"ann": p}) for p in next(chances)]
+
+    chances, gallery = iter([(0.6, 0.9), (0.9, 0.6)]), Gallery(trained).add(talk / "ann.wav")
+    monkeypatch.setattr(Gallery, "_identify", both_are_ann)
+    runs = [fastfa.diarise(trained, talk / "talk.wav", gallery=gallery) for _ in range(2)]
+    names = sorted([turn.speaker for turn in turns] for turns in runs)
+    assert names == [["ann", "speaker1"] * 3, ["speaker1", "ann"] * 3]
+
+
 def test_a_recording_with_no_speech_is_refused_or_skipped(talk, trained, rng):
     sounds = [(rng.normal(size=3 * RATE), RATE), talk / "ann.wav"]
     with pytest.raises(FastfaError, match="no speech"):

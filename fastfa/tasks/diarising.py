@@ -238,13 +238,16 @@ def _bridged(spans: Array, longest: float = _LONGEST_PAUSE) -> Array:
 
 
 def _names(found: _Found, gallery: Gallery | None) -> Sequence[str]:
-    """Each speaker's name in the gallery, or else a number, as they first speak."""
+    """Each speaker's name in the gallery, or else a number, as they first speak.
+
+    The speakers are different people, so a name that fits several goes to the likeliest.
+    """
     known: list[str | None] = [None] * len(found.voices)
     if gallery is not None:
-        known = [
-            answer.speaker
-            for answer in gallery._identify(found.voices, PRIOR, Request(warns=False), Workspace())
-        ]
+        answers = gallery._identify(found.voices, PRIOR, Request(warns=False), Workspace())
+        for label in np.argsort([-answer.probability for answer in answers], kind="stable"):
+            if answers[label].speaker not in known:
+                known[label] = answers[label].speaker
     free = (name for k in count_from(1) if (name := f"speaker{k}") not in known)
     names = {label: known[label] or next(free) for label in dict.fromkeys(found.labels.tolist())}
     return [names.get(label, "") for label in range(len(known))]
