@@ -11,14 +11,14 @@ from numpy.testing import assert_allclose
 
 import fastfa
 from fastfa import FastfaError, Vectors, Verifier
-from fastfa.backend.by_condition import ConditionCalibration
+from fastfa.backend.by_condition import ConditionCalibration, _between
 from fastfa.backend.calibration import DurationCalibration, bounded, supported_ratios
 from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.roster import Roster
 from fastfa.backend.scored import Facts, ScoredTrials, Sides
+from fastfa.embeddings.protocol import Embedded
 from fastfa.io.resampling import resample
 from fastfa.synthetic import write_corpus
-from fastfa_kernels.scoring import bilinear
 
 SIZE = 40  # of a profile
 CENTRES = np.stack([np.zeros(SIZE), np.ones(SIZE)])
@@ -46,11 +46,13 @@ def test_conditions_are_recovered_and_a_strange_one_is_noticed(conditions, rng):
     assert np.median(conditions.assess(new + np.resize([2, -2], SIZE), seconds)[1]) > 4
 
 
-def test_bilinear_matches_einsum(rng):
-    table, enrol, test = (rng.uniform(0.1, 1, x) for x in [(3, 3, 2), (5, 7), (6, 7)])
-    left, right = (rng.integers(5, size=20, dtype=np.int32) for _ in range(2))
+@pytest.mark.parametrize("count", [0, 3, 200], ids=["none", "sparse", "dense"])
+def test_a_table_is_averaged_under_both_sides_conditions(rng, count):
+    table, enrol, test = (rng.uniform(0.1, 1, x) for x in [(3, 3, 2), (50, 7), (60, 7)])
+    left, right = (rng.integers(5, 50, size=count, dtype=np.int32) for _ in range(2))
+    facts = (Facts.of(Embedded(x))._replace(conditions=x) for x in (enrol, test))
     expected = np.einsum("na,nb,abv->nv", enrol[left, 2:5], test[right, 2:5], table)
-    assert_allclose(bilinear(table, enrol, test, 2, left, right), expected, atol=1e-12)
+    assert_allclose(_between(table, Sides(*facts, left, right), slice(2, 5)), expected)
 
 
 def trials_of(columns, is_target, facts, left, right):

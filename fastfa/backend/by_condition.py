@@ -12,7 +12,7 @@ from fastfa.backend.logistic import minimise_cross_entropy
 from fastfa.backend.scored import ScoredTrials, Sides
 from fastfa.base import Array
 from fastfa.estimator import Estimator, learned
-from fastfa_kernels.scoring import bilinear
+from fastfa_kernels.scoring import pair_products
 
 UNFAMILIAR = "unfamiliar"
 
@@ -165,10 +165,19 @@ def _with_ones(values: Array) -> Array:
 
 def _between(table: Array, sides: Sides, part: slice) -> Array:
     """For each trial, the mean of a table's entries under a part of both sides' ``conditions``."""
-    enrol, test = sides.enrol.conditions, sides.test.conditions
-    return bilinear(
-        np.ascontiguousarray(table), enrol, test, part.start or 0, sides.left, sides.right
-    )
+    enrol, left = _rows_in_use(sides.enrol.conditions[:, part], sides.left)
+    test, right = _rows_in_use(sides.test.conditions[:, part], sides.right)
+    size, width = table.shape[1:]
+    for_enrol = enrol @ table.transpose(0, 2, 1).reshape(size, width * size)
+    return pair_products(for_enrol.reshape(len(enrol), width, size), test, left, right)
+
+
+def _rows_in_use(values: Array, rows: Array) -> tuple[Array, Array]:
+    """No more values than there are ``rows``, and the place of each of those among them."""
+    first, last = (rows.min(), rows.max()) if len(rows) else (0, 0)
+    if last - first < len(rows):
+        return values[first : last + 1].copy(), (rows - first).astype(np.intp)
+    return values[rows], np.arange(len(rows))
 
 
 def _pair_shares(sides: Sides, part: slice) -> Array:

@@ -4,8 +4,6 @@ import numpy as np
 
 from fastfa_kernels.jit import Floats, Ints, jobs, kernel, rows_of
 
-_NEGLIGIBLE = 1e-9  # of a posterior
-
 
 @kernel
 def pair_scores(
@@ -39,26 +37,16 @@ def pick_scores(queue: Ints, table: Floats, left: Ints, right: Ints, scores: Flo
 
 
 @kernel
-def bilinear(
-    table: Floats, enrol: Floats, test: Floats, first: int, left: Ints, right: Ints
-) -> Floats:
-    """For each trial, Σ a[k] b[l] table[k, l], with a and b its sides' columns from ``first``."""
-    size, width = table.shape[1:]
-    out, mixed = np.empty((len(left), width)), np.empty((width, size))
+def pair_products(matrices: Floats, vectors: Floats, left: Ints, right: Ints) -> Floats:
+    """Row n is the product of ``matrices[left[n]]`` and ``vectors[right[n]]``."""
+    width, size = matrices.shape[1:]
+    out = np.empty((len(left), width))
     for n in range(len(left)):
-        if n == 0 or left[n] != left[n - 1]:  # a matrix, and most lists, have long runs
-            mixed[:] = 0
-            for k in range(size):
-                a = enrol[left[n], first + k]
-                if a > _NEGLIGIBLE:
-                    for m in range(size):
-                        for v in range(width):
-                            mixed[v, m] += a * table[k, m, v]
-        row = right[n]
+        row, column = np.uintp(left[n]), np.uintp(right[n])  # unsigned, so never wrapped around
         for v in range(width):
             total = 0.0
-            for m in range(size):
-                total += mixed[v, m] * test[row, first + m]
+            for k in range(size):
+                total += matrices[row, v, k] * vectors[column, k]
             out[n, v] = total
     return out
 
