@@ -75,6 +75,11 @@ def ivector_operations(recordings: int, components: int, rank: int, dim: int = D
     return float(recordings * each)
 
 
+def extraction_operations(recordings: int, components: int, rank: int, dim: int = DIM) -> float:
+    """Those of computing i-vectors from statistics."""
+    return recordings * (components * rank * (rank + 1) + 2 * components * dim * rank + rank**3 / 3)
+
+
 def random_ubm(rng: np.random.Generator, components: int, full: bool = False) -> fastfa.UBM:
     """Gaussians that overlap about as those of speech do, with a few sharing each frame."""
     means, variances = (

@@ -20,7 +20,12 @@ import soundfile
 from sklearn.mixture import GaussianMixture
 
 import fastfa
-from asv_benchmarks.common import ivector_operations, matrix_product, posterior_operations
+from asv_benchmarks.common import (
+    extraction_operations,
+    ivector_operations,
+    matrix_product,
+    posterior_operations,
+)
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
@@ -78,6 +83,7 @@ class Comparison:
         systems = {
             "Kaldi's sizes": ("--no-augment", *same),
             "small sizes": ("--no-augment", *small),
+            "the default sizes": ("--no-augment",),
             "the defaults": (),
         }
         for name, settings in systems.items():
@@ -132,8 +138,11 @@ class Comparison:
         ubm = fastfa.UBM(components=o.components).fit(sample)
         # The difference between fits of three iterations and of one leaves out their set-up.
         fits = (partial(self.sklearn_fit, ubm, sample, iterations) for iterations in (1, 3))
-        ours, one, three = in_turn(lambda: copy(ubm).update(ubm.moments(sample)), *fits, repeats=3)
+        ours, peak, one, three = in_turn(
+            lambda: copy(ubm).update(ubm.moments(sample)), product, *fits, repeats=3
+        )
         ratio = f"{(three.seconds - one.seconds) / 2 / ours.seconds:.1f} × scikit-learn"
+        ratio += "; " + share(posterior_operations(len(sample), o.components), ours, peak)
         yield f"One UBM iteration, {len(sample):,} frames", str(ours), ratio
 
         edges = np.cumsum([0, *np.concatenate([np.diff(chunk.edges) for chunk in chunks])])
@@ -153,6 +162,10 @@ class Comparison:
         yield "One i-vector iteration", str(total), share(operations, total, peak)
         ratio = f"1/{total.seconds / local.seconds:.1f} of that"
         yield "One LVM iteration, exact solve", str(local), ratio
+
+        ours, peak = in_turn(partial(models[0].transform, stats), product, repeats=3)
+        operations = extraction_operations(len(self.train), o.components, o.rank)
+        yield "Extracting i-vectors", str(ours), share(operations, ours, peak)
 
     @staticmethod
     def sklearn_fit(ubm: fastfa.UBM, frames: np.ndarray, iterations: int) -> None:
