@@ -97,6 +97,13 @@ def test_higher_rates_are_resampled_without_aliasing(speech):
     assert np.abs(difference).mean() < 0.02
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_an_offset_and_a_gain_change_nothing_at_another_rate(speech, scale):
+    high, front_end = resample(speech, 16000, 44100), FrontEnd(sample_rate=16000)
+    expected = front_end.transform(high, 44100)
+    assert_allclose(front_end.transform(scale * (high + 0.4), 44100), expected, atol=5e-3)
+
+
 def test_a_rate_below_the_telephones_is_refused_unless_asked_for(speech):
     front_end = FrontEnd(sample_rate=16000)
     assert front_end.transform(resample(speech, 16000, 8000), 8000).shape[1] == 57

@@ -47,9 +47,9 @@ class Sound:
         """The same sound at a sample rate."""
         if rate == self.rate:
             return self
-        centred = self.samples - self.samples.mean()
-        centred /= np.float32(self.deviation)
-        return self.of(resample(centred, self.rate, rate), rate)
+        samples = resample(self.samples, self.rate, rate, offset=float(self.samples.mean()))
+        samples /= np.float32(self.deviation)
+        return self.of(samples, rate)
 
     @property  # in Python 3.11, a cached_property would let one thread in at a time
     def voicing(self) -> Array:

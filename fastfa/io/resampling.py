@@ -52,11 +52,15 @@ def _filter(up: int, down: int, design: Callable[[int], Array], width: int) -> _
 
 
 def resample(
-    samples: Array, rate: int, new_rate: int, design: Callable[[int], Array] = sharp
+    samples: Array,
+    rate: int,
+    new_rate: int,
+    design: Callable[[int], Array] = sharp,
+    offset: float = 0,
 ) -> Array:
-    """Resample float32 samples, with zeros beyond both ends."""
+    """Resample float32 samples, less an ``offset``, with zeros beyond both ends."""
     if rate == new_rate or not len(samples):
-        return samples
+        return samples - offset if offset else samples
     # Reading lists and vectors needs no Numba.
     from fastfa_kernels.filters import ROWS_AT_A_TIME, polyphase
     from fastfa_kernels.packs import WIDTH
@@ -67,7 +71,7 @@ def resample(
     count = -(-len(samples) * up // down)
     rows = math.ceil(count / period / ROWS_AT_A_TIME) * ROWS_AT_A_TIME
     padded = np.zeros(rows * stride + starts[-1] + len(taps) // len(starts), np.float32)
-    padded[lead : lead + len(samples)] = samples
+    np.subtract(samples, offset, out=padded[lead : lead + len(samples)])
     out = np.empty((rows, WIDTH * len(starts)), np.float32)
     polyphase(padded, stride, starts, taps, out)
     return out[:, :period].ravel()[:count]
