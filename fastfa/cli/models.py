@@ -6,7 +6,6 @@ import math
 import zipfile
 from argparse import Namespace
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from fastfa.io.label_files import read_enrolment
 from fastfa.io.scores import write_scores
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import SIZES, Vectors
+from fastfa.io.vectors.kaldi_files import is_named_as_means
 from fastfa.loading import load
 from fastfa.model_file import model_path
 from fastfa.system.matching import names_in
@@ -113,7 +113,7 @@ def run_score(options: Namespace) -> None:
     elif (
         isinstance(enrol_from, Vectors)
         and SIZES not in enrol_from.arrays
-        and Path(options.enrol_from).name.startswith("spk_")
+        and is_named_as_means(options.enrol_from)
     ):
         log.warning(
             f"{options.enrol_from} has no num_utts.ark beside it, so each of its vectors counts as "

@@ -35,11 +35,14 @@ _FORMAT_NAMES = {
 
 
 class Decoder(Protocol):
-    """An open part. ``length`` is in samples, and is None if only decoding can tell it."""
+    """An open part."""
 
     rate: int
     channels: int
-    length: int | None
+
+    @property
+    def length(self) -> int | None:
+        """The samples, or None if only decoding can tell their number."""
 
     def blocks(self, start: int, count: int) -> Iterator[Array]:
         """Blocks (samples, channels) from sample ``start``, until ``count`` or the end. Once."""

@@ -24,10 +24,8 @@ _HEADER_BYTES = 256  # with room for the note that FFmpeg adds
 class PlainWav:
     """A ``Decoder`` of ``length`` samples that start at the byte ``first``."""
 
-    length: int | None
-
     def __init__(self, file: BinaryIO, first: int, length: int, channels: int, rate: int) -> None:
-        self._file, self._first, self._length = file, first, length
+        self._file, self._first = file, first
         self.length, self.channels, self.rate = length, channels, rate
 
     @classmethod
@@ -50,7 +48,7 @@ class PlainWav:
     def blocks(self, start: int, count: int) -> Iterator[Array]:
         """Blocks (samples, channels) from sample ``start``, until ``count`` or the end."""
         self._file.seek(self._first + 2 * self.channels * start)
-        stop, step = min(start + count, self._length), BLOCK // self.channels
+        stop, step = min(start + count, self.length), BLOCK // self.channels
         for place in range(start, stop, step):
             block = np.empty((min(step, stop - place), self.channels), "<i2")
             if self._file.readinto(block) < block.nbytes:  # type: ignore[attr-defined]

@@ -26,9 +26,14 @@ def read_kaldi_vectors(path: Path, only: Container[str] | None) -> Arrays:
         return {}
     if (sidecar := path.with_suffix(".utt2speech")).exists():
         arrays["seconds"] = read_numbers(sidecar, arrays["ids"], path)
-    if path.name.startswith("spk_") and (sidecar := path.with_name("num_utts.ark")).exists():
+    if is_named_as_means(path) and (sidecar := path.with_name("num_utts.ark")).exists():
         arrays[SIZES] = read_numbers(sidecar, arrays["ids"], path)
     return _beside_archive(path, arrays) | arrays
+
+
+def is_named_as_means(path: PathLike) -> bool:
+    """Whether a file has the name that Kaldi's recipes give to speakers' mean vectors."""
+    return Path(path).name.startswith("spk_")
 
 
 def read_numbers(path: PathLike, ids: Sequence[str], vectors: PathLike) -> Array:
