@@ -1,6 +1,7 @@
 """Kaldi's archives and models, and files of vectors."""
 
 import io
+import os
 import pickle
 import struct
 import zipfile
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastfa import UBM, FastfaError, Vectors
+from fastfa import UBM, FastfaError, Vectors, Verifier
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
 from fastfa.io.kaldi_archives import ArchiveEntry, read_ark, read_scp, read_scp_entries, write_ark
@@ -273,3 +274,23 @@ def test_an_archive_is_an_input_even_if_none_of_it_is_needed(tmp_path):
         Vectors.read(tmp_path / "all.scp", only=["a"])
         with pytest.raises(FastfaError, match="is an input"):
             check_writable(tmp_path / "b.ark")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no paths here")
+def test_counts_come_through_a_pipe_as_from_a_file(tmp_path, rng, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    speakers = np.arange(200) // 5
+    x = rng.normal(size=(40, 4))[speakers] + rng.normal(size=(200, 4))
+    Verifier(scoring="plda", calibration=False).fit(x, speakers).save("model")
+    Vectors(x[:2], ["a", "b"]).write("v.ark")
+    (tmp_path / "trials").write_text("a b\n")
+    (tmp_path / "counts").write_text("a 3\nb 1\n")
+    reader, writer = os.pipe()
+    os.write(writer, b"a 3\nb 1\n")
+    os.close(writer)
+    scores = []
+    for options in (("--num-utts", f"/dev/fd/{reader}"), ("--num-utts", "counts"), ()):
+        cli("score", "model", "v.ark", "trials", *options, "-o", "scores")
+        scores.append((tmp_path / "scores").read_text())
+    os.close(reader)
+    assert scores[0] == scores[1] != scores[2]

@@ -109,6 +109,8 @@ def read_script(
 
 def read_binary_integers(path: PathLike) -> dict[str, str]:
     """Each key's number as text, if a file is a binary archive of those. Any other gives none."""
+    if not os.path.isfile(path):  # a look at a pipe would leave nothing for the reader of text
+        return {}
     with open_binary(path) as file:
         if not _INTEGER.match(data := file.read(_LONGEST_INTEGER_ENTRY)):
             return {}
