@@ -14,7 +14,7 @@ def glibc() -> ctypes.CDLL | None:
 def keep_freed_memory() -> None:
     """Reuse freed arrays' memory instead of returning it, as new pages are slow to get.
 
-    The gaps between arrays can then raise the peak by about a tenth.
+    The gaps between arrays can then raise the peak by a tenth, or by two fifths for a large model.
     """
     if libc := glibc():
         libc.mallopt(MMAP_MAX, 0)
