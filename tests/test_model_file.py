@@ -20,6 +20,12 @@ from fastfa.model_file.upgrades import VERSION
 KEPT = Path(__file__).parent / "models"
 
 
+def data_for(model):
+    """What a kept model scores: its file's name starts with the kind of input."""
+    kind = model.stem.partition("-")[0]
+    return KEPT / {"backend": "vectors.ark", "features": "features"}.get(kind, "audio")
+
+
 @pytest.mark.parametrize(
     "path", sorted(KEPT.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
@@ -29,19 +35,51 @@ def test_every_released_model_gives_its_scores(path):
         fastfa.load(path),
         read_score_file(path.with_suffix(".scores")),
     )
-    data = KEPT / ("vectors.ark" if path.stem.startswith("backend") else "audio")
+    data = data_for(path)
     assert_allclose(model.score(data, trials), expected, rtol=5e-3, atol=5e-3)
+
+
+def test_every_stored_class_is_in_a_kept_model():
+    headers = "".join(str(np.load(path)["header"]) for path in KEPT.glob("v*/*.npz"))
+    assert [tag for tag in TABLE if f'"class": "{tag}"' not in headers] == []
+
+
+def test_the_starter_gives_its_released_scores():
+    trials, expected = read_score_file(KEPT / "starter/audio.scores")
+    assert_allclose(fastfa.load("starter").score(KEPT / "audio", trials), expected, atol=5e-3)
+
+
+def test_the_starter_gives_its_released_scores_on_real_speech(shared):
+    trials, expected = read_score_file(KEPT / "starter/libri.scores")
+    scores = fastfa.load("starter").score(shared / "corpora/libri/eval", trials)
+    assert_allclose(scores, expected, atol=2e-2)
+
+
+def test_a_released_gallery_of_the_starter_gives_its_scores():
+    gallery = fastfa.Gallery.load(KEPT / "starter/gallery.npz", "starter")
+    assert gallery.sizes == {"Ann": 1, "Bob": 1}
+    trials, expected = read_score_file(KEPT / "starter/gallery.scores")
+    pairs = [
+        (trials.names[a], trials.names[b]) for a, b in zip(trials.enrol, trials.test, strict=True)
+    ]
+    scores = [
+        gallery.model.verify(gallery[name], KEPT / f"audio/{test[:3]}/{test}.wav").score
+        for name, test in pairs
+    ]
+    assert_allclose(scores, expected, atol=5e-3)
 
 
 def test_a_model_of_the_present_version_is_kept():
     assert list((KEPT / f"v{VERSION}").glob("*.npz"))
 
 
-@pytest.mark.parametrize("path", sorted(KEPT.glob("v1/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(KEPT.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 def test_an_upgraded_model_is_saved_whole(path, tmp_path):
     model, (trials, _) = fastfa.load(path), read_score_file(path.with_suffix(".scores"))
     model.save(tmp_path / "again")
-    data = KEPT / ("vectors.ark" if path.stem.startswith("backend") else "audio")
+    data = data_for(path)
     assert (fastfa.load(tmp_path / "again").score(data, trials) == model.score(data, trials)).all()
 
 
