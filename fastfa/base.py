@@ -4,6 +4,7 @@ Shapes use these letters: T frames, F features, C Gaussians, J latent size, R re
 S speakers, D the size of a vector, Q or K its size after a projection, and N trials.
 """
 
+import math
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any
@@ -51,6 +52,27 @@ def refuse_zeros(vectors: Array) -> None:
         raise FastfaError(f"vectors[{zero.argmax()}] is nothing but zeros: repair or remove it")
 
 
+def repeat_groups(vectors: Array, tolerance: float) -> Array:
+    """Number the rows so that those which agree within rounding share a number.
+
+    ``tolerance`` is the greatest distance between two such rows, as a share of their length.
+    """
+    values = vectors.reshape(len(vectors), -1)
+    order = np.argsort(values @ np.cos(np.arange(values.shape[1])))  # puts equal rows together
+    steps = np.linalg.norm(np.diff(values[order], axis=0), axis=1)
+    differs = steps > tolerance * np.linalg.norm(values, axis=1)[order[1:]]
+    groups = np.empty(len(values), np.intp)
+    groups[order] = np.append(0, np.cumsum(differs))
+    return groups
+
+
+def first_rows_of(*codes: Array) -> Array:
+    """Mark each row whose combination of codes no earlier row has."""
+    is_first = np.zeros(len(codes[0]), bool)
+    is_first[np.unique(np.column_stack(codes), axis=0, return_index=True)[1]] = True
+    return is_first
+
+
 def as_rows(rows: ArrayLike, count: int) -> list[int]:
     """The indices, among ``count`` rows, that some indices or a mask choose."""
     chosen = np.asarray(rows)
@@ -68,10 +90,11 @@ def as_codes(labels: ArrayLike, count: int, name: str = "speakers") -> Array:
     return np.unique(array, return_inverse=True)[1]
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse an option that is neither None nor a whole number of at least ``least``."""
-    if value is not None and (not isinstance(value, Integral) or int(value) < least):
-        raise FastfaError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
+def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
+    """Refuse an option that is neither None nor a whole number from ``least`` to ``most``."""
+    if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise FastfaError(f"`{name}` must be a whole number {span}, not {value!r}")
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array
+from fastfa.base import Array, as_codes
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.run import RunOptions
 from fastfa.compute.workspace import Workspace
@@ -126,11 +126,12 @@ class SexDependentVerifier(System):
         trials: TrialsLike | None = None,
         *,
         cohort: Data | None = None,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
-        data, systems = as_data(dev), []
+        data, systems = as_data(dev, skip_unusable=skip_unusable), []
         if trials is not None:
-            data, trials = match_trials(data, as_trials(trials))
+            data, trials = match_trials(data, as_trials(trials), skip_unusable=skip_unusable)
         for sex, part in _split(data).items():
             listed = None
             if trials is not None:
@@ -138,7 +139,11 @@ class SexDependentVerifier(System):
                 listed = trials.subset((sexes[trials.enrol] == sex) & (sexes[trials.test] == sex))
             own = None if cohort is None else self._view(sex, _split(as_data(cohort))[sex])
             system = copy(self[sex])
-            systems.append(system.calibrate(self._view(sex, part), listed, cohort=own, **run))
+            systems.append(
+                system.calibrate(
+                    self._view(sex, part), listed, cohort=own, skip_unusable=skip_unusable, **run
+                )
+            )
         self.systems_ = systems
         return self
 
@@ -147,11 +152,16 @@ class SexDependentVerifier(System):
         data: Data,
         within: float | None = None,
         between: float | None = None,
+        *,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
-        parts, model = _split(as_data(data)), copy(self)
+        parts, model = _split(as_data(data, skip_unusable=skip_unusable)), copy(self)
         model.systems_ = [
-            self[sex].adapted(self._view(sex, parts[sex]), within, between, **run) for sex in _SEXES
+            self[sex].adapted(
+                self._view(sex, parts[sex]), within, between, skip_unusable=skip_unusable, **run
+            )
+            for sex in _SEXES
         ]
         return model
 
@@ -220,13 +230,18 @@ class SexDependentVerifier(System):
         cohort = None if request.cohort is None else self._view(sex, _split(request.cohort)[sex])
         return replace(request, cohort=cohort, raw=request.raw or not self.calibrated)
 
-    def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
-        if sex is None and audio is not None and _differ(self["f"], self["m"], "ubm"):
-            sex = max(_SEXES, key=lambda candidate: _fit_to_ubm(self[candidate], audio))
-        side = super()._with_sex(side, audio, sex)
-        if not all(side.labels.sexes):
+    def _with_sexes(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
+        side = super()._with_sexes(side, audio, sex)
+        if all(side.labels.sexes):
+            return side
+        if audio is None or not _differ(self["f"], self["m"], "ubm"):
             raise FastfaError("this model cannot judge a speaker's sex from this: give their `sex`")
-        return side
+        leads = _fit_to_ubm(self["f"], audio) - _fit_to_ubm(self["m"], audio)
+        people = zip(audio.labels.speakers, audio.ids, strict=True)
+        codes = as_codes([speaker or name for speaker, name in people], len(audio))
+        heard = np.where(np.bincount(codes, leads) >= 0, "f", "m")[codes].tolist()
+        sexes = [known or other for known, other in zip(side.labels.sexes, heard, strict=True)]
+        return side.relabelled(sexes=sexes)
 
     def _view(self, sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
         """The data as one system takes it. Without extractors of their own, both take the same."""
@@ -262,16 +277,8 @@ def _split(data: Corpus | Vectors) -> dict[str, Corpus | Vectors]:
     sexes = _sexes(data)
     if len(set(sexes)) < 2:
         raise FastfaError(f"{data.labels.source} has only one sex, and this model needs both")
-    return {sex: _named(data.subset(sexes == sex), _PEOPLE[sex]) for sex in _SEXES}
-
-
-def _named(part: Corpus | Vectors, people: str) -> Corpus | Vectors:
-    """One sex's part of some data, which messages then call by that name."""
-    labels = replace(part.labels, source=f"{part.labels.source} ({people})")
-    if isinstance(part, Corpus):
-        return replace(part, labels=labels)
-    part.labels = labels
-    return part
+    names = {sex: f"{data.labels.source} ({_PEOPLE[sex]})" for sex in _SEXES}
+    return {sex: data.subset(sexes == sex).relabelled(source=names[sex]) for sex in _SEXES}
 
 
 def _differ(female: Any, male: Any, part: str = "embeddings") -> bool:
@@ -304,7 +311,7 @@ def _made_by(sex: str, data: Corpus | Vectors) -> Corpus | Vectors:
     return view
 
 
-def _fit_to_ubm(system: Verifier, audio: Corpus) -> float:
-    """The log-likelihood of a frame under a system's UBM."""
+def _fit_to_ubm(system: Verifier, audio: Corpus) -> Array:
+    """The log-likelihood of each recording under a system's UBM."""
     extractor = require_extractor(system.extractor_)
-    return extractor.ubm.score(np.concatenate(list(extractor.frames(audio))))
+    return np.array([len(x) * extractor.ubm.score(x) for x in extractor.frames(audio)])

@@ -7,6 +7,8 @@ The shell commands rewrite those as their own options.
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from fastfa.printable import printable
+
 
 class FastfaError(ValueError):
     """A file, array or setting that cannot be used. The message names it and the remedy."""
@@ -32,13 +34,13 @@ class UnusableRecordingsError(FastfaError):
         self.problems, self.remedy = dict(problems), remedy
 
     def __str__(self) -> str:
-        lines = "".join(f"\n  {name}: {reason}" for name, reason in self.problems.items())
+        lines = "".join(f"\n  {printable(x)}: {printable(why)}" for x, why in self.problems.items())
         return f"{len(self.problems)} unusable recording(s):{lines}\n{self.remedy}"
 
 
 def some(names: Iterable[object], most: int = 5) -> str:
     """List the first few names for a message, and count the others."""
     rest = iter(names)
-    shown = ", ".join(str(name) for name in islice(rest, most))
+    shown = ", ".join(map(printable, islice(rest, most)))
     more = sum(1 for _ in rest)
     return f"{shown} and {more} more" if more else shown

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import MISSING, field
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fastfa.errors import FastfaError, NotFittedError
@@ -17,6 +17,22 @@ def learned(shape: str | None = None) -> Any:
     return field(init=False, metadata={"shape": shape})
 
 
+def _taking_x_and_y(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a method take its data as ``X`` and its labels as ``y``, scikit-learn's names."""
+    names = list(inspect.signature(fit).parameters)
+    labels = next((name for name in names if name in ("speakers", "is_target")), None)
+    if "X" in names or len(names) < 2:
+        return fit
+    own_names = {"X": names[1]} | ({"y": labels} if labels and "y" not in names else {})
+
+    @wraps(fit)
+    def renaming(*arguments: Any, **keywords: Any) -> Any:
+        renamed = {own: keywords.pop(name) for name, own in own_names.items() if name in keywords}
+        return fit(*arguments, **keywords, **renamed)
+
+    return renaming
+
+
 class Estimator:
     """A stage. Its options are its constructor's arguments, and its learned values end in ``_``.
 
@@ -27,6 +43,8 @@ class Estimator:
     def __init_subclass__(cls) -> None:
         if "__repr__" not in vars(cls):  # or ``dataclass`` would write one that shows everything
             cls.__repr__ = Estimator.__repr__  # type: ignore[method-assign]
+        for name in vars(cls).keys() & {"fit", "fit_transform"}:
+            setattr(cls, name, _taking_x_and_y(vars(cls)[name]))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The options.

@@ -1,9 +1,8 @@
 """What every trained system can do: embed, score, verify and save."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, Self, Unpack
@@ -24,9 +23,9 @@ from fastfa.io.corpus import Corpus, Sound
 from fastfa.io.labels import as_sex
 from fastfa.io.samples import Channel
 from fastfa.io.trials import TrialsLike, as_trials
-from fastfa.io.vectors import Vectors, check_vector_output, holds_vectors, write_vectors
+from fastfa.io.vectors import TWO_VOICES, Vectors, check_vector_output, holds_vectors, write_vectors
 from fastfa.model_file import save_model
-from fastfa.system.batches import TWO_VOICES, collect_vectors
+from fastfa.system.batches import collect_vectors
 from fastfa.system.inputs import Data, as_corpus, as_data, is_sound, sounds_in
 from fastfa.system.matching import Enrolment, MatchedTrials, match_models, names_in
 from fastfa.system.scoring import Request
@@ -115,13 +114,9 @@ class System(Estimator):
             log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
         return np.array(mixed, np.float32)
 
-    def _with_sex(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
-        """One speaker's vectors, labelled as the system needs them."""
-        if sex is None:
-            return side
-        side = copy(side)
-        side.labels = replace(side.labels, sexes=[as_sex(sex, "`sex`")] * len(side))
-        return side
+    def _with_sexes(self, side: Vectors, audio: Corpus | None, sex: str | None) -> Vectors:
+        """Vectors with the sexes that the system needs: this one, or those heard in their audio."""
+        return side if sex is None else side.relabelled(sexes=[as_sex(sex, "`sex`")] * len(side))
 
     def embed(
         self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
@@ -371,7 +366,8 @@ class System(Estimator):
             raise FastfaError("give audio files, or pairs of (samples, rate)")
         # Files are read here, so that one may be a pipe, or be given twice.
         pairs = [x if isinstance(x, tuple) else read_audio(x, channel) for x in listed]
-        audio = Corpus.from_files(pairs, channel=channel, upsample=upsample)
+        one_speaker = ["the speaker"] * len(pairs)
+        audio = Corpus.from_files(pairs, one_speaker, channel=channel, upsample=upsample)
         names = [f"recording {k}" if isinstance(x, tuple) else x for k, x in enumerate(listed)]
         try:
             batches = self._arrays(audio, Workspace(), False)
@@ -379,7 +375,9 @@ class System(Estimator):
         except UnusableRecordingsError as error:
             reasons = (f"{names[int(k)]}: {reason}" for k, reason in error.problems.items())
             raise FastfaError("; ".join(reasons)) from None
-        vectors = self._with_sex(vectors, audio, sex)
+        vectors = self._with_sexes(vectors, audio, sex)
+        ids = _numbered_repeats(list(map(str, names)))
+        vectors = vectors.relabelled(ids=ids, speakers=[""] * len(ids))
         vectors.arrays[TWO_VOICES] = self._two_voices(audio, vectors.labels.sexes, names)
         return vectors
 
@@ -433,17 +431,17 @@ class System(Estimator):
 
     def _side(self, given: Any, options: dict[str, Any]) -> Vectors:
         if isinstance(given, Vectors):
-            return self._with_sex(given, None, options["sex"])
+            return self._with_sexes(given, None, options["sex"])
         sounds = sounds_in(given)
         files = [x for x in sounds if not isinstance(x, tuple) and holds_vectors(x)]
         if files and len(files) == len(sounds):
             vectors = Vectors.join(map(Vectors.read, dict.fromkeys(files)))
-            return self._with_sex(vectors, None, options["sex"])
+            return self._with_sexes(vectors, None, options["sex"])
         if sounds:
             return self.enrol(sounds, **options)
         if self.takes_audio:
             raise FastfaError("give audio files, pairs of (samples, rate), or what enrol gave")
-        return self._with_sex(Vectors(np.atleast_2d(given)), None, options["sex"])
+        return self._with_sexes(Vectors(np.atleast_2d(given)), None, options["sex"])
 
     @property
     def takes_audio(self) -> bool:
@@ -467,6 +465,7 @@ class System(Estimator):
         trials: TrialsLike | None = None,
         *,
         cohort: Data | None = None,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
         """Calibrate on new speakers. Ratios in conditions that they do not cover stay as they are.
@@ -481,7 +480,7 @@ class System(Estimator):
         cohort
             For a back end of other programs' vectors: keep these, and calibrate scores that are
             normalised against them.
-        **run
+        skip_unusable, **run
             As in ``fit``.
 
         Returns
@@ -496,6 +495,8 @@ class System(Estimator):
         data: Data,
         within: float | None = None,
         between: float | None = None,
+        *,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
         """Adapt the PLDA to a new domain, no further than the data supports.
@@ -506,7 +507,7 @@ class System(Estimator):
             Audio or vectors from there. Any speakers that they have are used.
         within, between
             Give either to adapt in full and without speakers, as ``PLDA.adapted`` does.
-        **run
+        skip_unusable, **run
             As in ``fit``.
 
         Returns
@@ -515,6 +516,15 @@ class System(Estimator):
             A copy. It is uncalibrated, as the old calibration no longer holds.
         """
         raise NotImplementedError
+
+
+def _numbered_repeats(names: list[str]) -> list[str]:
+    """Names that differ: "a.wav", and then "a.wav (2)"."""
+    seen, distinct = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return distinct
 
 
 def _request(

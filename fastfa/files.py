@@ -1,8 +1,10 @@
 """Open files for reading, and write them whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
+import time
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +20,8 @@ MODEL, VECTORS, GALLERY = "a model", "vectors", "a gallery"  # kinds of output
 USUAL_AUDIO = frozenset("wav wave flac ogg oga opus mp3 sph aif aiff au caf w64 rf64".split())
 OTHER_AUDIO = frozenset("m4a m4b aac wma amr webm mka mp4 3gp shn wv1 wv2".split())
 AUDIO = USUAL_AUDIO | OTHER_AUDIO
+
+_TRIES_ON_WINDOWS = 30
 
 # Files and folders that exist only while work is under way.
 temporaries: set[Path] = set()
@@ -141,22 +145,72 @@ def write_whole(
             yield stream
         return
     target = Path(path).resolve()
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    partial = target.with_name(_partial_name(target, secrets.token_hex(4)))
     temporaries.add(partial)
+    mode = 0o600 if private or target.exists() else 0o666
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if target.exists():
-                partial.chmod(target.stat().st_mode)
-            elif private:
-                partial.chmod(0o600)
+                _copy_access(target, partial)
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(target)
+        _replace(partial, target)
     except OSError as error:
         raise FastfaError(
             f"cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged"
         ) from None
     finally:
         remove_temporaries(partial)
+
+
+def _partial_name(target: Path, token: str) -> str:
+    return f".{target.name[:100]}.{token}.partial"
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    """Give a file another's permissions and, as far as this user may, its group and its owner."""
+    status = source.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(target, -1, status.st_gid)
+            os.chown(target, status.st_uid, -1)
+    target.chmod(status.st_mode)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows cannot replace a file while someone reads it, so there this waits a little."""
+    for _ in range(_TRIES_ON_WINDOWS if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.1)
+    source.replace(target)
+
+
+@contextmanager
+def only_writer(path: PathLike) -> Iterator[None]:
+    """Wait until no other thread or process is in such a block for this file, and keep them out.
+
+    Anything that a killed writer left of the file is removed.
+    """
+    from filelock import FileLock  # slow to import
+
+    target = Path(path).resolve()
+    lock = FileLock(target.with_name(f".{target.name[:100]}.lock"), mode=0o666)
+    try:
+        if not target.parent.is_dir():  # or the lock would make it
+            check_writable(path)
+        lock.acquire()
+    except OSError as error:
+        raise FastfaError(
+            f"cannot lock {path} ({error.strerror}): its folder must be writable"
+        ) from None
+    try:
+        pattern = glob.escape(_partial_name(target, "\0")).replace("\0", "?" * 8)
+        for leftover in target.parent.glob(pattern):
+            remove_temporaries(leftover)
+        yield
+    finally:
+        lock.release()

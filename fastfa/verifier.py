@@ -24,10 +24,10 @@ from fastfa.gmm.ubm import UBM
 from fastfa.io.corpus import Corpus
 from fastfa.io.pyannote import PyannoteModel
 from fastfa.io.trials import TrialsLike, as_trials
-from fastfa.io.vectors import Vectors
+from fastfa.io.vectors import TWO_VOICES, Vectors
 from fastfa.model_file import load_model
 from fastfa.system.adapting import adapt
-from fastfa.system.batches import PROFILE, TWO_VOICES, as_arrays
+from fastfa.system.batches import PROFILE, as_arrays
 from fastfa.system.branch import Branch
 from fastfa.system.cohorts import given_cohort
 from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
@@ -206,9 +206,11 @@ class Verifier(System, Recipe):
         *,
         length_norm: bool = True,
         normalise_first: bool = False,
+        simple_length_norm: bool = False,
         ubm: PathLike | None = None,
         extractor: PathLike | None = None,
         conf: PathLike | None = None,
+        apply_cmn: bool = True,
     ) -> Self:
         """Import Kaldi's back end, its i-vector extractor, or both.
 
@@ -222,27 +224,40 @@ class Verifier(System, Recipe):
             Whether the recipe then runs ivector-normalize-length.
         normalise_first
             Whether it also does so before the mean, as sre08 and sre10 do.
+        simple_length_norm
+            Whether it scores with --simple-length-normalization=true, as sre08 does.
         ubm, extractor
             Its final.ubm or final.dubm, and its final.ie. The model then takes a feats.scp.
         conf
             The folder of its mfcc.conf and vad.conf. The model then takes audio too.
+        apply_cmn
+            False for a recipe that extracts i-vectors with --apply-cmn false, as callhome's does.
 
         Returns
         -------
         Verifier
             It gives Kaldi's scores, which are uncalibrated.
         """
-        if (ubm is None) != (extractor is None) or (conf and not extractor):
-            raise FastfaError("`ubm` and `extractor` go together, and `conf` needs both")
-        if plda is None and (mean or transform or normalise_first or not (length_norm and ubm)):
+        if (ubm is None) != (extractor is None) or ((conf or not apply_cmn) and not extractor):
+            raise FastfaError(
+                "`ubm` and `extractor` go together, and `conf` and `apply_cmn` need both"
+            )
+        describes_plda = (
+            mean or transform or normalise_first or simple_length_norm or not length_norm
+        )
+        if plda is None and (describes_plda or not ubm):
             raise FastfaError("give a PLDA or, with none of its options, `ubm` and `extractor`")
         verifier = cls(extractor_only=True)
         verifier.extractor_, verifier.scorer_, verifier.skipped_ = None, None, []
         if plda is not None:
-            options = {"length_norm": length_norm, "normalise_first": normalise_first}
+            options = {
+                "length_norm": length_norm,
+                "normalise_first": normalise_first,
+                "simple_length_norm": simple_length_norm,
+            }
             verifier = cls._of_backend(KaldiBackend.read(plda, mean, transform, **options))
         if ubm is not None and extractor is not None:
-            verifier.extractor_ = import_extractor(ubm, extractor, conf)
+            verifier.extractor_ = import_extractor(ubm, extractor, conf, apply_cmn)
             shape = verifier.extractor_.shapes["vectors"]
             if verifier.scorer_ and shape not in verifier.scorer_.branches[0].backend.shapes:
                 raise FastfaError(
@@ -328,6 +343,13 @@ class Verifier(System, Recipe):
         return self.extractor_ is not None
 
     @property
+    def n_features_in_(self) -> int:
+        """The values in a vector, for a back end alone, under scikit-learn's name."""
+        if self.takes_audio or self.scorer_ is None:
+            raise AttributeError("a model of audio takes no fixed number of features")
+        return self.scorer_.branches[0].backend.n_features_in_
+
+    @property
     def branch_names(self) -> list[str]:
         return [branch.name for branch in self._scorer().branches]
 
@@ -341,16 +363,28 @@ class Verifier(System, Recipe):
         trials: TrialsLike | None = None,
         *,
         cohort: Data | None = None,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
         scorer, listed = self._scorer(), None if trials is None else as_trials(trials)
-        data = as_data(dev, only=None if listed is None else listed.full_names)
+        names = None if listed is None else listed.full_names
+        data = as_data(dev, only=names, skip_unusable=skip_unusable)
         with running(**run) as workspace:
             others = None
             if cohort is not None:
-                others = given_cohort(embedded(as_data(cohort), self.extractor_, workspace), scorer)
+                vectors = as_data(cohort, skip_unusable=skip_unusable)
+                others = given_cohort(
+                    embedded(vectors, self.extractor_, workspace, skip_unusable), scorer
+                )
             self.scorer_ = recalibrate(
-                self.extractor_, scorer, data, listed, self.random_state, workspace, others
+                self.extractor_,
+                scorer,
+                data,
+                listed,
+                self.random_state,
+                workspace,
+                others,
+                skip_unusable,
             )
         return self
 
@@ -359,11 +393,14 @@ class Verifier(System, Recipe):
         data: Data,
         within: float | None = None,
         between: float | None = None,
+        *,
+        skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
         scorer, verifier = self._scorer(), copy(self)
         with running(**run) as workspace:
-            vectors = embedded(as_data(data), self.extractor_, workspace)
+            data = as_data(data, skip_unusable=skip_unusable)
+            vectors = embedded(data, self.extractor_, workspace, skip_unusable)
             verifier.scorer_ = adapt(scorer, vectors, within, between)
         return verifier
 

@@ -312,3 +312,38 @@ def test_a_damaged_model_is_read_or_named(recipe, name, place, noise, is_cut):
     else:
         assert not is_cut
         assert "rank 20" in model.describe()
+
+
+def test_the_simple_length_normalisation_of_sre08(recipe, kaldi, cli, monkeypatch):
+    monkeypatch.chdir(recipe)
+    kaldi("""
+        unit() { ivector-normalize-length ark:$1 ark:-; }
+        centred() { ivector-subtract-global-mean mean08 ark:- ark:-; }
+        unit train.ark | ivector-compute-plda ark:train/spk2utt ark:- plda08
+        unit test.ark | ivector-mean ark:- mean08
+        unit test.ark | ivector-mean ark:test/spk2utt ark:- ark:- ark,t:counts08 | unit - |
+            centred >models08
+        unit test.ark | centred >tests08
+        awk '{print substr($1, 1, 6), $2}' pairs | sort -u >trials08
+        ivector-plda-scoring --simple-length-normalization=true --num-utts=ark:counts08 plda08 \
+            ark:models08 ark:tests08 trials08 theirs08
+    """)
+    options = "--normalise-first", "--no-length-norm", "--simple-length-normalization=true"
+    cli("import-kaldi", "plda08", "--mean", "mean08", *options, "-o", "m08")
+    cli("score", "m08", "test.ark", "trials08", "--enrol", "test/spk2utt", "-o", "ours")
+    assert difference("ours", "theirs08", "trials08").max() < 2e-3
+
+
+def test_an_extractor_with_no_mean_normalisation_and_no_named_window(recipe, kaldi, cli, tmp_path):
+    shutil.copy(recipe / "final.ie", tmp_path)
+    (tmp_path / "delta_opts").write_text("--delta-order=2")
+    kaldi(f"""
+        mkdir data; apply-cmvn-sliding scp:{recipe}/test/feats.scp ark,scp:raw,data/feats.scp
+        add-deltas $(cat delta_opts) ark:raw ark:ready
+        gmm-global-get-post --n=20 --min-post=0.025 {recipe}/final.dubm ark:ready ark:post
+        ivector-extract final.ie ark:ready ark:post ark:theirs.ark
+    """)
+    parts = "--ubm", recipe / "final.dubm", "--extractor", "final.ie"
+    cli("import-kaldi", *parts, "--apply-cmn", "false", "-o", "model")
+    ours = fastfa.load("model").embed("data").vectors
+    assert np.abs(ours - fastfa.Vectors.read("theirs.ark").vectors).mean() < 1e-4

@@ -1,4 +1,6 @@
+import gc
 import io
+import os
 import sys
 import tracemalloc
 from contextlib import suppress
@@ -165,6 +167,7 @@ def test_without_pyav_the_extra_is_named(shared, monkeypatch, name):
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 48000).astype(np.float32)
 LIBSNDFILE = ["WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST", "FLAC", "OGG", "MP3"]
 FFMPEG = {"ipod": "aac", "webm": "libopus", "adts": "aac", "oga": "flac"}
+CODECS = FFMPEG | {"asf": "wmav2"}
 
 
 @cache
@@ -175,7 +178,8 @@ def encoded(container, repeats=1, start=0):
         soundfile.write(file, noise, 16000, format=container)
         return file.getvalue()
     with av.open(file, "w", container) as output:
-        stream = output.add_stream(FFMPEG[container], 16000, layout="mono")
+        stream = output.add_stream(CODECS[container], 16000, layout="mono")
+        stream.bit_rate = 64_000 if container == "asf" else stream.bit_rate or 0
         frame = av.AudioFrame.from_ndarray(noise[None], "flt", "mono")
         frame.sample_rate, frame.pts = 16000, 16000 * start
         output.mux([*stream.encode(frame), *stream.encode(None)])
@@ -284,3 +288,53 @@ def test_amr_keeps_its_pauses(tmp_path):
     speech, comfort_noise, nothing = b"\x3c" + bytes(range(31)), b"\x44" + bytes(5), b"\x7c"
     frames = speech * 50 + (comfort_noise + nothing * 7) * 5 + speech * 10
     assert seconds_in(tmp_path / "a", b"#!AMR\n" + frames) == 2
+
+
+def remuxed_from(content, container, seconds):
+    """A file cut without decoding, as ``ffmpeg -ss -c copy`` cuts it."""
+    cut = io.BytesIO()
+    with av.open(io.BytesIO(content)) as source, av.open(cut, "w", container) as output:
+        stream = output.add_stream_from_template(source.streams.audio[0])
+        for packet in source.demux():
+            if packet.pts is not None and packet.pts * packet.time_base >= seconds:
+                shift = int((seconds + 0.2) / packet.time_base)
+                packet.pts, packet.dts, packet.stream = (
+                    packet.pts - shift,
+                    packet.dts - shift,
+                    stream,
+                )
+                output.mux(packet)
+    return cut.getvalue()
+
+
+@pytest.mark.parametrize("container", [*CODECS, "OGG", "cut OGG"])
+def test_a_segment_starts_where_it_does_in_the_whole_file(tmp_path, container):
+    content = encoded(container.removeprefix("cut "), repeats=5)
+    path = tmp_path / "a"
+    path.write_bytes(remuxed_from(content, "ogg", 2) if container == "cut OGG" else content)
+    whole, rate = read_audio(path)
+    for start in (0.3, 1.7, 7.77, 11.01):
+        segment, _ = read_audio(Audio(str(path), None, start, start + 1))
+        around = whole[round((start - 0.3) * rate) : round((start + 1.3) * rate)]
+        assert correlate(around, segment, "valid").argmax() == round(0.3 * rate)
+
+
+def test_reading_leaves_no_threads_and_no_descriptors(tmp_path):
+    for name, container in {"a.m4a": "ipod", "a.flac": "FLAC"}.items():
+        (tmp_path / name).write_bytes(encoded(container))
+    (tmp_path / "bad.flac").write_bytes(b"no audio" * 99)
+
+    def held():
+        descriptor = os.open(tmp_path / "a.flac", os.O_RDONLY)
+        os.close(descriptor)
+        return psutil.Process().num_threads(), descriptor
+
+    gc.disable()
+    try:
+        before = held()
+        for path in [*tmp_path.iterdir()] * 20:
+            with suppress(FastfaError):
+                read_audio(path)
+        assert np.all(np.subtract(held(), before) < 5)
+    finally:
+        gc.enable()

@@ -86,3 +86,13 @@ def test_systems_on_one_extractor_take_its_vectors_and_need_the_sex(voices, trai
     assert_allclose(model.score(trained.embed(voices / "test"), PAIRS), from_audio, atol=1e-4)
     with pytest.raises(FastfaError, match="give their `sex`"):
         model.verify(*sorted((voices / "test").rglob("*.wav"))[:2])
+
+
+def test_loose_files_are_enrolled_and_identified(model, voices, tmp_path, cli):
+    her, him = (sorted((voices / "test" / name).rglob("*.wav")) for name in ("v1x000", "v1x001"))
+    model.save(path := tmp_path / "model")
+    cli("enrol", path, *her[:3], "--name", "Ann", "-o", tmp_path / "g")
+    cli("enrol", path, *him[:3], "--name", "Bob", "--sex", "m", "-o", tmp_path / "g")
+    gallery = fastfa.Gallery.load(tmp_path / "g", model)
+    assert gallery["Ann"].labels.sexes == ["f"] * 3
+    assert [x.speaker for x in gallery.identify([her[1], him[1]])] == ["Ann", "Bob"]

@@ -90,7 +90,9 @@ def test_a_scheduler_need_not_import_the_kernels():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_worker_may_die_in_mid_iteration(client, voices, trials, expected, tmp_path, monkeypatch):
+def test_a_worker_may_die_in_mid_iteration(
+    client, voices, trials, expected, tmp_path, monkeypatch, caplog
+):
     mark, plain = str(tmp_path / "killed"), _Remote.sum
 
     def fatal_sum(self, accumulate, label=None):
@@ -105,6 +107,7 @@ def test_a_worker_may_die_in_mid_iteration(client, voices, trials, expected, tmp
     monkeypatch.setattr(_Remote, "sum", fatal_sum)
     verifier = Verifier(**SMALL).fit(voices / "train", scheduler=client)
     assert os.path.exists(mark)
+    assert caplog.text.count("lost the worker tcp://") == 1
     assert_allclose(verifier.score(voices / "test", trials), expected, atol=5e-3)
 
 

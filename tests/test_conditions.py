@@ -94,13 +94,13 @@ def test_no_ratio_is_larger_than_the_trials_support():
     assert_allclose(ratios[47:54], np.arange(-3, 4))
 
 
-def test_a_roster_knows_its_speakers_by_recordings_or_by_name_and_voice(rng):
+def test_a_roster_knows_its_speakers_by_their_recordings_or_their_voices(rng):
     voices = rng.normal(size=(60, 128)).repeat(4, axis=0)
     first, again = (voices + rng.normal(size=voices.shape) for _ in range(2))
     names, aliases = ([f"{prefix}{k // 4}" for k in range(240)] for prefix in "ab")
     roster = Roster.of(first[:120], names[:120])
     assert roster.has(first[:120], aliases[:120]).all()
-    assert roster.has(again[:120], names[:120]).all()
+    assert roster.has(again[:120], aliases[:120]).all()
     assert not roster.has(first[120:], names[:120]).any()  # other people with the same names
 
 

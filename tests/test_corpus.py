@@ -57,10 +57,10 @@ def test_a_kaldi_folder(tmp_path):
     }
     corpus = Corpus.read(make(tmp_path, files) / "data")
     assert corpus.recordings == [
-        Audio(str(tmp_path / "audio/my file.wav"), None, 0, 1.5),
-        Audio("/x/b.sph", 2, 2, None),
-        Audio("/x/c d.flac", None, 1, 2),
-        Audio("/x/c d.flac", 2, 2, 3),
+        Audio(str(tmp_path / "audio/my file.wav"), None, 0, 1.5, name="r1"),
+        Audio("/x/b.sph", 2, 2, None, name="r2"),
+        Audio("/x/c d.flac", None, 1, 2, name="r3"),
+        Audio("/x/c d.flac", 2, 2, 3, name="r3"),
     ]
     assert corpus.labels.sessions == ["r1", "r2", "r3", "r3"]
     assert corpus.labels.sexes == ["f", "f", "m", "m"]
@@ -125,7 +125,10 @@ def test_missing_and_empty_corpora(tmp_path):
         ),
         ("sox '/a b.wav' -t wav - remix 2 rate 8000", Audio("/a b.wav", 2, rate=8000)),
         ("ffmpeg -v 8 -i /a.m4a -f wav -acodec pcm_s16le -", Audio("/a.m4a")),
-        ("ffmpeg -i /a.mp3 -f wav -ar 8000 -ac 1 - 2>/dev/null", Audio("/a.mp3", "mix", rate=8000)),
+        (
+            "ffmpeg -i /a.mp3 -f wav -ar 8000 -ac 1 - 2>/dev/null",
+            Audio("/a.mp3", "mix", rate=8000, most_channels=2),
+        ),
         ("/bin/cat /a.wav", Audio("/a.wav")),
     ],
 )
@@ -257,3 +260,62 @@ def test_a_manifests_other_columns_are_never_mistaken(tmp_path):
 def test_a_manifest_picks_channels(tmp_path, sides):
     (tmp_path / "m.csv").write_text("path,channel\n" + "".join(f"a.wav,{x}\n" for x in sides))
     assert [x.channel for x in Corpus.read(tmp_path / "m.csv").recordings] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sox a.wav -t wav - rate 8k rate 16k",
+        "sox a.wav -t wav -r 16k - rate 8k",
+        "sox a.wav -t wav - remix 2 remix 1",
+        "sox a.wav -t wav - channels 1 remix 2",
+        "sox a.wav -t mp3 -",
+        "sox a.wav -t ogg -",
+        "ffmpeg -i a.wav -map_channel 0.0.0 -map_channel 0.0.1 -f wav -",
+        "sph2pipe -f wav -u a.sph",
+        "sph2pipe -c 1 -c 2 a.sph",
+    ],
+)
+def test_a_command_that_is_not_reproduced_is_refused(tmp_path, command):
+    with pytest.raises(FastfaError, match=r"line 1.*does more than decode"):
+        Corpus.read(make(tmp_path, {"wav.scp": f"a {command} |"}))
+
+
+def test_a_command_that_mixes_two_of_four_channels_is_refused(tmp_path, rng):
+    soundfile.write(tmp_path / "a.wav", rng.uniform(-1, 1, (99, 4)), 8000)
+    listed = "a sox a.wav -t wavpcm -c 1 - remix 2 |\nb sox a.wav -t wav - remix 1,2 |"
+    second, mixed = Corpus.read(make(tmp_path, {"wav.scp": listed})).recordings
+    assert np.array_equal(read_audio(second)[0], read_audio(tmp_path / "a.wav", 2)[0])
+    with pytest.raises(FastfaError, match="has 4 channels"):
+        read_audio(mixed)
+
+
+def test_one_recording_in_two_formats_is_no_trial(tmp_path):
+    names = ["a/x.m4a", "a/x.m4a.wav", "a/y.flac", "a/y.wav", "b/z.wav"]
+    corpus = Corpus.read(make(tmp_path, dict.fromkeys(names, "")))
+    assert corpus.ids == names[1:]
+    trials = draw_trials(corpus)
+    assert trials.describe(np.flatnonzero(trials.is_target)) == (
+        "'a/x.m4a.wav a/y.flac', 'a/x.m4a.wav a/y.wav'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("entry", "samples"),
+    [
+        ({"audio_filepath": "a.wav", "duration": 1.5}, 12_000),
+        ({"audio_filepath": "a.wav", "duration": 4}, 33_000),  # rounded
+        ({"audio_filepath": "a.wav", "duration": 4125}, 33_000),
+        ({"audio_filepath": "a.wav", "offset": 1, "duration": 3}, 24_000),
+        ({"wav": {"file": "a.wav", "start": 100, "stop": 900}, "spk_id": "s"}, 800),
+    ],
+)
+def test_a_manifests_ways_to_cut(tmp_path, entry, samples):
+    soundfile.write(tmp_path / "a.wav", np.zeros(33_000), 8000)
+    corpus = Corpus.read(make(tmp_path, {"m.json": json.dumps({"key": entry})}) / "m.json")
+    assert len(read_audio(corpus.recordings[0])[0]) == samples
+
+
+def test_an_absurd_time_is_named(tmp_path):
+    with pytest.raises(FastfaError, match="line 2: the end '1e308'"):
+        Corpus.read(make(tmp_path, {"m.csv": "path,start,end\na.wav,0,1e308"}) / "m.csv")

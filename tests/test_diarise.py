@@ -135,3 +135,44 @@ def test_verify_notices_two_people(talk, trained, caplog):
     verdict = trained.verify(talk / "ann.wav", talk / "talk.wav")
     assert (verdict.enrol.two_voices, verdict.test.two_voices) == (False, True)
     assert "talk.wav seems to hold two people" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SPEAKER call 2 1 0.000 5.000 <NA> <NA> ann <NA>",
+        "SPEAKER call 2 1 0.000 5.000 <NA> <NA> ann",
+        "SPEAKER call 1 0.000 5.000 <NA> <NA> Ann Lee <NA>",
+        "SPEAKER call 1 0.000 5.000 <NA> <NA> Speaker 1",
+    ],
+)
+def test_a_blank_in_a_name_is_not_misread(tmp_path, line):
+    (tmp_path / "x.rttm").write_text(line)
+    with pytest.raises(FastfaError, match="no blank in a name"):
+        fastfa.read_rttm(tmp_path / "x.rttm")
+
+
+def test_a_speaker_who_overlaps_themself_counts_once():
+    twice, once = [Turn("x", 0, 6, "a"), Turn("x", 4, 10, "a")], [Turn("x", 0, 10, "b")]
+    for found, truth in ((twice, once), (once, twice)):
+        result = fastfa.der(found, truth, skip_overlap=True)
+        assert (result["der"], result["seconds"]) == (0, 10)
+
+
+def test_a_stranger_never_gets_a_name_that_the_gallery_has(talk, trained, voices):
+    gallery = Gallery(trained).add(talk / "ann.wav").add(voices / "test/v1x000", "speaker1")
+    turns = fastfa.diarise(trained, talk / "talk.wav", gallery=gallery)
+    assert {turn.speaker for turn in turns} == {"ann", "speaker2"}
+
+
+@pytest.mark.parametrize("kind", ["manifest", "segments"])
+def test_cuts_keep_their_times_in_the_file(talk, trained, tmp_path, kind):
+    path, spans = talk / "talk.wav", [(7, 17), (22, 32)]
+    if kind == "manifest":
+        rows = [{"audio_filepath": str(path), "offset": a, "duration": b - a} for a, b in spans]
+        (corpus := tmp_path / "m.json").write_text("\n".join(map(json.dumps, rows)))
+    else:
+        (corpus := tmp_path / "wav.scp").write_text(f"talk {path}")
+        (tmp_path / "segments").write_text("".join(f"u{a} talk {a} {b}\n" for a, b in spans))
+    truth = [Turn("talk", 2 + 5 * k, 7 + 5 * k, "ab"[k % 2]) for k in (1, 2, 4, 5)]
+    assert fastfa.der(fastfa.diarise(trained, corpus), truth)["der"] < 0.1

@@ -125,3 +125,13 @@ def test_an_extractor_is_a_step_before_any_classifier(voices):
     classifier = LogisticRegression().fit(extractor.embed(train).vectors, train.labels.sexes)
     got = Pipeline(steps).fit(paths[0], train.labels.sexes).predict_proba(paths[1])
     assert_allclose(got, classifier.predict_proba(extractor.embed(test).vectors), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "stage", [fastfa.Whitener(), LDA(), PLDA(), VectorBackend(), fastfa.ShrunkPLDA(), Verifier()]
+)
+def test_scikit_learns_names_for_the_data(stage, rng):
+    y = np.arange(15).repeat(6)
+    x = rng.normal(size=(15, 9))[y] + rng.normal(size=(90, 9))
+    assert not hasattr(stage, "n_features_in_")
+    assert clone(stage).fit(x, y=y).n_features_in_ == clone(stage).fit(X=x, y=y).n_features_in_ == 9

@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 import naive
 import sampling
 from fastfa import UBM, FastfaError, NotFittedError, use_threads
+from fastfa.system.kaldi import import_ubm
 
 
 @given(st.integers(1, 600), st.integers(1, 40), st.integers(1, 9), st.booleans())
@@ -153,7 +154,7 @@ def test_a_full_ubm_of_kaldis_is_aligned_as_in_its_recipes(rng, tmp_path):
         f"<FullGMM> <WEIGHTS> [ {' '.join(map(str, weights))} ] <MEANS_INVCOVARS> "
         f"{text(np.einsum('cfg,cg->cf', precisions, means))}<INV_COVARS> {triangles}</FullGMM> "
     )
-    ubm = UBM.from_kaldi(tmp_path / "ubm").set_params(prune=0, least_posterior=0.025)
+    ubm = import_ubm(tmp_path / "ubm")
     full, diagonal = (
         np.column_stack(
             [multivariate_normal(m, c).logpdf(x) for m, c in zip(means, spread, strict=True)]

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 
 import fastfa
 from fastfa.compute.machine import parse_size
@@ -79,3 +80,12 @@ def test_one_trial_from_a_large_index_takes_little_memory(tmp_path, rng, monkeyp
         for index in ("small", "small", "large")
     )
     assert large < small + 2**24
+
+
+def test_diarising_keeps_to_the_least_cap_that_it_accepts(voices, trained, tmp_path):
+    speech = [fastfa.read_audio(path)[0] for path in sorted((voices / "test").rglob("*.wav"))]
+    soundfile.write(tmp_path / "long.wav", np.tile(np.concatenate(speech), 15), 16000)
+    diarise = "diarise", voices / "model.npz", tmp_path / "long.wav", "-o", tmp_path / "rttm"
+    run(*diarise)  # compiles
+    cap = least_cap(*diarise)
+    assert peak_of(*diarise, "--max-memory", cap) < parse_size(cap)

@@ -1,5 +1,4 @@
 import json
-import resource
 import subprocess
 import sys
 from dataclasses import fields
@@ -122,7 +121,11 @@ def rewritten(source, target, change):
     return target
 
 
-MEANS = "model/extractor_/ubm/means_"
+MEANS, COVARIANCES = "model/extractor_/ubm/means_", "model/extractor_/ubm/covariances_"
+
+
+def edited(stage, key, value):
+    return lambda header, _: header["model"]["extractor_"][stage].update({key: value})
 
 
 @pytest.mark.parametrize(
@@ -134,6 +137,12 @@ MEANS = "model/extractor_/ubm/means_"
         (lambda header, _: header["model"].update(colour=1), "Verifier with 'colour'.*upgrade"),
         (lambda header, _: header["model"].pop("rank"), "damaged.*lacks 'rank'"),
         (lambda header, _: header.update(model=header["model"]["scorer_"]), "holds a Scorer"),
+        (edited("front_end", "cepstra", 5), "damaged.*UBM has shape"),
+        (edited("front_end", "filters", 10**9), "damaged.*filters"),
+        (edited("front_end", "delta_window", 10**9), "damaged.*delta_window"),
+        (edited("front_end", "window", None), "damaged.*window cannot be None"),
+        (edited("ubm", "components", 3), "damaged.*UBM has shape"),
+        (lambda _, arrays: arrays[COVARIANCES].fill(1), "damaged.*positive definite"),
         (lambda _, arrays: arrays.pop(MEANS), "damaged.*lacks.*means_"),
         (lambda _, arrays: arrays.update({MEANS: arrays[MEANS][1:]}), "damaged.*means_ has shape"),
         (lambda _, arrays: arrays.update({MEANS: arrays[MEANS] * np.nan}), "damaged.*finite"),
@@ -174,6 +183,7 @@ def test_a_damaged_model_is_refused_or_unchanged(tmp_path_factory, place, noise)
 
 
 def test_a_full_disk_leaves_the_previous_model_intact(trained, voices, tmp_path):
+    resource = pytest.importorskip("resource")
     (path := tmp_path / "model.npz").write_text("the previous model")
     code = f"import fastfa; fastfa.load({str(voices / 'model.npz')!r}).save({str(path)!r})"
     result = subprocess.run(

@@ -232,3 +232,28 @@ def test_reversed_and_missing_labels_are_refused(rng):
         )
     with pytest.raises(FastfaError, match=r"1 recording.* have no speaker"):
         Verifier().fit(dev.vectors, [np.nan, *np.arange(159) // 8])
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1, 1), (30, 1), (20_000, 1), (30, 1e-6), (-5, 1e9)])
+def test_no_shift_or_scale_spoils_the_default(rng, shift, scale):
+    sets = voices(rng, 100), voices(rng, 40)
+    moved = [
+        Vectors(np.float32(scale * (x.vectors + shift)), speakers=x.labels.speakers) for x in sets
+    ]
+    before, after = (result(Verifier().fit(x), y, fastfa.evaluate) for x, y in (sets, moved))
+    assert after["eer"] < before["eer"] + 0.005
+    assert after["cllr"] < before["cllr"] + 0.02
+
+
+def test_unusable_vectors_are_skipped_in_recalibration(rng, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dev = voices(rng, 30)
+    fastfa.draw_trials(dev).write("trials")
+    values = dev.vectors.copy()
+    values[3] = np.nan
+    np.savez("dev.npz", ids=dev.ids, vectors=values, speakers=dev.labels.speakers)
+    for options in ((), ("--trials", "trials")):
+        command = "recalibrate", "cosine", "dev.npz", "-o", "model", *options
+        assert "--skip-unusable" in cli(*command, fails=True)
+        assert "cosine, calibrated" in cli(*command, "--skip-unusable")
+    assert "--skip-unusable" not in cli("join", "dev.npz", "-o", "all.npz", fails=True)

@@ -12,7 +12,7 @@ PACKAGE = Path(fastfa.__file__).parent
 ROOMS = """
     __main__ cli experiments tasks loading by_sex verifier facade verdict model_file system
     evaluation backend embeddings gmm features synthetic io compute files convergence estimator
-    base errors version
+    base errors printable version
 """.split()
 FOR_EXPERIMENTS = {"fastfa", "fastfa.base", "fastfa.files", "fastfa.evaluation.plots"}
 

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,12 +21,14 @@ from threadpoolctl import threadpool_info
 
 import fastfa
 from fastfa import FastfaError, Verifier
-from fastfa.compute import checkpoint, chunk_files, machine
+from fastfa.compute import allocator, checkpoint, chunk_files, machine, threads
 from fastfa.compute.workspace import Workspace
 from fastfa.io import recordings
 from fastfa.system import budget, speech
 from fastfa.system.copies import Augmentation
 from fastfa.system.training_frames import TrainingFrames
+from fastfa_kernels.jit import job_queue
+from fastfa_kernels.scoring import pick_scores
 
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
 
@@ -302,3 +306,30 @@ def test_a_first_run_and_a_cached_one_train_the_same_ubm(voices, tmp_path):
     first, cached = (subprocess.check_output(line, env=os.environ | cache) for _ in range(2))
     assert any(tmp_path.rglob("*.nbc"))
     assert first == cached
+
+
+@pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"])
+def test_the_environment_limits_the_threads(monkeypatch, name):
+    monkeypatch.setenv(name, "1")
+    assert threads.thread_count() == 1
+    monkeypatch.setenv(name, "")
+    assert threads.thread_count() == min(machine.available_cores(), threads._MAX_THREADS)
+
+
+def test_a_kernel_frees_its_queue():
+    rows, queue = np.zeros(1, np.int32), job_queue(1)
+    pick_scores(queue, np.zeros((1, 1)), rows, rows, np.zeros(1))
+    freed = weakref.ref(queue)
+    del queue
+    assert freed() is None
+
+
+def test_freed_memory_is_kept_only_where_the_plan_has_room(monkeypatch):
+    monkeypatch.setattr(allocator, "glibc", Mock)
+    monkeypatch.setattr(allocator, "_is_allowed", True)
+    monkeypatch.setattr(allocator, "_is_keeping", False)
+    workspace = Workspace(max_memory=900)
+    workspace.reserve(500, "a small model")
+    assert (allocator._is_keeping, workspace.free_memory) == (True, 100)
+    workspace.reserve(800, "a large model")
+    assert (allocator._is_keeping, workspace.free_memory) == (False, 100)

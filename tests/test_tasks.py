@@ -115,11 +115,18 @@ def test_clustering_finds_how_many_there_are(rng, model, count, each, monkeypatc
     assert adjusted_rand_score(list(groups.values()), vectors.labels.speakers) > 0.95
 
 
-def test_the_cosine_clusters_too(rng):
+def test_the_cosine_clusters_only_when_told_how_many_there_are(rng):
     vectors = people(rng, 25, 8, spread=1.8)
-    for options in ({}, {"speakers": 25}):
-        groups = fastfa.cluster(Verifier.cosine(), vectors, **options)
-        assert adjusted_rand_score(list(groups.values()), vectors.labels.speakers) > 0.9
+    groups = fastfa.cluster(Verifier.cosine(), vectors, speakers=25)
+    assert adjusted_rand_score(list(groups.values()), vectors.labels.speakers) > 0.9
+    with pytest.raises(FastfaError, match=r"without `speakers`.*recalibrate"):
+        fastfa.cluster(Verifier.cosine(), vectors)
+
+
+def test_identical_vectors_are_one_speaker(rng, model):
+    assert set(fastfa.cluster(model, np.tile(rng.normal(size=48), (50, 1))).values()) == {
+        "speaker1"
+    }
 
 
 def test_clusters_of_a_flat_folder_are_speakers_to_train_on(here, cli):

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -160,3 +160,37 @@ def test_sets_are_joined(cli):
     assert "is an input" in cli("join", "a.npz", "b.npz", "-o", "a.npz", fails=True)
     with pytest.raises(FastfaError, match=r"shapes \(3,\) and \(10,\)"):
         Vectors.join([whole, Vectors(X[:, :3])])
+
+
+def table(header, rows):
+    return "\n".join(",".join(map(str, row)) for row in [header, *rows])
+
+
+@pytest.mark.parametrize("stem", ["", "dim_"])
+def test_other_numbered_headings_are_no_dimensions(here, stem, caplog):
+    header = ["Unnamed: 0.1", "Unnamed: 0", "id", "speaker", "fold1", "fold2", "f0"]
+    header += [f"{stem}{k}" for k in range(10)]
+    rows = [[k, k, IDS[k], SPEAKERS[k], k % 2, 1, 99.5 + k, *X[k]] for k in range(6)]
+    (here / "x.csv").write_text(table(header, rows))
+    check("x.csv")
+    assert "fold1, fold2, f0 are no part of the vectors" in caplog.text
+
+
+def test_two_series_of_numbers_are_not_guessed_at(here):
+    header = ["id", *(f"{stem}{k}" for stem in ("x", "pca") for k in range(5))]
+    (here / "x.csv").write_text(table(header, [[IDS[k], *X[k]] for k in range(6)]))
+    with pytest.raises(FastfaError, match="x0 to x4 and pca0 to pca4"):
+        Vectors.read("x.csv")
+
+
+FIELDS = st.sampled_from(["id", "a", "b", "x1", "x2", "speaker", "0", "1", "0.5", "-1.5", "", "[]"])
+
+
+@settings(max_examples=500)
+@given(st.lists(st.lists(FIELDS, max_size=5), min_size=1, max_size=5))
+def test_a_ragged_table_is_read_or_named(tmp_path_factory, rows):
+    (path := tmp_path_factory.getbasetemp() / "ragged.csv").write_text(table(rows[0], rows[1:]))
+    try:
+        assert np.isfinite(Vectors.read(path).vectors).all()
+    except FastfaError as error:
+        assert "ragged.csv" in str(error)

@@ -44,6 +44,11 @@ class Calibration(Estimator):
         if not 0 < self.prior < 1:
             raise FastfaError(f"`prior` must lie between 0 and 1, not {self.prior}")
 
+    @property
+    def n_features_in_(self) -> int:
+        """The number of systems, under scikit-learn's name."""
+        return len(self.weights_)
+
     def fit(self, scores: ArrayLike, is_target: ArrayLike) -> Self:
         """Learn the weights and the offset.
 

@@ -17,6 +17,7 @@ from fastfa.compute.threads import thread_map
 
 _WITHIN = (1.0, 0.9, 0.7, 0.4, 0.15, 0.0)
 _BETWEEN = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1, 0.0)
+_MOST_OFFSET = 0.5  # the squared length of a mean that may be left in, over the variance
 _LEAST_RIDGE = 1e-6
 _ALMOST_ALL = 1 - 1e-7  # of shrinkage, so that the axes stay in order of importance
 
@@ -88,10 +89,9 @@ def choose(
     """Fill in the ``Amounts`` that are "auto".
 
     Each split comes with the scatter of the other speakers, and the vectors of its rows. Without
-    any, the choice is the cosine, centred if most of the vectors' power is in their mean.
+    any, the choice is the cosine. Vectors with a large common offset are always centred.
     """
-    spread = (np.trace(whole.within) + np.trace(whole.between)) / whole.count
-    centres = (False, True) if splits else (bool(whole.mean @ whole.mean > spread),)
+    centres = (False, True) if splits else (_is_off_centre(whole, np.eye(len(whole.mean))),)
     grids = zip(options, (_WITHIN, _BETWEEN, centres), strict=True)
     choices = [grid if value == "auto" else (value,) for value, grid in grids]
     members = [Amounts(*values) for values in product(*choices)]  # type: ignore[arg-type]
@@ -105,11 +105,21 @@ def choose(
     def costs_of(job: tuple[tuple[Split, Scatter, Array], float]) -> list[float]:
         (split, rest, vectors), within = job
         axes, own = Axes.of(rest, within, whitening), [x for x in members if x.within == within]
-        return _costs(own, axes, split, {False: vectors, True: vectors - rest.mean})
+        costs = _costs(own, axes, split, {False: vectors, True: vectors - rest.mean})
+        if True in choices[2] and _is_off_centre(rest, axes.rows):
+            # Such scores may still rank well, but they lie too close together to calibrate.
+            return [cost if x.centre else np.inf for x, cost in zip(own, costs, strict=True)]
+        return costs
 
     jobs = list(product(splits, dict.fromkeys(member.within for member in members)))
     costs = np.concatenate(thread_map(costs_of, jobs)).reshape(len(splits), len(members))
     return members[best_of(costs, [member.boldness for member in members], len(whole.sizes))]
+
+
+def _is_off_centre(scatter: Scatter, rows: Array) -> bool:
+    """Whether the mean holds much of the vectors' power, once they are projected on some rows."""
+    variance = np.sum(rows @ (scatter.within + scatter.between) * rows) / scatter.count
+    return bool(np.sum((rows @ scatter.mean) ** 2) > _MOST_OFFSET * variance)
 
 
 def _costs(

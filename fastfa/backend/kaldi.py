@@ -25,10 +25,12 @@ class KaldiBackend(ComparingBackend):
     """Kaldi's recipe: subtract a mean, transform, normalise the length, then its PLDA scoring.
 
     With ``normalise_first``, lengths are also normalised before the mean is subtracted.
+    ``simple_length_norm`` is Kaldi's --simple-length-normalization.
     """
 
     length_norm: bool = True
     normalise_first: bool = False
+    simple_length_norm: bool = False
 
     mean_: Array | None = learned("D")
     matrix_: Array = learned("Q E")  # E is D, or D + 1 if the last column is an offset
@@ -98,7 +100,7 @@ class KaldiBackend(ComparingBackend):
             raise FastfaError("this back end was imported with no mean: import it again with one")
         plda = self.plda_.mean_, self.plda_.projection_, self.plda_.between_
         normalisations = self.normalise_first, False, self.length_norm, True
-        return KaldiModel(self.mean_, self.matrix_, plda, normalisations)
+        return KaldiModel(self.mean_, self.matrix_, plda, normalisations, self.simple_length_norm)
 
     def _transformed(self, vectors: Array) -> Array:
         x = vectors if self.mean_ is None else vectors - self.mean_
@@ -112,5 +114,7 @@ class KaldiBackend(ComparingBackend):
     def _in_plda_space(self, means: Array, counts: Array | int) -> Array:
         """Kaldi also scales a mean of ``counts`` vectors to the length that its model expects."""
         x = self.plda_.transform(self._for_plda(means))
+        if self.simple_length_norm:
+            return normalised(x)
         deviations = np.sqrt(self.plda_.between_ + 1 / counts)
         return length_normalise(x / deviations) * deviations * np.sqrt(x.shape[1])

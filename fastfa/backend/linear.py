@@ -24,6 +24,11 @@ class Projection(Estimator):
     mean_: Array = learned("D")
     projection_: Array = learned("Q D")
 
+    @property
+    def n_features_in_(self) -> int:
+        """The dimension that it takes, under scikit-learn's name."""
+        return len(self.mean_)
+
     def transform(self, vectors: ArrayLike) -> Array:
         """Apply the map.
 

@@ -55,7 +55,8 @@ class LinearScoring(Backend):
         return [self.cohort_.shape[1:]]
 
     def describe(self) -> str:
-        return "linear scoring"
+        kept = f" against {len(self.cohort_)} stored training recordings"
+        return "linear scoring" + (kept if len(self.cohort_) else "")
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
         rows = evenly(np.random.default_rng(0).permutation(len(speakers)), speakers, self.cohort)

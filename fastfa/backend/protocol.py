@@ -202,6 +202,13 @@ class Backend(Estimator):
         """The shapes that one recording's embedding may have, or none if any will do."""
         return []
 
+    @property
+    def n_features_in_(self) -> int:
+        """The values in an embedding, under scikit-learn's name."""
+        if not self.shapes:
+            raise AttributeError(f"{type(self).__name__} takes any number of features")
+        return math.prod(self.shapes[0])
+
     def describe(self) -> str:
         """Name the back end.
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import logging
 import os
 import signal
@@ -15,8 +16,8 @@ from importlib import import_module
 
 from fastfa.cli.arguments import build_parser
 from fastfa.cli.messages import ShellFormatter
-from fastfa.compute.allocator import keep_freed_memory
-from fastfa.errors import FastfaError
+from fastfa.compute import allocator
+from fastfa.errors import FastfaError, UnusableRecordingsError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +30,7 @@ def _run_command(options: Namespace) -> int:
     from fastfa.files import protecting_inputs
 
     log, handler = logging.getLogger("fastfa"), logging.StreamHandler()
-    handler.setFormatter(ShellFormatter())
+    handler.setFormatter(ShellFormatter(can_skip="skip_unusable" in options))
     log.addHandler(handler)
     log.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
@@ -37,6 +38,9 @@ def _run_command(options: Namespace) -> int:
             module, function = options.command
             getattr(import_module(f"fastfa.cli.{module}"), function)(options)
     except BrokenPipeError:  # the reader, such as head, has seen enough
+        return 1
+    except UnusableRecordingsError as error:  # the only message of several lines
+        log.error(error, extra={"lines": f"error: {error}".split("\n")})
         return 1
     except (FastfaError, OSError) as error:
         log.error(f"error: {error}")
@@ -77,9 +81,11 @@ def run() -> None:
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
             signal.signal(number, lambda *_: watcher.join())
     gc.set_threshold(200_000)  # importing Numba makes many objects, and hardly any garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args()
     if "max_memory" in options and not options.max_memory:  # heavy work, with no cap to keep to
-        keep_freed_memory()
+        allocator.allow_keeping()
     status = _run_command(options)
     gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time
     sys.exit(status)

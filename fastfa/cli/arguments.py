@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from fastfa.printable import printable
 from fastfa.system.choices import CHOICES
 from fastfa.version import __version__
 
@@ -16,7 +17,7 @@ _CORPUS = (
 
 class _Parser(Parser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"fastfa: error: {message}. See '{self.prog} --help'\n")
+        self.exit(2, f"fastfa: error: {printable(message)}. See '{self.prog} --help'\n")
 
 
 def _word_or(word: str, kind: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -138,6 +139,11 @@ def _skip_unusable(parser: Parser) -> None:
     parser.add_argument("--skip-unusable", action="store_true", help=text)
 
 
+def _sex(parser: Parser) -> None:
+    text = "for a model trained --by-sex; default: by voice"
+    parser.add_argument("--sex", choices=("f", "m"), help=text)
+
+
 def _cost(parser: Parser) -> None:
     add = parser.add_argument_group("application").add_argument
     add("--prior", type=float, metavar="P", help="the probability of a target; default: 0.5")
@@ -244,7 +250,7 @@ def _verify(parser: Parser) -> None:
     add("test", metavar="TEST", help="the audio in question")
     add("--json", action="store_true", help="print JSON")
     add("--raw", action="store_true", help="leave out calibration")
-    add("--sex", choices=("f", "m"), help="for a model trained --by-sex; default: by voice")
+    _sex(parser)
     _threads(parser)
     _cost(parser)
     _audio(parser)
@@ -256,6 +262,8 @@ def _enrol(parser: Parser) -> None:
     _output(parser, "GALLERY", "the gallery to make or, if it exists, to change")
     add = parser.add_argument
     add("--name", help="the speaker of them all; default: each subfolder's name, or file's stem")
+    add("--append", action="store_true", help="folders named like enrolled speakers are theirs")
+    _sex(parser)
     add("--remove", metavar="NAME", nargs="+", help="forget these speakers first")
 
 
@@ -267,6 +275,7 @@ def _identify(parser: Parser) -> None:
     add("-o", "--output", metavar="TABLE", help="lines of 'recording speaker probability'")
     add("--json", action="store_true", help="print JSON, with each speaker's probability")
     add("--prior", type=float, metavar="P", help="that a speaker is in the gallery; default: 0.8")
+    _sex(parser)
 
 
 def _cluster(parser: Parser) -> None:
@@ -274,6 +283,7 @@ def _cluster(parser: Parser) -> None:
     _recordings(parser)
     _output(parser, "UTT2SPK", "lines of 'recording group'")
     parser.add_argument("--speakers", type=int, metavar="N", help="their number, if it is known")
+    _sex(parser)
 
 
 def _audit(parser: Parser) -> None:
@@ -339,6 +349,7 @@ def _calibrate(parser: Parser) -> None:
 def _adapt(parser: Parser) -> None:
     _model_and_corpus(parser)
     _output(parser, "MODEL", "the adapted, uncalibrated model")
+    _skip_unusable(parser)
     for name in ("within", "between"):
         text = f"adapt in full as Kaldi does, with this share of the excess {name} speakers"
         parser.add_argument(f"--{name}", type=float, metavar="SHARE", help=text)
@@ -349,6 +360,7 @@ def _recalibrate(parser: Parser) -> None:
     _output(parser, "MODEL", "the model with its new calibration")
     parser.add_argument("--trials", metavar="TRIALS", help="learn from this labelled list")
     _cohort_to_keep(parser.add_argument)
+    _skip_unusable(parser)
 
 
 def _join(parser: Parser) -> None:
@@ -384,6 +396,20 @@ def _import_kaldi(parser: Parser) -> None:
         "--normalize-first",
         action="store_true",
         help="also before the mean, as sre08 and sre10 do",
+    )
+    add(
+        "--simple-length-normalization",
+        nargs="?",
+        const="true",
+        default="false",
+        choices=("true", "false"),
+        help="as given to ivector-plda-scoring; sre08 has true",
+    )
+    add(
+        "--apply-cmn",
+        default="true",
+        choices=("true", "false"),
+        help="as given to extract_ivectors.sh; callhome has false",
     )
     add("--ubm", metavar="FILE", help="final.ubm or final.dubm")
     add("--extractor", metavar="FILE", help="final.ie")

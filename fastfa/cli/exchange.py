@@ -24,6 +24,8 @@ def run_join(options: Namespace) -> None:
 def run_import_kaldi(options: Namespace) -> None:
     files = options.plda, options.mean, options.transform
     settings = given(options, "length_norm", "normalise_first", "ubm", "extractor", "conf")
+    settings["simple_length_norm"] = options.simple_length_normalization == "true"
+    settings["apply_cmn"] = options.apply_cmn == "true"
     save_and_describe(Verifier.from_kaldi(*files, **settings), options.output)
 
 

@@ -3,6 +3,8 @@
 import logging
 import re
 
+from fastfa.printable import printable
+
 _KEYWORD = re.compile(r"`(\w+)(?:=([^`]+))?`")
 _FLAGS = {
     "calibration=False": "--no-calibration",
@@ -18,11 +20,25 @@ _FLAGS = {
 }
 
 
+_SKIPPING = re.compile(r", or [\w ]+ with `skip_unusable=True`")
+
+
 class ShellFormatter(logging.Formatter):
-    """Puts the program's name first, and turns `max_memory` into --max-memory."""
+    """Puts the program's name first, turns `max_memory` into --max-memory, and escapes names.
+
+    ``can_skip`` says whether the command has --skip-unusable, which is otherwise not advised.
+    """
+
+    def __init__(self, can_skip: bool) -> None:
+        super().__init__()
+        self._can_skip = can_skip
 
     def format(self, record: logging.LogRecord) -> str:
-        return "fastfa: " + _KEYWORD.sub(_as_flag, record.getMessage())
+        lines = getattr(record, "lines", None) or [record.getMessage()]
+        text = "\n".join(map(printable, lines))
+        if not self._can_skip:
+            text = _SKIPPING.sub("", text)
+        return "fastfa: " + _KEYWORD.sub(_as_flag, text)
 
 
 def _as_flag(keyword: re.Match[str]) -> str:

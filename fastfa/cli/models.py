@@ -29,6 +29,7 @@ from fastfa.io.vectors import SIZES, Vectors
 from fastfa.io.vectors.kaldi_files import is_named_as_means
 from fastfa.loading import load
 from fastfa.model_file import model_path
+from fastfa.printable import printable
 from fastfa.system.matching import names_in
 from fastfa.system.recipe import Recipe
 from fastfa.tasks.gallery import Gallery
@@ -90,7 +91,7 @@ def save_and_describe(model: System, path: str) -> None:
     """Write a model, and say what it is."""
     check_writable(path, MODEL)
     model.save(path)
-    print(f"{path}: {model.describe()}")
+    print(f"{printable(path)}: {model.describe()}")
 
 
 def run_embed(options: Namespace) -> None:
@@ -216,7 +217,8 @@ def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
 
 def run_adapt(options: Namespace) -> None:
     model, corpus = _system_and_corpus(options)
-    adapted = model.adapted(corpus, options.within, options.between, **run_options(options))
+    settings = given(options, "within", "between", "skip_unusable") | run_options(options)
+    adapted = model.adapted(corpus, **settings)
     save_and_describe(adapted, options.output)
 
 
@@ -224,6 +226,5 @@ def run_recalibrate(options: Namespace) -> None:
     trials = options.trials and Trials.read(options.trials)
     cohort = options.cohort and read_corpus(options, options.cohort)
     model, corpus = _system_and_corpus(options)
-    save_and_describe(
-        model.calibrate(corpus, trials, cohort=cohort, **run_options(options)), options.output
-    )
+    settings = given(options, "skip_unusable") | run_options(options)
+    save_and_describe(model.calibrate(corpus, trials, cohort=cohort, **settings), options.output)

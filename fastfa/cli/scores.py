@@ -24,6 +24,7 @@ from fastfa.io.names import NameIndex, split_side
 from fastfa.io.scores import read_score_file, read_scores, write_scores
 from fastfa.io.summary import summarise
 from fastfa.io.trials import Trials
+from fastfa.printable import printable
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +148,7 @@ def run_calibrate(options: Namespace) -> None:
     calibration = Calibration(prior=options.prior).fit(np.column_stack(dev_columns), dev.is_target)
     write_scores(options.output, trials, calibration.transform(np.column_stack(columns)))
     for path, weight in zip(options.scores, calibration.weights_, strict=True):
-        print(f"weight {weight:+.6g}  {path}")
+        print(f"weight {weight:+.6g}  {printable(path)}")
     print(f"offset {calibration.offset_:+.6g}")
 
 

@@ -20,16 +20,23 @@ from fastfa.io.scores import write_scores
 from fastfa.io.trials import Trials
 from fastfa.io.vectors import Vectors, holds_vectors
 from fastfa.loading import load
+from fastfa.printable import printable
 from fastfa.tasks.auditing import audit
 from fastfa.tasks.clustering import cluster
 from fastfa.tasks.diarising import diarise
-from fastfa.tasks.gallery import UNKNOWN, Gallery
+from fastfa.tasks.enrolling import UNKNOWN
+from fastfa.tasks.gallery import Gallery
 
 log = logging.getLogger(__name__)
 
 
 def _settings(options: Namespace, *names: str) -> dict:  # type: ignore[type-arg]
     return given(options, "skip_unusable", *names) | run_options(options)
+
+
+def _say(line: str) -> None:
+    """Print a line that holds users' names."""
+    print(printable(line))
 
 
 def _recordings(options: Namespace) -> Corpus | Vectors:
@@ -52,31 +59,29 @@ def run_enrol(options: Namespace) -> None:
         raise FastfaError("give recordings to enrol, or speakers to --remove")
     model, data = load(options.model), _recordings(options) if options.recordings else None
     check_writable(options.output, GALLERY)
-    gallery = Gallery(model)
-    if os.path.exists(options.output) or options.remove:
-        with protecting_inputs(outside=False):  # it is there to be changed
-            gallery = Gallery.load(options.output, model)
+    with protecting_inputs(outside=False):  # it is there to be changed
+        gallery = Gallery.load(options.output, model, missing_ok=not options.remove)
     before = gallery.sizes
     if options.remove:
         gallery.remove(*options.remove)
     if data is not None:
-        gallery.add(data, options.name, **_settings(options))
-    gallery.save(options.output)
+        gallery.add(data, options.name, **_settings(options, "append", "sex"))
     now = gallery.sizes
+    gallery.save(options.output)
     changes = {
         "new": now.keys() - before.keys(),
         "changed": {name for name in now.keys() & before.keys() if now[name] != before[name]},
         "removed": before.keys() - now.keys(),
     }
     parts = [f"; {kind}: {some(sorted(names))}" for kind, names in changes.items() if names]
-    print(f"{options.output}: {len(gallery)} speaker(s){''.join(parts)}")
+    _say(f"{options.output}: {len(gallery)} speaker(s){''.join(parts)}")
 
 
 def run_identify(options: Namespace) -> None:
     gallery, data = Gallery.load(options.gallery, load(options.model)), _recordings(options)
     if options.output:
         check_writable(options.output)
-    answers = gallery.identify(data, **_settings(options, "prior"))
+    answers = gallery.identify(data, **_settings(options, "prior", "sex"))
     pairs = [(answer.recording, answer.speaker or UNKNOWN) for answer in answers]
     if options.output:
         probabilities = np.array([answer.probability for answer in answers])
@@ -88,15 +93,15 @@ def run_identify(options: Namespace) -> None:
     elif not options.output:
         separator = "\t" if any(" " in name for pair in pairs for name in pair) else " "
         for pair, answer in zip(pairs, answers, strict=True):
-            print(*pair, f"{answer.probability:.4f}", sep=separator)
+            print(*map(printable, pair), f"{answer.probability:.4f}", sep=separator)
 
 
 def run_cluster(options: Namespace) -> None:
     model, data = load(options.model), _recordings(options)
     check_writable(options.output)
-    groups = cluster(model, data, **_settings(options, "speakers"))
+    groups = cluster(model, data, **_settings(options, "speakers", "sex"))
     write_utt2spk(options.output, groups)
-    print(f"{options.output}: {len(set(groups.values()))} speaker(s) in {len(groups)} recording(s)")
+    _say(f"{options.output}: {len(set(groups.values()))} speaker(s) in {len(groups)} recording(s)")
 
 
 def run_audit(options: Namespace) -> None:
@@ -106,16 +111,16 @@ def run_audit(options: Namespace) -> None:
         return
     for recording, speaker, likelier, probability in found.mislabelled:
         other = "someone unlisted" if likelier is None else likelier
-        print(f"{recording} is probably not {speaker} but {other} ({probability:.1%})")
+        _say(f"{recording} is probably not {speaker} but {other} ({probability:.1%})")
     for first, second, probability in found.twins:
-        print(f"{first} and {second} are probably one person ({probability:.1%})")
+        _say(f"{first} and {second} are probably one person ({probability:.1%})")
     if not any(found):
         print("no label is probably wrong")
 
 
 def run_diarise(options: Namespace) -> None:
     model, data = load(options.model), _recordings(options)
-    gallery = options.gallery and Gallery.load(options.gallery, model)
+    gallery = Gallery.load(options.gallery, model) if options.gallery else None
     note_inputs(list(given(options, "segments").values()))
     check_writable(options.output)
     if options.plot:
@@ -128,7 +133,7 @@ def run_diarise(options: Namespace) -> None:
         seconds = Counter[str]()
         for turn in own:
             seconds[turn.speaker] += turn.end - turn.start  # type: ignore[assignment]
-        print(f"{recording}: " + ", ".join(f"{name} {x:.0f} s" for name, x in seconds.items()))
+        _say(f"{recording}: " + ", ".join(f"{name} {x:.0f} s" for name, x in seconds.items()))
     if options.plot:
         plots.save_figure(plots.plot_timeline(turns), options.plot)
 

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import cycle, islice
 from typing import Any, NamedTuple, cast
 
@@ -50,7 +51,7 @@ class Cluster(Workspace):
 
     def __init__(self, scheduler: Any, folder: PathLike | None, max_memory: float) -> None:
         super().__init__(folder, max_memory)
-        self._owned = isinstance(scheduler, str)
+        self._owned, self._seen = isinstance(scheduler, str), set[str]()
         self.client = _connect(scheduler) if self._owned else scheduler
         try:
             self._wait_for_a_worker()
@@ -78,6 +79,10 @@ class Cluster(Workspace):
                 except TimeoutError:
                     if future.status == "error":  # the task's own
                         raise
+                except distributed.comm.CommClosedError:
+                    if future.status == "error":
+                        raise
+                    self.addresses()  # fails if it was the scheduler, and not a worker, that closed
                 if future.status == "finished":  # fetching it took too long, and starts again
                     patience *= 2
                 if not self.addresses():
@@ -89,18 +94,34 @@ class Cluster(Workspace):
                 f"--memory-limit, or lower `max_memory` to get smaller chunks. {error}"
             ) from None
         except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
-            raise FastfaError(
-                f"lost the Dask scheduler ({error}): start it, and run again"
-            ) from None
+            raise _lost_scheduler(error) from None
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
+        if self._seen:
+            with suppress(FastfaError):
+                self.addresses()  # mentions any worker that was lost in the last pass
         if self._owned:
             self.client.close()
 
     def addresses(self) -> list[str]:
-        """The workers that are there now."""
-        return sorted(self.client.nthreads())
+        """The workers that are there now. Each one that has gone is mentioned once."""
+        try:
+            present = set(self.client.nthreads())
+        except OSError as error:
+            raise _lost_scheduler(error) from None
+        for address in sorted(self._seen - present):
+            log.warning(f"lost the worker {address}: any others will do its work again")
+        self._seen = present
+        return sorted(present)
+
+    def _on_every_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Each worker's result of a call, leaving out any worker that is lost meanwhile."""
+        try:
+            results = self.client.run(function, *arguments, on_error="return")
+        except OSError as error:
+            raise _lost_scheduler(error) from None
+        return {worker: x for worker, x in results.items() if not isinstance(x, OSError)}
 
     def submit(
         self,
@@ -130,10 +151,8 @@ class Cluster(Workspace):
         return cast(Step, _Shared(self.send(step)))
 
     def preload(self, module: str) -> None:
-        try:
-            self.client.run(tasks.preload, module)
-        except (ImportError, RuntimeError) as error:
-            raise FastfaError(f"install fastfa on every worker: one failed with {error}") from None
+        for error in filter(None, self._on_every_worker(tasks.preload, module).values()):
+            raise FastfaError(f"install fastfa on every worker: one failed with {error}")
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
         homes: Iterator[str | None] = cycle(self.addresses() or [None])
@@ -156,12 +175,18 @@ class Cluster(Workspace):
 
     def check_visible(self, paths: Sequence[str]) -> None:
         paths = [path for path in paths if os.path.exists(path)]
-        for worker, missing in self.client.run(tasks.missing, paths).items():
+        for worker, missing in self._on_every_worker(tasks.missing, paths).items():
+            if isinstance(missing, Exception):
+                raise missing
             if missing:
                 raise FastfaError(
                     f"the worker {worker} cannot see {some(missing, 3)}: mount the corpus at the "
                     "same path on every worker"
                 )
+
+
+def _lost_scheduler(error: BaseException) -> FastfaError:
+    return FastfaError(f"lost the Dask scheduler ({error}): start it, and run again")
 
 
 def _connect(address: str) -> Any:
@@ -193,7 +218,7 @@ class _Remote(Chunks[Chunk]):
 
     def _homes(self) -> list[str | None]:
         """The worker that holds each chunk. One that is not made yet goes round in turn."""
-        holders, workers = self._cluster.client.who_has(self._sources), self._cluster.addresses()
+        workers, holders = self._cluster.addresses(), self._cluster.client.who_has(self._sources)
         homes: list[str | None] = []
         for index, source in enumerate(self._sources):
             turn = workers[index % len(workers)] if workers else None

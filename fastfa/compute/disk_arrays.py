@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -25,6 +26,19 @@ class HeldFile:
         self.file = open(os.dup(file.fileno()), "rb")  # noqa: SIM115  (closed with this object)
         weakref.finalize(self, self.file.close)
         self._name, self._stamp = name, self._present_stamp()
+
+    @classmethod
+    def of_input(cls, file: IO[bytes], name: PathLike) -> "HeldFile":
+        """Hold a user's file. Windows lets nobody replace an open file, so there it is copied."""
+        if os.name != "nt":
+            return cls(file, name)
+        with tempfile.TemporaryFile() as private:
+            place = file.tell()
+            file.seek(0)
+            shutil.copyfileobj(file, private, _WINDOW)
+            private.flush()
+            file.seek(place)
+            return cls(private, name)
 
     def _present_stamp(self) -> tuple[int, int]:
         status = os.fstat(self.file.fileno())

@@ -13,6 +13,7 @@ from fastfa.errors import FastfaError
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK")
 _MEMORY_FILES = {  # in versions 2 and 1: the limit, the usage, and the prefix in memory.stat
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -51,9 +52,11 @@ def _core_quota() -> float:
 
 
 def available_cores() -> int:
-    """Cores allowed by the affinity mask and by any CPU quota."""
+    """Cores allowed by the affinity mask, by any CPU quota, and by the environment."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, _core_quota()))
+    settings = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_VARIABLES)
+    limits = [int(text) for text in settings if text.isdecimal() and int(text)]
+    return math.ceil(min(cores or 1, _core_quota(), *limits))
 
 
 def resident_memory() -> int:

@@ -6,6 +6,7 @@ started: the choice of one binds the whole process, and each fails with either t
 
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -52,7 +53,8 @@ def use_threads(count: int | None) -> Iterator[None]:
     Parameters
     ----------
     count
-        The most threads. None keeps the present limit, which is at first every core.
+        The most threads. None keeps the present limit, which is at first every core, or
+        fewer if ``OMP_NUM_THREADS`` or ``SLURM_CPUS_PER_TASK`` says so.
 
     Returns
     -------
@@ -105,14 +107,14 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     items = list(items)
     length = max(1, math.ceil(len(items) / (_RUNS_PER_THREAD * thread_count())))
     starts = range(0, len(items), length)
-    waiting = iter(starts)
+    waiting = deque(starts)  # unlike an iterator, safe for threads even with no GIL
     results: dict[int, Result] = {}
     failed = False
 
     def work() -> None:
         nonlocal failed
         try:
-            for start in waiting:
+            while (start := _next_in(waiting)) is not None:
                 for index in range(start, min(start + length, len(items))):
                     if failed:
                         return
@@ -123,3 +125,10 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
     _share(work, len(starts))
     return [results[index] for index in range(len(items))]
+
+
+def _next_in(waiting: deque[int]) -> int | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from fastfa.compute.allocator import GAPS, keep_freed_memory
 from fastfa.compute.checkpoint import Checkpoint
 from fastfa.compute.chunk_files import arrays_of, read_chunk, write_chunk
 from fastfa.compute.chunks import Chunk, Chunks
@@ -61,7 +62,10 @@ class Workspace:
                 f"{purpose} needs about {format_size(size)} of memory, but may use "
                 f"{format_size(self.max_memory)}: raise `max_memory`, or choose smaller sizes"
             )
-        self.free_memory = self.max_memory - size
+        usable = self.max_memory
+        if math.isfinite(usable) and keep_freed_memory(has_room=GAPS * size <= usable):
+            usable /= GAPS
+        self.free_memory = usable - size
 
     def chunks(self, items: Sequence[Chunk]) -> Chunks[Chunk]:
         """Hand chunks to wherever the passes run."""

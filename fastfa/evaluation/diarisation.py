@@ -15,6 +15,8 @@ from fastfa.io.rttm import Turn, read_rttm
 
 log = logging.getLogger(__name__)
 
+_ROUNDING = 1e-6  # seconds, by which turns that only meet may seem to overlap
+
 
 def der(
     turns: Iterable[Turn] | PathLike,
@@ -82,6 +84,7 @@ def by_recording(turns: Iterable[Turn] | PathLike) -> dict[str, list[Turn]]:
 
 def _seconds(found: list[Turn], truth: list[Turn], collar: float, skip_overlap: bool) -> Array:
     """One recording's speech, and how much is missed, falsely found and confused."""
+    found, truth = _merged(found), _merged(truth)
     boundaries = [time for turn in truth for time in (turn.start, turn.end)]
     forgiven = [Turn("", time - collar, time + collar, "") for time in boundaries]
     edges = np.unique([time for x in (*found, *truth, *forgiven) for time in (x.start, x.end)])
@@ -98,6 +101,21 @@ def _seconds(found: list[Turn], truth: list[Turn], collar: float, skip_overlap: 
         (heard_count - true_count).clip(min=0),
     )
     return np.array([true_count, missed, invented, true_count - missed - correct]) @ lengths
+
+
+def _merged(turns: list[Turn]) -> list[Turn]:
+    """Join the turns in which one speaker overlaps themself."""
+    merged: list[Turn] = []
+    for turn in sorted(turns, key=lambda turn: (turn.speaker, turn.start)):
+        if (
+            merged
+            and merged[-1].speaker == turn.speaker
+            and turn.start < merged[-1].end - _ROUNDING
+        ):
+            merged[-1] = merged[-1]._replace(end=max(turn.end, merged[-1].end))
+        else:
+            merged.append(turn)
+    return merged
 
 
 def _talking(turns: list[Turn], edges: Array) -> Array:

@@ -51,7 +51,8 @@ def draw_trials(
         check_count("random_state", random_state, least=0)
     labels = labels if isinstance(labels, Labels) else labels.labels
     rng, speakers = np.random.default_rng(random_state), labels.speaker_codes()
-    recordings, everyone = np.arange(len(labels)), np.zeros(len(labels), np.intp)
+    recordings = labels.originals()
+    everyone = np.zeros(len(labels), np.intp)
     sexes, sessions = as_codes(labels.sexes, len(labels)), as_codes(labels.sessions, len(labels))
     sessions = np.where(np.array(labels.sessions) == "", -1 - recordings, sessions)
 

@@ -18,6 +18,7 @@ from fastfa.evaluation.diarisation import by_recording
 from fastfa.evaluation.metrics import Roc
 from fastfa.files import PathLike, check_writable, write_whole
 from fastfa.io.rttm import Turn
+from fastfa.printable import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,7 +107,9 @@ def _label(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: 
     axes.set(title=title, xlabel=x, ylabel=y)
     axes.grid(alpha=0.3)
     handles, texts = zip(*entries, strict=True)
-    for text in axes.legend(handles, [x.strip() for x in texts], fontsize="small").get_texts():
+    for text in axes.legend(
+        handles, [printable(x.strip()) for x in texts], fontsize="small"
+    ).get_texts():
         text.set_parse_math(False)  # a system's name is text, never a formula
     return axes
 
@@ -272,8 +275,8 @@ def plot_timeline(turns: Iterable[Turn] | PathLike) -> "Figure":
         for row, name in enumerate(names):
             spans = [(x.start, x.end - x.start) for x in own if x.speaker == name]
             axes.broken_barh(spans, (row - 0.35, 0.7), color=f"C{row}", linewidth=0)
-        axes.set_yticks(range(len(names)), names, parse_math=False)
-        axes.set_title(recording, parse_math=False)
+        axes.set_yticks(range(len(names)), list(map(printable, names)), parse_math=False)
+        axes.set_title(printable(recording), parse_math=False)
         axes.set(xlabel="Seconds", xlim=(0, None), ylim=(len(names) - 0.4, -0.6))
         axes.grid(axis="x", alpha=0.3)
     return figure

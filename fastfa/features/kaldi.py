@@ -53,8 +53,16 @@ _VAD = {
     "vad-frames-context": 0,
     "vad-proportion-threshold": 0.6,
 }
-_DELTAS = {"delta-window": 3, "delta-order": 2}  # the recipes', which are not add-deltas' own
+_DELTAS = {"delta-window": 2, "delta-order": 2}
+_RECIPES_DELTAS = {"delta-window": 3, "delta-order": 2}  # what their scripts put in delta_opts
+_LARGEST_OPTION = 1e6
 _CUTOFF, _ZERO_CROSSINGS = 0.99, 6  # of Kaldi's resampler: a share of the lower Nyquist rate
+
+
+def _check_option(name: str, value: Any, kind: type) -> None:
+    is_number = isinstance(value, int | kind) and kind is not str
+    if not (abs(value) <= _LARGEST_OPTION if is_number else isinstance(value, kind)):
+        raise FastfaError(f"{value!r:.60} is no value for --{name}")
 
 
 def _kaldis_filter(factor: int) -> Array:
@@ -80,7 +88,7 @@ class KaldiFeatures(FrameSteps):
     def for_extractor(cls, path: PathLike, size: int, **options: Any) -> Self:
         """With the deltas that a file delta_opts beside an extractor names, or else the usual."""
         listed = Path(path).with_name("delta_opts")
-        deltas = read_options(listed, _DELTAS, {}) if listed.is_file() else _DELTAS
+        deltas = read_options(listed, _DELTAS, {}) if listed.is_file() else _RECIPES_DELTAS
         order, window = deltas["delta-order"], deltas["delta-window"]
         return cls(size=size, deltas=order, delta_window=window, **options)
 
@@ -119,6 +127,8 @@ class KaldiFeatures(FrameSteps):
         return Features(frames, np.empty(0, np.float32))
 
     def _voiced(self, log_energy: Array) -> Array:
+        if self.normalisation == "none":  # diarisation recipes cut out the speech beforehand
+            return np.ones(len(log_energy), bool)
         raise FastfaError("cepstra need a vad.scp beside their feats.scp, or a model with `conf`")
 
 
@@ -132,7 +142,7 @@ class KaldiFrontEnd(KaldiFeatures):
     vad: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: PathLike, extractor: PathLike, size: int) -> Self:
+    def read(cls, folder: PathLike, extractor: PathLike, size: int, **options: Any) -> Self:
         """Read a folder's mfcc.conf and vad.conf, for an extractor of ``size`` features."""
         if Path(folder).is_file():
             raise FastfaError(f"`conf` is the folder of mfcc.conf and vad.conf, and not {folder}")
@@ -146,7 +156,7 @@ class KaldiFrontEnd(KaldiFeatures):
             if (value := (mfcc | vad)[name]) < least:
                 raise FastfaError(f"in {folder}, --{name} must be at least {least}, not {value}")
         front_end = cls.for_extractor(
-            extractor, size, mfcc=mfcc, vad=vad, hop_seconds=mfcc["frame-shift"] / 1000
+            extractor, size, mfcc=mfcc, vad=vad, hop_seconds=mfcc["frame-shift"] / 1000, **options
         )
         if mfcc["num-ceps"] * (front_end.deltas + 1) != size:
             raise FastfaError(
@@ -158,6 +168,9 @@ class KaldiFrontEnd(KaldiFeatures):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for options, defaults in ((self.mfcc, _MFCC), (self.vad, _VAD)):
+            for name, default in defaults.items():
+                _check_option(name, options[name], type(default))
         check_choice("window-type", self.mfcc["window-type"], _WINDOW_POWERS)
         self._analyser()  # checks the rate and the band
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_array
+from fastfa.base import Array, as_array, check_count
 from fastfa.errors import FastfaError
 from fastfa.io.samples import check_rate
 from fastfa_kernels import mfcc as kernels
@@ -16,6 +16,7 @@ from fastfa_kernels.spectra import LANES
 
 _USUAL_BAND = 0.95  # of half the sample rate
 _TINY = float(np.finfo(np.float32).tiny)
+_MOST_FILTERS = 1024
 _MEL_CORNER = 700  # Hz
 
 
@@ -84,6 +85,7 @@ class Analyser:
         rate = options.sample_rate
         check_rate(rate, "the audio")
         low, high = options.low, options.high or _USUAL_BAND * rate / 2
+        check_count("filters", options.filters, most=_MOST_FILTERS)
         if not 1 <= options.cepstra <= options.filters:
             raise FastfaError(
                 f"`cepstra` must be from 1 to the {options.filters} filters, not {options.cepstra}"
@@ -93,6 +95,8 @@ class Analyser:
         length, hop = round(options.frame_seconds * rate), round(options.hop_seconds * rate)
         if not (1 <= hop <= rate and 4 <= length <= rate):
             raise FastfaError("`frame_seconds` and `hop_seconds` must lie between 0.004 and 1")
+        if options.window_power < 0:
+            raise FastfaError(f"`window_power` must be at least 0, not {options.window_power}")
         window = (np.hanning(length) ** options.window_power).astype(np.float32)
         bins = max(8, 2 ** ((length - 1).bit_length() - 1))  # half the FFT's size
         self._length, self._hop, self._filters = length, hop, options.filters

@@ -15,6 +15,7 @@ from fastfa.io.samples import Channel
 from fastfa_kernels import features as frame_kernels
 
 NORMALISATIONS = ("mean", "warp", "none")
+_MOST_DELTAS, _WIDEST_DELTA_WINDOW, _LONGEST_HOP = 10, 100, 60
 
 
 class Features(NamedTuple):
@@ -39,10 +40,14 @@ class FrameSteps(Estimator):
     hop_seconds: float = Analysis.hop_seconds
 
     def __post_init__(self) -> None:
-        check_count("deltas", self.deltas, least=0)
-        check_count("delta_window", self.delta_window)
+        check_count("deltas", self.deltas, least=0, most=_MOST_DELTAS)
+        check_count("delta_window", self.delta_window, most=_WIDEST_DELTA_WINDOW)
         check_count("window", self.window)
         check_choice("normalisation", self.normalisation, NORMALISATIONS)
+        if not 0 < self.hop_seconds <= _LONGEST_HOP:
+            raise FastfaError(
+                f"`hop_seconds` must be above 0 and at most {_LONGEST_HOP}, not {self.hop_seconds}"
+            )
 
     @property
     def dim(self) -> int:

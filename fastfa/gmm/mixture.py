@@ -45,6 +45,11 @@ class Mixture(Estimator):
         if not 0 <= self.prune < 1:
             raise FastfaError(f"`prune` must be at least 0 and below 1, not {self.prune}")
 
+    @property
+    def n_features_in_(self) -> int:
+        """The features in a frame, under scikit-learn's name."""
+        return int(self.means_.shape[1])
+
     @cached_property
     def precisions(self) -> Array:
         """(C, F, F) inverse covariances, as the embeddings use them."""

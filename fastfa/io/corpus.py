@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -19,7 +19,7 @@ from fastfa.io.audio import Audio, is_shorten
 from fastfa.io.folders import files_below
 from fastfa.io.kaldi_folder import read_kaldi_folder
 from fastfa.io.labels import Labels
-from fastfa.io.names import without_suffix
+from fastfa.io.names import without_suffixes
 from fastfa.io.recordings import Recording, Samples, StoredFeatures, files_of, probe
 from fastfa.io.samples import Channel, check_channel
 from fastfa.io.vectors import Vectors, holds_vectors
@@ -116,6 +116,21 @@ class Corpus:
         """
         recordings = [self.recordings[row] for row in as_rows(rows, len(self))]
         return replace(self, recordings=recordings, labels=self.labels.subset(rows))
+
+    def relabelled(self, **labels: Any) -> Self:
+        """Make a copy with other labels.
+
+        Parameters
+        ----------
+        **labels
+            Any of ``ids``, ``speakers``, ``sessions`` and ``sexes``, each a list of text; or
+            ``source``, which is what messages call the recordings.
+
+        Returns
+        -------
+        Self
+        """
+        return replace(self, labels=replace(self.labels, **labels))
 
     @classmethod
     def from_files(
@@ -261,9 +276,12 @@ def _read_folder(root: Path) -> tuple[Sequence[Recording], Labels]:
             if is_pickled(entry.name):
                 raise pickle_error(Path(entry.path))
         raise FastfaError(f"{root} holds no audio: expected speaker/recording.wav, or a wav.scp")
-    stems = Counter(without_suffix(without_suffix(name)) for name in ids)
+    stems = Counter(map(without_suffixes, ids))
     if twins := [stem for stem, count in stems.items() if count > 1]:
-        log.warning(f"{root} has {some(twins)} in several formats, and each counts as a recording")
+        log.warning(
+            f"{root} has {some(twins)} in several formats. Each counts as a recording, but twins "
+            "are never drawn as a trial"
+        )
     speakers = [name.partition("/")[0] if "/" in name else "" for name in ids]
     recordings = [Audio(os.path.join(top, name)) for name in ids]
     return recordings, Labels.of(ids, str(root), speakers=speakers)
@@ -273,9 +291,9 @@ def _audio_below(folder: PathLike) -> Iterator[str]:
     """The relative paths of audio files."""
     for prefix, files in files_below(folder):
         suffixes = {x.name: os.path.splitext(x.name)[1][1:].lower() for x in files}
-        readable = Counter(without_suffix(x) for x in suffixes if suffixes[x] in USUAL_AUDIO)
+        readable = Counter(without_suffixes(x) for x in suffixes if suffixes[x] in USUAL_AUDIO)
         for entry in files:
-            suffix, twins = suffixes[entry.name], readable[without_suffix(entry.name)]
+            suffix, twins = suffixes[entry.name], readable[without_suffixes(entry.name)]
             if suffix in USUAL_AUDIO:
                 if not (suffix == "sph" and twins > 1 and is_shorten(entry.path)):
                     yield prefix + entry.name

@@ -7,7 +7,7 @@ from fastfa.errors import FastfaError
 from fastfa.files import PathLike
 from fastfa.io.npz import read_npz, write_npz
 from fastfa.io.vectors import Vectors
-from fastfa.io.vectors.arrays import LABELS, LEAVE_ON_DISK, is_provenance
+from fastfa.io.vectors.arrays import LABELS, LEAVE_ON_DISK, pop_provenance
 
 VERSION = 1
 
@@ -35,7 +35,7 @@ def read_gallery(path: PathLike) -> tuple[Vectors | None, Array]:
         return None, probe
     if lacking := {"vectors", "ids", *LABELS} - arrays.keys():
         raise FastfaError(f"{path} is damaged, as it lacks {min(lacking)}: copy it again")
-    provenance = {name: arrays.pop(name) for name in list(arrays) if is_provenance(name)}
+    provenance = pop_provenance(arrays)
     known = {name: arrays.pop(name) for name in ("vectors", "ids", *LABELS)}
     vectors = Vectors(**known, extras=arrays, source=str(path))
     vectors.provenance = provenance

@@ -15,7 +15,7 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.files import PathLike, note_inputs, open_binary, places_for, write_whole
 from fastfa.io.kaldi_objects import KaldiReader, is_token
-from fastfa.io.text import COMMENT, read_lines
+from fastfa.io.text import COMMENT, read_lines, words_in
 
 _RANGE = r"(?:(\d{1,9}):(\d{1,9})|:)?"
 _RANGES = re.compile(rf"(.+)\[{_RANGE}(?:,{_RANGE})?\]")
@@ -93,7 +93,7 @@ def read_script(
     """
     seen = set()
     for where, line in read_lines(path):
-        key, *rest = line.split(maxsplit=1)
+        key, *rest = words_in(line, 1)
         if not rest and key.startswith("#"):
             continue
         if not rest:
@@ -246,7 +246,7 @@ def write_ark(
 
 def check_key(key: str) -> None:
     """Refuse an id that would not read back from an archive or its index."""
-    if key.split() != [key] or not is_token(key) or COMMENT.match(key):
+    if words_in(key.strip()) != [key] or not is_token(key) or COMMENT.match(key):
         raise FastfaError(
             f"{key[:200]!r} cannot be a Kaldi key, which is one printable word: write .npz instead"
         )

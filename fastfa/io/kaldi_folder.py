@@ -14,6 +14,7 @@ from fastfa.io.decoding_commands import decoded_audio
 from fastfa.io.kaldi_archives import find_archive, read_scp_entries, read_script
 from fastfa.io.labels import Labels
 from fastfa.io.recordings import StoredFeatures
+from fastfa.io.text import words_in
 
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 _LATEST_SECOND = 1e9
@@ -83,7 +84,7 @@ def _read_wav_scp(path: Path) -> dict[str, Audio]:
 def read_segments(path: Path) -> Iterator[tuple[str, Segment]]:
     """Each key and segment of a file, or none if there is no such file."""
     for where, key, text in read_script(path) if path.exists() else ():
-        recording, *numbers = text.split()
+        recording, *numbers = words_in(text)
         try:
             start, end, *channel = map(float, numbers)
         except ValueError:
@@ -102,7 +103,9 @@ def _cut(files: dict[str, Audio], segment: Segment) -> Audio:
         )
     whole = files[segment.recording]
     channel = whole.channel or segment.channel
-    return replace(whole, start=segment.start, end=segment.end, channel=channel)
+    return replace(
+        whole, start=segment.start, end=segment.end, channel=channel, name=segment.recording
+    )
 
 
 def _read_feats_scp(path: Path) -> dict[str, StoredFeatures]:

@@ -90,12 +90,15 @@ class KaldiModel(NamedTuple):
     normalisations
         Whether lengths are normalised at the start, after the mean, after the transform, and by
         the PLDA.
+    simple_length_norm
+        Whether the PLDA does so with --simple-length-normalization.
     """
 
     mean: Array
     transform: Array
     plda: tuple[Array, Array, Array]
     normalisations: tuple[bool, bool, bool, bool]
+    simple_length_norm: bool = False
 
     def write(self, folder: PathLike) -> str:
         """Write mean.vec, transform.mat and plda. Returns the command that scores with them."""
@@ -123,6 +126,8 @@ class KaldiModel(NamedTuple):
                 steps.append("ivector-normalize-length ark:- ark:-")
         vectors = shlex.quote(f"ark:{' | '.join(steps)} |")
         option = f"--normalize-length={str(self.normalisations[-1]).lower()}"
+        if self.simple_length_norm:
+            option += " --simple-length-normalization=true"
         return f"ivector-plda-scoring {option} {plda} {vectors} {vectors} TRIALS SCORES"
 
 

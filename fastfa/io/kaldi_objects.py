@@ -12,6 +12,7 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.files import PathLike, open_binary
+from fastfa.printable import is_printable
 
 _MAX_TOKEN = 4096
 _PLAIN = {"FV": ("<f4", 1), "DV": ("<f8", 1), "FM": ("<f4", 2), "DM": ("<f8", 2)}
@@ -25,7 +26,7 @@ _MATRIX_HEADER = 22  # bytes, at most
 
 def is_token(text: str) -> bool:
     """Whether a word is one that a Kaldi file could hold, and not the product of damage."""
-    return text.isprintable() and "\ufffd" not in text and len(text.encode()) < _MAX_TOKEN
+    return is_printable(text) and "\ufffd" not in text and len(text.encode()) < _MAX_TOKEN
 
 
 class KaldiReader:

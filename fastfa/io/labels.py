@@ -15,7 +15,7 @@ from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
 from fastfa.io.fields import parse_sex
 from fastfa.io.label_files import read_pairs, read_spk2gender, warn_of_near_twins
-from fastfa.io.names import NameIndex
+from fastfa.io.names import NameIndex, without_suffixes
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +88,12 @@ class Labels:
         remedy = "List every recording in `utt2spk`, or put the files in a folder for each speaker"
         self.require(self.speakers, "speaker", remedy)
         return np.unique(self.speakers, return_inverse=True)[1]
+
+    def originals(self) -> Array:
+        """For each recording, the first row that is the same file, perhaps in another format."""
+        firsts: dict[str, int] = {}
+        names = map(without_suffixes, self.ids)
+        return np.array([firsts.setdefault(name, row) for row, name in enumerate(names)])
 
     def with_speakers(self, utt2spk: PathLike, *, partial: bool = False) -> Self:
         """Take the speakers from an utt2spk file. ``partial`` is as in ``column_from``."""

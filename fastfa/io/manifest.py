@@ -1,7 +1,6 @@
 """Manifests: a row of CSV, TSV or JSON for each recording, with its path and its speaker."""
 
 import json
-import math
 import os
 import re
 from collections import Counter
@@ -41,6 +40,7 @@ _MANIFEST = Form(
     required=("path",),
     orders=(("path", "speaker"),),
 )
+_LATEST = 1e12  # seconds, milliseconds or samples
 _DATA_ROOT = re.compile(r"^(\$\w+|\{\w+\})/")  # SpeechBrain's placeholder for the corpus's folder
 
 Entry = dict[str, str]  # the field of each role that has one
@@ -113,6 +113,8 @@ def _json_entries(path: Path) -> Iterator[tuple[str, Entry]]:
     for where, fields in _json_objects(path):
         if not isinstance(fields, dict):
             raise FastfaError(f"{where} is not a JSON object: write one on each line")
+        if isinstance(cut := fields.get("wav"), dict):  # SpeechBrain's file, start and stop
+            fields = fields | cut
         keys = tuple(key for key, value in fields.items() if not isinstance(value, list | dict))
         values = {role: fields[key] for role, key in _roles(keys).items()}
         found = {role: str(value).strip() for role, value in values.items() if value is not None}
@@ -147,13 +149,17 @@ def _audio(entry: Entry, file: str, where: str, in_samples: bool) -> Audio:
             milliseconds = None if role.endswith(" in ms") else number(f"{role} in ms")
             return milliseconds and milliseconds / 1000
         (value,) = parse_numbers([entry[role]]).tolist()
-        if not 0 <= value < math.inf:
-            raise FastfaError(f"{where}: the {role} {entry[role]!r} should be a number from 0")
+        if not 0 <= value <= _LATEST:
+            raise FastfaError(
+                f"{where}: the {role} {entry[role]!r} should be a number from 0 to {_LATEST:g}"
+            )
         return float(value)
 
     start = number("start") if (offset := number("offset")) is None else offset
     end = number("stop") if "stop" in entry else number("end")
-    if end is None and start is not None and (duration := number("duration")):
+    if end is None and (duration := number("duration")):
+        if start is None:
+            return Audio(file, end=duration, end_is_rounded=True)
         end = start + duration
     if in_samples and end == start == 0:  # SpeechBrain's way to say the whole file
         return Audio(file)

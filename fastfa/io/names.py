@@ -20,6 +20,11 @@ def without_suffix(name: str) -> str:
     return head if dot and suffix.lower() in AUDIO else name
 
 
+def without_suffixes(name: str) -> str:
+    """The name that a recording shares with its converted copies: "x" for x.m4a and x.m4a.wav."""
+    return without_suffix(without_suffix(name))
+
+
 def split_side(name: str) -> tuple[str, int]:
     """The recording and the channel, 1 or 2, of a name like "call:b". Without one it is 0."""
     if match := _SIDE.fullmatch(name):

@@ -5,7 +5,8 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -30,9 +31,12 @@ def read_npz(path: PathLike, what: str, leave_above: float = math.inf) -> dict[s
         if not b"PK\3\4".startswith(file.read(4)):
             raise FastfaError(f"{path} is not {what}: it is not an .npz file")
         try:
+            hold = cache(partial(HeldFile.of_input, file, path))
             with zipfile.ZipFile(file) as archive:
                 return {
-                    info.filename.removesuffix(".npy"): _member(path, archive, info, leave_above)
+                    info.filename.removesuffix(".npy"): _member(
+                        path, archive, info, leave_above, hold
+                    )
                     for info in archive.infolist()
                     if info.filename.endswith(".npy")
                 }
@@ -42,7 +46,13 @@ def read_npz(path: PathLike, what: str, leave_above: float = math.inf) -> dict[s
             raise FastfaError(f"{path} is truncated or damaged ({error}): copy it again") from None
 
 
-def _member(path: PathLike, archive: zipfile.ZipFile, info: zipfile.ZipInfo, most: float) -> Any:
+def _member(
+    path: PathLike,
+    archive: zipfile.ZipFile,
+    info: zipfile.ZipInfo,
+    most: float,
+    hold: Callable[[], HeldFile],
+) -> Any:
     name, stored = info.filename.removesuffix(".npy"), info.compress_type == zipfile.ZIP_STORED
     if not stored and info.compress_type != zipfile.ZIP_DEFLATED:
         raise ValueError(f"{name} has an unknown compression")
@@ -63,7 +73,7 @@ def _member(path: PathLike, archive: zipfile.ZipFile, info: zipfile.ZipInfo, mos
             raise ValueError(f"{name} claims the shape {shape}, which is not its size")
         if size > most and stored and not fortran and dtype.kind == "f" and shape:
             assert archive.fp is not None
-            held, start = HeldFile(archive.fp, path), member.tell()
+            held, start = hold(), member.tell()
             while member.read(2**24):  # reading checks the CRC
                 pass
             offset = _data_offset(archive.fp, info) + start

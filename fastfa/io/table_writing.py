@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from pathlib import PurePath
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from fastfa.files import PathLike, write_whole
 from fastfa.io.table import Table
 from fastfa.io.table_layout import Form
 from fastfa.io.text import BLOCK, COMMENT
+from fastfa.printable import UNPRINTABLE
 
-_UNWRITABLE = re.compile(r"[\0-\x1f\ud800-\udfff]|\A[\s\ufeff]|\s\Z|\A\Z")
+_UNWRITABLE = re.compile(rf"{UNPRINTABLE.pattern}|\A\s|\s\Z|\A\Z")
+_FORMULA = re.compile(r'(\A|[,;])[\s"]*[-=+@]')  # at the start of what may become a cell
+_SPREADSHEETS = (".csv", ".tsv", ".tab", ".xls")
 _ROWS = BLOCK // 4  # written at a time: even the shortest fill the block that a reader judges by
 
 
@@ -46,6 +50,7 @@ def write_pairs(
             f"{path} cannot hold the name {name}, which is empty, or has a control character or a "
             "blank at one end: rename it"
         )
+    refuse_formulas(path, compress(names, used))
     separator = "\t" if re.search(r"[ ,;|]", "".join(compress(names, used))) else " "
     fields = np.array([_quoted(name) for name in names], object)
     firsts, seconds = fields + separator, fields + (separator if last_field else "\n")
@@ -62,6 +67,17 @@ def write_pairs(
                     f"a header, labels or scores: rename them. It would start {text[:80]!r}"
                 )
             file.write(text.encode())
+
+
+def refuse_formulas(path: PathLike, names: Iterable[str]) -> None:
+    """Refuse names that a spreadsheet would run as formulas, if one would open the file."""
+    if PurePath(path).suffix.lower() not in _SPREADSHEETS:
+        return
+    if name := next(filter(_FORMULA.search, names), None):
+        raise FastfaError(
+            f"a spreadsheet would take the name {name!r} in {path} for a formula: rename it, or "
+            "give the output another suffix, such as .txt"
+        )
 
 
 def _quoted(name: str) -> str:

@@ -41,3 +41,10 @@ def read_lines(path: PathLike, strip: str | None = None) -> Iterator[tuple[str, 
                 number += 1
                 if line.strip() and not COMMENT.match(line):
                     yield f"{place}{number}", line.strip(strip)
+
+
+def words_in(line: str, most_splits: int = -1) -> list[str]:
+    """Split a line at blanks and tabs. Other scripts' spaces may be part of a name."""
+    if line.isascii():
+        return line.split(maxsplit=most_splits)
+    return re.split("[ \t]+", line.strip(" \t"), maxsplit=max(most_splits, 0))

@@ -13,8 +13,10 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import learned_values
 from fastfa.files import PathLike
 from fastfa.io.npz import read_npz, write_npz
+from fastfa.model_file.checks import check_extractor, check_shape, check_type
 from fastfa.model_file.table import TABLE
 from fastfa.model_file.upgrades import VERSION, upgraded
+from fastfa.system.extractor import Extractor
 
 FORMAT = "fastfa-model"
 
@@ -53,7 +55,14 @@ def load_model(path: PathLike, systems: Sequence[type]) -> Any:
             f"{path} holds {error}, which this fastfa does not know: if a newer fastfa wrote it, "
             "upgrade fastfa"
         ) from None
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FastfaError(f"{path} is a damaged fastfa model: {problem}. Copy it again") from None
     raise FastfaError(f"{path} holds a {tree['class']}, where a {' or '.join(kinds)} is needed")
@@ -81,8 +90,6 @@ def _encode(value: object, place: str, arrays: dict[str, Array]) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
     if isinstance(value, np.ndarray):
         if not np.isfinite(value).all():
             raise FastfaError(f"{place} holds NaN or infinity, so the model was not saved")
@@ -93,8 +100,9 @@ def _encode(value: object, place: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, dict):
         return {"named": {k: _encode(item, f"{place}/{k}", arrays) for k, item in value.items()}}
     tag = _tag(type(value))
+    state = {**vars(value), **TABLE[tag].private}
     present = [key for key in TABLE[tag].all_keys if key in vars(value)]
-    return {"class": tag} | {k: _encode(vars(value)[k], f"{place}/{k}", arrays) for k in present}
+    return {"class": tag} | {key: _encode(state[key], f"{place}/{key}", arrays) for key in present}
 
 
 def _tag(kind: type) -> str:
@@ -132,22 +140,15 @@ def _decode(value: Any, arrays: dict[str, Array], systems: dict[str, type]) -> A
 
 def _build(kind: Any, tag: str, found: dict[str, Any]) -> Any:
     keys, state = TABLE[tag].all_keys, {**TABLE[tag].added, **found}
+    for key, value in found.items():
+        check_type(kind, key, value)
     stage = kind(**{key: state[key] for key in keys if not key.endswith("_")})
     if any(key.endswith("_") for key in found):  # otherwise it is an untrained option
         shapes = {field.name: field.metadata.get("shape") for field in fields(kind)}
         sizes: dict[str, int] = {}
         for key in filter(lambda key: key.endswith("_"), keys):
-            _check_shape(key, state[key], shapes[key], sizes)
+            check_shape(key, state[key], shapes[key], sizes)
             setattr(stage, key, state[key])
+    if isinstance(stage, Extractor):
+        check_extractor(stage)
     return stage
-
-
-def _check_shape(name: str, value: Any, letters: str | None, sizes: dict[str, int]) -> None:
-    """Each letter must stand for one size in all of a stage's arrays."""
-    if letters is None or value is None:
-        return
-    shape, wanted = np.shape(value), letters.split()
-    if len(shape) != len(wanted) or any(
-        sizes.setdefault(letter, size) != size for letter, size in zip(wanted, shape, strict=True)
-    ):
-        raise ValueError(f"{name} has shape {shape}, which does not fit the other arrays")

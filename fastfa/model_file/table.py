@@ -52,11 +52,14 @@ class Stored:
     added
         The keys that came later, each with its value in older files. These values never change,
         whatever becomes of the defaults.
+    private
+        The keys that hold paths or names, each with the value that is written in their place.
     """
 
     kind: type | None
     keys: str
     added: Mapping[str, object] = field(default_factory=dict)
+    private: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def all_keys(self) -> list[str]:
@@ -84,6 +87,7 @@ TABLE = {
             "noise": None,
             "rooms": None,
         },
+        private={"noise": None, "rooms": None, "skipped_": []},
     ),
     "SexDependentVerifier": Stored(None, "template systems_"),
     "Branch": Stored(Branch, "name embedding backend", {"clean_only": False}),
@@ -91,7 +95,7 @@ TABLE = {
     "Extractor": Stored(
         Extractor, "front_end ubm embeddings keeps_occupancy identity", {"roster": None}
     ),
-    "Roster": Stored(Roster, "centre signs tags"),
+    "Roster": Stored(Roster, "centre signs of_recordings"),
     "FrontEnd": Stored(
         FrontEnd,
         f"{_FRAME_STEPS} sample_rate cepstra filters low high vad",
@@ -154,7 +158,9 @@ TABLE = {
         f"within between centre random_state {_PROJECTION} offset_ plda_ within_ between_ centre_",
     ),
     "KaldiBackend": Stored(
-        KaldiBackend, "length_norm mean_ matrix_ plda_", {"normalise_first": False}
+        KaldiBackend,
+        "length_norm mean_ matrix_ plda_",
+        {"normalise_first": False, "simple_length_norm": False},
     ),
     "LinearScoring": Stored(LinearScoring, "cohort top cohort_"),
     "PLDABank": Stored(PLDABank, "stream streams_"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastfa.base import Array
 
-VERSION = 2
+VERSION = 3
 
 Node = dict[str, Any]  # an object of the header that has a "class"
 
@@ -75,4 +75,10 @@ def _separate_trained(node: Node, key: str) -> None:
         node[key] = {name: value for name, value in trained.items() if not name.endswith("_")}
 
 
-_UPGRADES = {1: _from_version_1}
+def _from_version_2(node: Node, arrays: Mapping[str, Array]) -> None:
+    """A roster had a hash of each speaker's name, or -1 for each unlabelled recording."""
+    if node["class"] == "Roster":
+        node["of_recordings"] = bool((arrays[node.pop("tags")["array"]] < 0).all())
+
+
+_UPGRADES = {1: _from_version_1, 2: _from_version_2}

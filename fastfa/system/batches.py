@@ -18,7 +18,6 @@ from fastfa.io.vectors import EXTRACTOR, SIZES, Vectors
 Batch = dict[str, Embedded]  # each embedding of the same recordings, by its array's name
 
 OCCUPANCY, PROFILE = "counts", "profile"  # their names in files
-TWO_VOICES = "two_voices"  # marks those of an enrolment's recordings
 _VALUES_PER_CHUNK = 2**22
 
 
@@ -84,13 +83,18 @@ def collect_vectors(
 
 def provenance_of(identity: str, roster: Roster | None) -> dict[str, Array]:
     """An extractor's fingerprint and roster, as ``Vectors.provenance``."""
-    arrays = {} if roster is None else {f"{EXTRACTOR}_{k}": x for k, x in vars(roster).items()}
+    arrays = (
+        {}
+        if roster is None
+        else {f"{EXTRACTOR}_{k}": np.asarray(x) for k, x in vars(roster).items()}
+    )
     return {EXTRACTOR: np.array(identity), **arrays}
 
 
 def roster_of(provenance: Mapping[str, Array]) -> Roster | None:
     """The roster in a ``Vectors.provenance``, if it has one."""
     names = [f"{EXTRACTOR}_{field.name}" for field in fields(Roster)]
-    return (
-        Roster(*(provenance[name] for name in names)) if set(names) <= provenance.keys() else None
-    )
+    if not set(names) <= provenance.keys():
+        return None
+    centre, signs, of_recordings = (provenance[name] for name in names)
+    return Roster(centre, signs, bool(of_recordings))

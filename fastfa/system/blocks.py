@@ -12,7 +12,7 @@ import numpy as np
 from fastfa.backend.cohort import best_scores, cohort_moments
 from fastfa.backend.quality import measures_of
 from fastfa.backend.scored import Facts
-from fastfa.base import Array
+from fastfa.base import Array, first_rows_of, repeat_groups
 from fastfa.compute.arrays import job_count
 from fastfa.compute.disk_arrays import Spool
 from fastfa.compute.progress import track
@@ -23,7 +23,7 @@ from fastfa.system.scorer import Scorer
 from fastfa_kernels.scoring import keep_best
 
 _BLOCK_VALUES = 2**22
-_SAME = 1e-4  # two rows' squared distance, as a share of their squared length
+_SAME = 0.01  # the distance between two rows of one recording, as a share of their length
 _COPIES = 10  # of a block, while it is scored
 _MATRIX_ROWS, _MATRIX_COLUMNS = 1024, 4096  # in one block of a matrix
 
@@ -118,7 +118,7 @@ class BlockScorer:
             rows = np.concatenate(some)
             models = np.repeat(np.arange(len(some)), [len(group) for group in some])
             if len(rows) > len(some):
-                distinct = _distinct(side.parts[0][rows], models)
+                distinct = first_rows_of(models, repeat_groups(side.parts[0][rows], _SAME))
                 rows, models = rows[distinct], models[distinct]
             parts = self._enrolled(
                 [part[rows] for part in side.parts], side.facts.sizes[rows], models
@@ -205,18 +205,6 @@ class BlockScorer:
         branches = zip(self._backends, self._models(enrol, rows), test.parts, strict=True)
         scores = [x.pairs(models, part[columns], left, right) for x, models, part in branches]
         return scores[0][:, None] if len(scores) == 1 else np.column_stack(scores)
-
-
-def _distinct(values: Array, models: Array) -> Array:
-    """Mark the rows that are not, within rounding, an earlier row of the same model."""
-    values = values.reshape(len(values), -1)
-    order = np.lexsort((values.sum(axis=1), models))
-    steps = np.diff(values[order], axis=0)
-    squares = np.einsum("rk,rk->r", values, values)[order[1:]]
-    near = np.einsum("rk,rk->r", steps, steps) <= _SAME * squares
-    distinct = np.ones(len(values), bool)
-    distinct[order[1:]] = ~near | (np.diff(models[order]) > 0)
-    return distinct
 
 
 def _distinct_in_block(rows: Array) -> tuple[Array, Array]:

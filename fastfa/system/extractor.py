@@ -137,12 +137,17 @@ def extract(
     report_unusable(corpus, failures, skip_unusable)
 
 
-def embedded(data: Corpus | Vectors, extractor: Extractor | None, workspace: Workspace) -> Vectors:
+def embedded(
+    data: Corpus | Vectors,
+    extractor: Extractor | None,
+    workspace: Workspace,
+    skip_unusable: bool = False,
+) -> Vectors:
     """Vectors as they are, or those of a corpus, on disk if they are many."""
     if isinstance(data, Vectors):
         return data
     extractor = require_extractor(extractor)
-    batches = map(as_arrays, extract(extractor, data, workspace, skip_unusable=False))
+    batches = map(as_arrays, extract(extractor, data, workspace, skip_unusable))
     return collect_vectors(batches, data.labels, extractor.provenance, LEAVE_ON_DISK)
 
 

@@ -179,7 +179,7 @@ def _sessions(labels: Labels) -> Array:
     """Each recording's session. If too few speakers have two, each recording is one."""
     sessions = as_codes(labels.sessions, len(labels))
     enough = len(with_two_sessions(labels.speaker_codes(), sessions)) >= MIN_SPEAKERS
-    return sessions if enough else np.arange(len(labels))
+    return sessions if enough else labels.originals()
 
 
 def _across_sessions(rows: Array, sessions: Array, count: int, rng: np.random.Generator) -> Array:

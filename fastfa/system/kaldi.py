@@ -8,18 +8,27 @@ from fastfa.gmm.ubm import UBM
 from fastfa.system.extractor import Extractor
 
 _LEAST_POSTERIOR = 0.025  # of the best 20 Gaussians, in Kaldi's recipes
-_NEGLIGIBLE, _WIDE_MARGIN = 1e-4, 30.0  # for a full UBM, where Kaldi prunes nothing before that
+_NEGLIGIBLE = 1e-7  # of a frame's best posterior: below float32's rounding
 
 
-def import_extractor(ubm_path: PathLike, path: PathLike, conf: PathLike | None) -> Extractor:
+def import_ubm(path: PathLike) -> UBM:
+    """A UBM that aligns frames as Kaldi's recipes do."""
+    ubm = UBM.from_kaldi(path)
+    ubm.least_posterior = _LEAST_POSTERIOR
+    # Full covariances may favour any of the 20, however poorly the diagonal ones rate it.
+    ubm.prune = 0 if ubm.covariance == "full" else _NEGLIGIBLE
+    return ubm
+
+
+def import_extractor(
+    ubm_path: PathLike, path: PathLike, conf: PathLike | None, apply_cmn: bool
+) -> Extractor:
     """An extractor that gives Kaldi's i-vectors: from audio too, if ``conf`` is given."""
-    ubm = UBM.from_kaldi(ubm_path)
-    ubm.least_posterior = ubm.prune = _LEAST_POSTERIOR
-    if ubm.covariance == "full":
-        ubm.prune, ubm.shortlist_margin = _NEGLIGIBLE, _WIDE_MARGIN
+    ubm = import_ubm(ubm_path)
     ivectors, dim = KaldiIVectors.read(path, ubm), ubm.means_.shape[1]
+    normalisation = "mean" if apply_cmn else "none"
     if conf is None:
-        front_end = KaldiFeatures.for_extractor(path, dim)
+        front_end = KaldiFeatures.for_extractor(path, dim, normalisation=normalisation)
     else:
-        front_end = KaldiFrontEnd.read(conf, path, dim)
+        front_end = KaldiFrontEnd.read(conf, path, dim, normalisation=normalisation)
     return Extractor(front_end, ubm, {"vectors": ivectors}, False, fingerprint(ivectors.offsets_))

@@ -111,7 +111,9 @@ class MatchedTrials:
         return usable, replace(self, left=left[usable], right=right[usable], groups=groups)
 
 
-def match_trials(data: Corpus | Vectors, trials: Trials) -> tuple[Corpus | Vectors, Trials]:
+def match_trials(
+    data: Corpus | Vectors, trials: Trials, *, skip_unusable: bool = False
+) -> tuple[Corpus | Vectors, Trials]:
     """Find the recordings that a trial list names, by path, stem or side, as scoring does.
 
     Parameters
@@ -120,6 +122,8 @@ def match_trials(data: Corpus | Vectors, trials: Trials) -> tuple[Corpus | Vecto
         Audio or vectors.
     trials
         The list.
+    skip_unusable
+        Leave out the trials whose vectors are absent, instead of refusing the list.
 
     Returns
     -------
@@ -128,7 +132,9 @@ def match_trials(data: Corpus | Vectors, trials: Trials) -> tuple[Corpus | Vecto
     trials : Trials
         The same trials. Their ``names`` are the ids of those recordings, in order.
     """
-    matched = MatchedTrials.of(trials, data)
+    matched = MatchedTrials.of(trials, data, skip_unusable=skip_unusable)
+    if not (found := (matched.left != MISSING) & (matched.right != MISSING)).all():
+        return match_trials(data, trials.subset(found))
     exact = Trials(matched.test.ids, matched.left, matched.right, trials.labels, trials.source)
     return matched.test, exact
 

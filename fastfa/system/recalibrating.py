@@ -51,14 +51,19 @@ def recalibrate(
     random_state: int,
     workspace: Workspace,
     others: Others | None = None,
+    skip_unusable: bool = False,
 ) -> Scorer:
     """Learn the calibration anew or, where it knows conditions, for those of the new trials."""
     if trials is None:
         dev = dev.subset(development_rows(dev.labels, random_state))
     else:
         as_targets(trials.is_target, len(trials), trials.source)
-        dev, trials = match_trials(dev, trials)
-    vectors = embedded(dev, extractor, workspace)
+        dev, trials = match_trials(dev, trials, skip_unusable=skip_unusable)
+    vectors = embedded(dev, extractor, workspace, skip_unusable)
+    if trials is not None and len(vectors) < len(dev):
+        usable = np.isin(dev.ids, vectors.ids)
+        trials = trials.subset(usable[trials.enrol] & usable[trials.test])
+        vectors, trials = match_trials(vectors, trials)  # type: ignore[assignment]
     check_vectors(scorer, vectors)
     held = {name: whole(vectors, name) for name in {branch.array for branch in scorer.branches}}
     first = held[scorer.branches[0].array]

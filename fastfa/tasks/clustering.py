@@ -1,6 +1,5 @@
 """Group unlabelled recordings by speaker."""
 
-import logging
 from typing import Unpack
 
 import numpy as np
@@ -17,14 +16,10 @@ from fastfa.io.vectors import Vectors
 from fastfa.system.budget import PROGRAM
 from fastfa.system.inputs import Data
 from fastfa.system.scoring import Request
-from fastfa.tasks.common import as_system, vectors_of
-
-log = logging.getLogger(__name__)
+from fastfa.tasks.common import as_system, uncalibrated_error, vectors_of
 
 _ROWS, _WORKING_MEMORY = 1024, 2**29  # of the matrix at a time, and the bytes that they take
 _ROUNDS = 2  # more would split weak ratios further each time
-_SAMPLE = 2000  # rows, from which a threshold is guessed
-_STANDING_OUT = 3.5  # standard deviations above strangers' raw scores
 
 
 def cluster(
@@ -32,6 +27,7 @@ def cluster(
     data: Data,
     *,
     speakers: int | None = None,
+    sex: str | None = None,
     skip_unusable: bool = False,
     **run: Unpack[RunOptions],
 ) -> dict[str, str]:
@@ -47,7 +43,9 @@ def cluster(
     data
         Audio or vectors, with one person in each recording. Any labels are ignored.
     speakers
-        Their number, if it is known.
+        Their number, if it is known. An uncalibrated model needs it.
+    sex
+        As in ``Gallery.add``.
     skip_unusable, **run
         As in ``Verifier.fit``.
 
@@ -63,20 +61,17 @@ def cluster(
     """
     model = as_system(model)
     check_count("speakers", speakers)
-    vectors = vectors_of(model, data, skip_unusable, **run)
+    if speakers is None and not model.calibrated:
+        raise uncalibrated_error("without `speakers`, clustering")
+    vectors = vectors_of(model, data, skip_unusable, sex=sex, **run)
     if (speakers or 0) > len(vectors):
         raise FastfaError(f"`speakers` is {speakers}, but there are {len(vectors)} recordings")
     with running(**run) as workspace:
         size = 4 * len(vectors) ** 2 + min(_WORKING_MEMORY, 100 * len(vectors) ** 2)
         workspace.reserve(PROGRAM + size, f"clustering {len(vectors)} recordings")
         scores = _all_pairs(model, vectors, workspace)
-    if speakers is not None:
-        labels = Linkage.of(scores).into(speakers)
-    elif model.calibrated:
-        labels = _likeliest_groups(Linkage.of(scores))
-    else:
-        threshold = _guess_threshold(scores)
-        labels = Linkage.of(scores).above(threshold)
+    linkage = Linkage.of(scores)
+    labels = _likeliest_groups(linkage) if speakers is None else linkage.into(speakers)
     return dict(zip(vectors.ids, numbered(labels), strict=True))
 
 
@@ -94,22 +89,6 @@ def _likeliest_groups(linkage: Linkage) -> Array:
         groups = labels.max() + 1
         labels = linkage.above(np.log(groups) * groups / len(labels))
     return labels
-
-
-def _guess_threshold(scores: Array) -> float:
-    """For raw scores: half way from a stranger's to that of a recording's nearest neighbour."""
-    if len(scores) < 2:
-        return 0.0
-    rows = np.arange(0, len(scores), len(scores) // _SAMPLE + 1)
-    others = scores[rows][rows[:, None] != np.arange(len(scores))].reshape(len(rows), -1)
-    pairs = others.ravel()[:: others.size // _SAMPLE**2 + 1].astype(float)
-    log.warning(
-        "the model is uncalibrated, so the number of speakers is a guess: recalibrate it, or give "
-        "`speakers`"
-    )
-    low, strangers = np.quantile(pairs, [0.16, 0.5])  # one standard deviation apart
-    nearest = np.median(others.max(axis=1))
-    return float(max((strangers + nearest) / 2, strangers + _STANDING_OUT * (strangers - low)))
 
 
 def _all_pairs(model: System, vectors: Vectors, workspace: Workspace) -> Array:

@@ -23,17 +23,26 @@ def as_system(model: System | PathLike) -> System:
 
 
 def vectors_of(
-    model: System, data: Data, skip_unusable: bool, **run: Unpack[RunOptions]
+    model: System,
+    data: Data,
+    skip_unusable: bool,
+    *,
+    sex: str | None = None,
+    **run: Unpack[RunOptions],
 ) -> Vectors:
-    """Vectors as they are, or those of some audio, of which a little is checked for two voices."""
+    """Vectors as they are, or those of some audio, of which a little is checked for two voices.
+
+    They come with their sexes, if the model needs those.
+    """
     data = as_data(data, skip_unusable=skip_unusable)
     if isinstance(data, Vectors):
-        return data
+        return model._with_sexes(data, None, sex)
     vectors = model.embed(data, skip_unusable=skip_unusable, **run)
-    if len(data) <= _MOST_CHECKED:
-        with use_threads(run.get("threads")):
-            audio = data.subset(np.isin(data.ids, vectors.ids))
-            model._two_voices(audio, audio.labels.sexes, audio.ids)
+    audio = data.subset(np.isin(data.ids, vectors.ids))
+    with use_threads(run.get("threads")):
+        vectors = model._with_sexes(vectors, audio, sex)
+        if len(data) <= _MOST_CHECKED:
+            model._two_voices(audio, vectors.labels.sexes, audio.ids)
     return vectors
 
 

@@ -1,10 +1,10 @@
 """Find who spoke when."""
 
 import logging
-from collections import Counter
+import math
 from collections.abc import Iterator, Sequence
 from itertools import count as count_from
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -21,13 +21,14 @@ from fastfa.facade import System
 from fastfa.features.detector import BLOCK_SECONDS, find_speech
 from fastfa.features.front_end import NO_SPEECH
 from fastfa.files import PathLike
+from fastfa.gmm.stats import BATCH
 from fastfa.io.corpus import Corpus
 from fastfa.io.kaldi_folder import read_segments
-from fastfa.io.names import without_suffix
-from fastfa.io.recordings import read_samples
+from fastfa.io.recordings import probe, read_samples
 from fastfa.io.rttm import Turn
 from fastfa.io.vectors import Vectors
 from fastfa.system.batches import batches_of
+from fastfa.system.budget import PROGRAM
 from fastfa.system.extractor import require_extractor
 from fastfa.system.inputs import Data, as_data
 from fastfa.system.scorer import check_vectors
@@ -35,6 +36,7 @@ from fastfa.system.scoring import Request
 from fastfa.system.speech import report_unusable
 from fastfa.system.windows import audio_front_end, embed_parts
 from fastfa.tasks.common import as_system, rows_by_speaker
+from fastfa.tasks.conversations import Conversation, conversations_in
 from fastfa.tasks.gallery import PRIOR, Gallery
 from fastfa.verifier import Verifier
 
@@ -44,6 +46,7 @@ log = logging.getLogger(__name__)
 _WINDOW, _HOP, _MOST_BLOCKS = 21, 3, 600
 _FOR_AUDIO = VBx(evidence=0.2, caution=5.0, stay=0.99, start_windows=20)
 _ONE_PERSON = 3.0  # the log ratio at which two speakers of one recording are joined
+_BYTES_PER_SAMPLE, _CLUSTERING_BYTES = 10, 2**27
 _LONGEST_PAUSE = 1.0  # seconds, within a turn or between two
 
 # VBx's own settings, which are for windows of 1.44 s every 0.24 s.
@@ -90,7 +93,7 @@ def diarise(
     -------
     list of Turn
         A recording is named by its stem. Its speakers are "speaker1", "speaker2" and so on, as they
-        first speak.
+        first speak. Cuts of one file are diarised together, with times from the file's start.
 
     Examples
     --------
@@ -104,9 +107,9 @@ def diarise(
     data, turns = as_data(data, skip_unusable=skip_unusable), []
     if isinstance(data, Vectors) == (segments is None):
         raise FastfaError("give audio, or else the vectors of windows with their `segments`")
-    with running(**run):
+    with running(**run) as workspace:
         if isinstance(data, Corpus):
-            results = _in_audio(model, data, speakers, skip_unusable)
+            results = _in_audio(model, data, speakers, skip_unusable, workspace)
         else:
             results = _in_vectors(model, data, Path(segments or ""), speakers, skip_unusable)
         for recording, found in results:
@@ -115,35 +118,48 @@ def diarise(
 
 
 def _in_audio(
-    model: Verifier, corpus: Corpus, speakers: int | None, skip_unusable: bool
+    model: Verifier, corpus: Corpus, speakers: int | None, skip_unusable: bool, workspace: Workspace
 ) -> Iterator[tuple[str, _Found]]:
     audio_front_end(require_extractor(model.extractor_))
     if not corpus.has_audio:
         raise FastfaError(f"{corpus.labels.source} holds features, and diarising needs audio")
-    names = [without_suffix(PurePath(name).name) for name in corpus.ids]
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise FastfaError(
-            f"an RTTM names a recording by its stem, and {corpus.labels.source} has several named "
-            f"{some(repeated)}: rename them, or diarise them apart"
-        )
-    problems = {}
-    for row, name in enumerate(track(names, "recordings")):
+    conversations = conversations_in(corpus)
+    for conversation in conversations:
+        workspace.reserve(_memory(model, conversation), f"diarising {conversation.name}")
+    problems: dict[int, str] = {}
+    for conversation in track(conversations, "recordings"):
         try:
-            found = _in_recording(model, corpus, row, speakers)
+            found = _in_recording(model, corpus, conversation, speakers)
         except FastfaError as error:
-            problems[row] = str(error)
+            problems |= dict.fromkeys(conversation.rows, str(error))
         else:
-            yield name, found
+            yield conversation.name, found
     report_unusable(
         corpus, [(np.array([*problems]), np.array([*problems.values()]))], skip_unusable
     )
 
 
-def _in_recording(model: Verifier, corpus: Corpus, row: int, speakers: int | None) -> _Found:
+def _memory(model: Verifier, conversation: Conversation) -> float:
+    """The bytes that diarising takes. The samples are held whole, and twice while they are read."""
     extractor = require_extractor(model.extractor_)
-    samples, rate = read_samples(corpus.recordings[row], corpus.channel)  # type: ignore[arg-type]
+    rate, seconds = probe(conversation.audio)
+    samples = seconds * max(rate, audio_front_end(extractor).sample_rate or 0)
+    sizes = extractor.ubm.components, extractor.front_end.dim, min(BATCH, int(seconds) * 4 + 1)
+    embedding = 8 * math.prod(sizes) + sum(x.memory(*sizes) for x in extractor.embeddings.values())
+    return PROGRAM + _BYTES_PER_SAMPLE * samples + embedding + _CLUSTERING_BYTES
+
+
+def _in_recording(
+    model: Verifier, corpus: Corpus, conversation: Conversation, speakers: int | None
+) -> _Found:
+    extractor = require_extractor(model.extractor_)
+    samples, rate = read_samples(conversation.audio, corpus.channel)
     sound = audio_front_end(extractor).prepare(samples, rate, corpus.upsample)
+    origin = conversation.start + np.argmax(samples != 0) / rate  # of the sound, in the file
+    del samples
     blocks = np.flatnonzero(find_speech(sound.voicing))
+    cuts = conversation.cut_at(origin + BLOCK_SECONDS * (blocks + 0.5))
+    blocks, cuts = blocks[cuts >= 0], cuts[cuts >= 0]
     if not len(blocks):
         raise FastfaError(NO_SPEECH)
     starts = np.arange(0, max(len(blocks) - _WINDOW, 0) + 1, _HOP)
@@ -163,8 +179,9 @@ def _in_recording(model: Verifier, corpus: Corpus, row: int, speakers: int | Non
         groups = Linkage.of(model._quiet_ratios(voices)).above(_ONE_PERSON)
         if groups.max() + 1 < len(voices):
             labels, voices = with_voices(_FOR_AUDIO.refined(rows, variances, groups[labels]))
-    times = np.argmax(samples != 0) / rate + BLOCK_SECONDS * np.column_stack([blocks, blocks + 1])
-    return _Found(_bridged(times), labels[nearest], voices)
+    times = _bridged(origin + BLOCK_SECONDS * np.column_stack([blocks, blocks + 1]))
+    times = times.clip(conversation.cuts[cuts, :1], conversation.cuts[cuts, 1:])
+    return _Found(times, labels[nearest], voices)
 
 
 def _in_vectors(
@@ -248,7 +265,8 @@ def _names(found: _Found, gallery: Gallery | None) -> Sequence[str]:
         for label in np.argsort([-answer.probability for answer in answers], kind="stable"):
             if answers[label].speaker not in known:
                 known[label] = answers[label].speaker
-    free = (name for k in count_from(1) if (name := f"speaker{k}") not in known)
+    taken = set() if gallery is None else {name.casefold() for name in gallery.speakers}
+    free = (name for k in count_from(1) if (name := f"speaker{k}") not in taken)
     names = {label: known[label] or next(free) for label in dict.fromkeys(found.labels.tolist())}
     return [names.get(label, "") for label in range(len(known))]
 

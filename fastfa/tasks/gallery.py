@@ -2,12 +2,13 @@
 
 import logging
 import math
+import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import replace
-from pathlib import PurePath
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Self, Unpack
 
 import numpy as np
@@ -17,23 +18,25 @@ from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.facade import System
-from fastfa.files import PathLike
+from fastfa.files import PathLike, only_writer, protecting_inputs
 from fastfa.io.gallery_file import read_gallery, write_gallery
-from fastfa.io.names import without_suffix
 from fastfa.io.vectors import Vectors
 from fastfa.system.folds import MIN_SPEAKERS
-from fastfa.system.inputs import Data
+from fastfa.system.inputs import Data, as_data
 from fastfa.system.scoring import Request
 from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error, vectors_of
+from fastfa.tasks.enrolling import NewRecordings, checked_name, with_gallery_ids, without_speakers
 
 log = logging.getLogger(__name__)
 
-UNKNOWN = "unknown"
 PRIOR = 0.8
 
 _SHORTLIST, _SAMPLE = 100, 300  # speakers: the likeliest, and those who stand for all the others
 _PROBES = 3  # vectors whose scores show whether a model is the gallery's
-_DIGITS = 3  # to which two vectors' directions agree if they are one recording
+
+# Makes a change to a gallery's vectors, and gives the result. None is an empty gallery.
+Change = Callable[[Vectors | None], Vectors | None]
+_one_change_at_a_time = threading.RLock()  # not in each gallery, which could then not be pickled
 
 
 class Identification(NamedTuple):
@@ -78,6 +81,8 @@ class Gallery:
     def __init__(self, model: System | PathLike) -> None:
         self.model = as_system(model)
         self._vectors: Vectors | None = None
+        self._file: Path | None = None  # from which it was loaded, or to which it was last saved
+        self._unsaved: list[Change] = []
 
     def __repr__(self) -> str:
         return f"<Gallery of {len(self)} speaker(s): {some(self.speakers)}>"
@@ -87,23 +92,27 @@ class Gallery:
 
     def __getitem__(self, name: str) -> Vectors:
         """One speaker's vectors, as ``verify`` takes them."""
-        return self._enrolled().subset(self._rows_of([name]))
+        vectors = self._enrolled()
+        return vectors.subset(np.isin(vectors.labels.speakers, self._known([name])))
 
     @property
     def speakers(self) -> list[str]:
         """The names, in sorted order."""
-        return [] if self._vectors is None else sorted(set(self._vectors.labels.speakers))
+        return sorted(self.sizes)
 
     @property
     def sizes(self) -> dict[str, int]:
         """The number of each speaker's recordings."""
-        return dict(Counter([] if self._vectors is None else self._vectors.labels.speakers))
+        vectors = self._vectors
+        return dict(Counter([] if vectors is None else vectors.labels.speakers))
 
     def add(
         self,
         data: Data,
         name: str | None = None,
         *,
+        append: bool = False,
+        sex: str | None = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
@@ -115,6 +124,12 @@ class Gallery:
             Audio or vectors. A recording with no speaker is named after its file.
         name
             The speaker of all of them.
+        append
+            Take a folder or a file that is named like an enrolled speaker for that speaker's.
+            Without this it is refused, as the name may be that of a session.
+        sex
+            "f" or "m", for all of them. Only a system by sex uses it, and judges it from the voice
+            if it is unknown.
         skip_unusable, **run
             As in ``Verifier.fit``.
 
@@ -123,28 +138,13 @@ class Gallery:
         Gallery
             This gallery, changed.
         """
-        new = copy(vectors_of(self.model, data, skip_unusable, **run))
-        by_stem = name is None and not any(new.labels.speakers)
-        if name is None and not by_stem:
-            new.labels.speaker_codes()  # refuses a recording that lacks one
-        given = map(_stem, new.ids) if by_stem else new.labels.speakers
-        names, before = [_checked(name or speaker) for speaker in given], self.sizes
-        known = 0 if self._vectors is None else len(self._vectors)
-        ids = [str(known + row) for row in range(len(new))]  # a file's name may say too much
-        new.labels = replace(new.labels, ids=ids, speakers=names, sessions=_sessions(new, known))
-        self._probe(new)  # refuses another model's vectors
-        joined = _without_repeats(
-            new if self._vectors is None else Vectors.join([self._vectors, new])
-        )
-        sizes = Counter(joined.labels.speakers)
-        if by_stem and (shared := [x for x in sizes if sizes[x] > before.get(x, 1)]):
-            raise FastfaError(
-                f"the files' names would put different recordings under {some(shared)}: if they "
-                "are one person's, give the `name`; or else make a folder for each person, and "
-                "give the folder that holds those"
-            )
-        self._keep(joined)
-        return self
+        data = as_data(data, skip_unusable=skip_unusable)
+        if name is not None:
+            data = data.relabelled(speakers=[checked_name(name)] * len(data))
+        vectors = vectors_of(self.model, data, skip_unusable, sex=sex, **run)
+        first = vectors.subset([0])  # scoring it refuses vectors that the model cannot take
+        self.model._score_matrix(first, None, first, Request(warns=False), Workspace())
+        return self._change(NewRecordings.of(vectors, is_named=append or name is not None).added_to)
 
     def remove(self, *names: str) -> Self:
         """Forget speakers.
@@ -159,8 +159,14 @@ class Gallery:
         Gallery
             This gallery, changed.
         """
-        rest = ~self._rows_of(names)
-        self._keep(self._enrolled().subset(rest) if rest.any() else None)
+        with _one_change_at_a_time:
+            return self._change(partial(without_speakers, self._known(names)))
+
+    def _change(self, change: Change) -> Self:
+        with _one_change_at_a_time:
+            self._vectors = change(self._vectors)
+            if self._file is not None:
+                self._unsaved.append(change)
         return self
 
     def identify(
@@ -168,6 +174,7 @@ class Gallery:
         data: Data,
         *,
         prior: float = PRIOR,
+        sex: str | None = None,
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> list[Identification]:
@@ -180,6 +187,8 @@ class Gallery:
         prior
             The probability, before hearing a recording, that it holds someone in the gallery.
             They share it equally.
+        sex
+            As in ``add``.
         skip_unusable, **run
             As in ``Verifier.fit``.
 
@@ -191,15 +200,16 @@ class Gallery:
         if not 0 < prior <= 1:
             raise FastfaError(f"`prior` must be above 0 and at most 1, not {prior}")
         self._enrolled()  # refuses an empty gallery before any work
-        tests = vectors_of(self.model, data, skip_unusable, **run)
+        tests = vectors_of(self.model, data, skip_unusable, sex=sex, **run)
         with running(**run) as workspace:
             return self._identify(tests, prior, Request(), workspace)
 
     def _identify(
         self, tests: Vectors, prior: float, request: Request, workspace: Workspace
     ) -> list[Identification]:
-        enrolled, model = self._enrolled(), self._calibrated()
-        names = np.array(self.speakers, object)
+        enrolled = self._enrolled()  # once, as another thread may change the gallery
+        model = self._calibrated(enrolled)
+        names = np.array(sorted(set(enrolled.labels.speakers)), object)
         groups = rows_by_speaker(enrolled.labels.speaker_codes())
         count = min(len(names), _SHORTLIST)
         rows, scores = model._best_matches(enrolled, groups, tests, count, request, workspace)
@@ -218,16 +228,26 @@ class Gallery:
     def save(self, path: PathLike) -> None:
         """Write the gallery to one file, which is replaced whole or not at all.
 
+        If that is the file that the gallery came from, only the changes since are made to it. So
+        nothing is lost that others have enrolled or removed in the meantime.
+
         Parameters
         ----------
         path
             The file. A new one can be read by its owner alone.
         """
-        probe = np.empty(0) if self._vectors is None else self._probe(self._vectors)
-        write_gallery(path, self._vectors, probe)
+        with only_writer(path), _one_change_at_a_time:
+            vectors = self._vectors
+            if Path(path).resolve() == self._file and self._file.exists():
+                with protecting_inputs(outside=False):
+                    vectors = self._read(path)
+                for change in self._unsaved:
+                    vectors = change(vectors)
+            write_gallery(path, vectors, np.empty(0) if vectors is None else self._probe(vectors))
+            self._vectors, self._file, self._unsaved = vectors, Path(path).resolve(), []
 
     @classmethod
-    def load(cls, path: PathLike, model: System | PathLike) -> Self:
+    def load(cls, path: PathLike, model: System | PathLike, *, missing_ok: bool = False) -> Self:
         """Read a gallery.
 
         Parameters
@@ -236,85 +256,59 @@ class Gallery:
             What ``save`` or ``fastfa enrol`` wrote.
         model
             The system that made it, which may have been recalibrated since.
+        missing_ok
+            If there is no such file, start an empty gallery that belongs there.
 
         Returns
         -------
         Gallery
         """
         gallery = cls(model)
-        gallery._vectors, expected = read_gallery(path)
-        if gallery._vectors is not None:
-            try:
-                found = gallery._probe(gallery._vectors)
-                is_own = gallery.model.takes_audio or np.allclose(found, expected, 1e-3, 1e-3)
-            except FastfaError:
-                is_own = False
-            if not is_own:
-                raise FastfaError(
-                    f"{path} belongs to another model: use that one, or enrol the speakers again"
-                )
+        gallery._file = Path(path).resolve()
+        if gallery._file.exists() or not missing_ok:
+            gallery._vectors = gallery._read(path)
         return gallery
+
+    def _read(self, path: PathLike) -> Vectors | None:
+        vectors, expected = read_gallery(path)
+        if vectors is None:
+            return None
+        try:
+            found = self._probe(vectors)
+            is_own = self.model.takes_audio or np.allclose(found, expected, 1e-3, 1e-3)
+        except FastfaError:
+            is_own = False
+        if not is_own:
+            raise FastfaError(
+                f"{path} belongs to another model: use that one, or enrol the speakers again"
+            )
+        return with_gallery_ids(vectors)
 
     def _probe(self, vectors: Vectors) -> Array:
         return self.model.score_matrix(vectors.subset(range(min(len(vectors), _PROBES))), raw=True)
-
-    def _keep(self, vectors: Vectors | None) -> None:
-        if vectors is not None:
-            ids = list(map(str, range(len(vectors))))
-            vectors.labels = replace(vectors.labels, ids=ids, source="the gallery")
-        self._vectors = vectors
 
     def _enrolled(self) -> Vectors:
         if self._vectors is None:
             raise FastfaError("the gallery is empty: enrol some speakers")
         return self._vectors
 
-    def _rows_of(self, names: Iterable[str]) -> Array:
+    def _known(self, names: Iterable[str]) -> list[str]:
+        """Some names as the gallery spells them. Each must be there."""
         names = [unicodedata.normalize("NFC", name) for name in names]
         if unknown := sorted(set(names) - set(self.speakers)):
             raise FastfaError(
                 f"the gallery has no {some(map(repr, unknown))}, only {some(self.speakers)}"
             )
-        return np.isin(self._enrolled().labels.speakers, list(names))
+        return names
 
-    def _calibrated(self) -> System:
+    def _calibrated(self, enrolled: Vectors) -> System:
         """The model or, if that is uncalibrated, a copy that is calibrated on the gallery."""
         if self.model.calibrated:
             return self.model
-        if (
-            np.count_nonzero(np.bincount(self._enrolled().labels.speaker_codes()) > 1)
-            < MIN_SPEAKERS
-        ):
+        if np.count_nonzero(np.bincount(enrolled.labels.speaker_codes()) > 1) < MIN_SPEAKERS:
             raise uncalibrated_error("identifying among so few speakers")
         log.warning("the model is uncalibrated, so its probabilities are learned from the gallery")
-        return copy(self.model).calibrate(self._enrolled())
-
-
-def _stem(recording: str) -> str:
-    return without_suffix(PurePath(recording).name.removesuffix(".npy"))
-
-
-def _checked(name: str) -> str:
-    if name.casefold() == UNKNOWN or name != name.strip() or not name.isprintable() or not name:
-        raise FastfaError(f"a speaker cannot be named {name!r}: choose another name")
-    return unicodedata.normalize("NFC", name)
-
-
-def _sessions(vectors: Vectors, first: int) -> list[str]:
-    """Numbers in place of the sessions' names."""
-    codes = np.unique(vectors.labels.sessions, return_inverse=True)[1].tolist()
-    return [x and str(first + k) for x, k in zip(vectors.labels.sessions, codes, strict=True)]
-
-
-def _without_repeats(vectors: Vectors) -> Vectors:
-    values = np.asarray(vectors.arrays["vectors"]).reshape(len(vectors), -1)
-    marks = (values[:, :16] / np.linalg.norm(values, axis=1)[:, None]).round(_DIGITS)
-    keys = np.column_stack([vectors.labels.speaker_codes(), marks])
-    rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
-    _, groups, sizes = np.unique(marks[rows], axis=0, return_inverse=True, return_counts=True)
-    if names := sorted({vectors.labels.speakers[row] for row in rows[sizes[groups.ravel()] > 1]}):
-        log.warning(f"one recording is enrolled under several names, among {some(names)}")
-    return vectors.subset(rows)
+        return copy(self.model).calibrate(enrolled)
 
 
 def _mean_outside(ratios: Array, step: int, shortlists: Array) -> Array:

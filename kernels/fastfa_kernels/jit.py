@@ -45,14 +45,15 @@ def intrinsic(function: Kernel) -> Kernel:
 
 
 @intrinsic
-def _take(typing_context: Any, queue: Any) -> Any:
-    """Add one to ``queue[0]`` atomically, and return what it was."""
+def _take(typing_context: Any, address: Any) -> Any:
+    """Add one to the int64 at an address atomically, and return what it was."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = context.make_array(queue)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
+        one = context.get_constant(types.int64, 1)
+        counter = builder.inttoptr(arguments[0], one.type.as_pointer())
+        return builder.atomic_rmw("add", counter, one, "monotonic")
 
-    return types.int64(queue), build
+    return types.int64(address), build
 
 
 def job_queue(count: int) -> Ints:
@@ -61,12 +62,17 @@ def job_queue(count: int) -> Ints:
 
 
 @njit(**_OPTIONS)  # not cached: Numba cannot compile a caller of a generator that it has loaded
+def _claims(counter: int, count: int) -> Iterator[int]:
+    job = _take(counter)
+    while job < count:
+        yield job
+        job = _take(counter)
+
+
+@njit(inline="always")
 def jobs(queue: Ints) -> Iterator[int]:
     """Claim job numbers from a shared queue until none is left."""
-    job = _take(queue)
-    while job < queue[1]:
-        yield job
-        job = _take(queue)
+    return _claims(queue.ctypes.data, queue[1])  # a generator would never free the array itself
 
 
 @helper

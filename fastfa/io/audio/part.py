@@ -2,12 +2,14 @@
 
 import io
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastfa.errors import FastfaError
 
 Bytes = bytes | mmap.mmap
+BLOCK = 2**22  # samples decoded at a time, so that a lying header cannot claim memory
+SLACK_SECONDS = 0.25  # by which a declared length may exceed the audio, for a codec's padding
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Part:
         The length in samples, where it was counted because no header gives it.
     patch
         A place in the file and the bytes to read there instead, to correct a header.
+    notes
+        What a decoder has learned about seeking in it, for the next segment of the same file.
     """
 
     start: int
@@ -29,6 +33,7 @@ class Part:
     demuxer: str | None = None
     samples: int | None = None
     patch: tuple[int, bytes] = (0, b"")
+    notes: dict[str, Any] = field(default_factory=dict, compare=False, init=False)
 
 
 class PartReader(io.RawIOBase):
@@ -63,3 +68,10 @@ class PartReader(io.RawIOBase):
 def truncated(path: str, evidence: str) -> FastfaError:
     """The error for a file that holds less audio than it declares."""
     return FastfaError(f"{path} is truncated or damaged ({evidence}): copy it again")
+
+
+def unreadable(path: str, reason: str) -> FastfaError:
+    """The error for a file that no decoder can read."""
+    return FastfaError(
+        f"{path} is unreadable ({reason.rstrip('.')}): replace it, or convert it to WAV or FLAC"
+    )

@@ -11,8 +11,7 @@ from typing import BinaryIO, Self
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.io.audio.decoders import BLOCK
-from fastfa.io.audio.part import truncated
+from fastfa.io.audio.part import BLOCK, truncated
 
 _HEADER = re.compile(
     rb"RIFF....WAVEfmt \x10\0\0\0\x01\0([\x01\x02])\0(....)......\x10\0", re.DOTALL

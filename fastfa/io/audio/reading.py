@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, BinaryIO
+from functools import lru_cache, partial
+from typing import BinaryIO
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class Audio:
         A sample rate to convert to, where a wav.scp asks for one.
     offset
         The place of the WAV, if the file is a Kaldi archive of several.
+    end_is_rounded
+        Whether ``end`` may be the file's own duration, rounded. The file is then read to its end,
+        unless that is clearly later.
+    most_channels
+        For a command that mixes only some channels: how many the file may have.
+    name
+        What a wav.scp calls the whole file, if this is a segment of it.
     """
 
     path: str
@@ -49,6 +56,9 @@ class Audio:
     in_samples: bool = False
     rate: int | None = None
     offset: int | None = None
+    end_is_rounded: bool = False
+    most_channels: int | None = None
+    name: str | None = None
 
 
 def probe_audio(audio: Audio) -> tuple[int, float]:
@@ -87,6 +97,11 @@ def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array
         rate = decoders[0].rate
         if isinstance(audio.channel, int) and audio.channel > decoders[0].channels:
             raise FastfaError(f"{audio.path} has no channel {audio.channel}")
+        if decoders[0].channels > (audio.most_channels or decoders[0].channels):
+            raise FastfaError(
+                f"{audio.path} has {decoders[0].channels} channels, which its command mixes in a "
+                "way of its own: save the command's output as WAV, and list that file"
+            )
         blocks = [
             to_mono(block, audio.channel or channel, audio.path)
             for block in _blocks(audio, decoders)
@@ -97,7 +112,7 @@ def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array
 
 @lru_cache(maxsize=64)
 def _known_parts(*identity: object) -> list[Part]:
-    """A place to keep a long file's parts, so that each of its segments need not find them."""
+    """A place to keep a file's parts, so that each of its segments need not find them."""
     return []
 
 
@@ -122,13 +137,12 @@ def _open_parts(
     with ExitStack() as stack:
         data: Bytes
         if on_disk:
-            os.lseek(file.fileno(), 0, os.SEEK_SET)  # libsndfile starts where the descriptor is
             data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         elif not (data := file.read()):
             raise FastfaError(f"{audio.path} is empty")
 
         parts = []
-        if status.st_size > _SLOW_TO_SEARCH:
+        if on_disk and (audio.start or status.st_size > _SLOW_TO_SEARCH):
             stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
             parts = _known_parts(audio.path, audio.offset, stamp)
         if not parts:
@@ -136,10 +150,9 @@ def _open_parts(
 
         decoders = []
         for part in parts:
-            # Given a name, libsndfile would take macOS's "._" twin for a part of the file.
             is_whole = on_disk and part == Part(0, len(data))
-            source: Any = os.dup(file.fileno()) if is_whole else PartReader(data, part)
-            decoders.append(open_decoder(source, part, audio.path))
+            source = partial(_whole_file, file) if is_whole else partial(PartReader, data, part)
+            decoders.append(open_decoder(source, part, audio.path))  # type: ignore[arg-type]
             stack.callback(decoders[-1].close)
         check_rate(decoders[0].rate, audio.path)
         if len({(decoder.rate, decoder.channels) for decoder in decoders}) > 1:
@@ -150,6 +163,18 @@ def _open_parts(
         yield decoders
 
 
+def _whole_file(file: BinaryIO) -> int | str:
+    """An open file as libsndfile is to take it.
+
+    Given a name, it would take macOS's "._" twin for a part of the file. On Windows it would close
+    a descriptor's handle, and leave the descriptor in use.
+    """
+    if os.name == "nt":
+        return file.name
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    return os.dup(file.fileno())
+
+
 def _extent(audio: Audio, decoders: list[Decoder]) -> tuple[int, int | None]:
     """The first sample to read and the one after the last, or None if only decoding can tell."""
     rate = decoders[0].rate
@@ -158,6 +183,8 @@ def _extent(audio: Audio, decoders: list[Decoder]) -> tuple[int, int | None]:
     lengths = [decoder.length for decoder in decoders if decoder.length is not None]
     if len(lengths) == len(decoders):
         total = sum(lengths)
+        if audio.end_is_rounded and (end or 0) > total - _OVERSHOOT_SECONDS * rate:
+            end = None
         _check_inside(audio, rate, start, end, total)
         end = total if end is None else min(end, total)
     if end is not None:
@@ -184,7 +211,7 @@ def _blocks(audio: Audio, decoders: list[Decoder]) -> Iterator[Array]:
                 yield block[max(0, start - place) :]
             place += len(block)
     _check_hours(audio, rate, place - start)
-    if place < stop and (start or audio.end is not None):
+    if place < stop and (start or audio.end is not None) and not audio.end_is_rounded:
         if place == start:  # it ends before the segment, at a place that is not known
             raise FastfaError(f"{audio.path} ends before {start / rate:g} s: correct the segment")
         _check_inside(audio, rate, start, end, place)

@@ -14,6 +14,8 @@ Arrays = dict[str, Any]  # ``ids`` and any labels as lists, ``vectors``, and any
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
 LABELS = ("speakers", "sessions", "sexes")
 SIZES = "recordings"  # the number that each vector is the mean of
+TWO_VOICES = "two_voices"  # marks those of an enrolment's recordings
+IMPLIED = {SIZES: 1, TWO_VOICES: 0}  # the values of vectors that lack these arrays
 # Any other array of an .npz is ignored, unless "extras" lists its name.
 STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "profile", "lvm", SIZES, *LABELS)
 EXTRACTOR = "extractor"  # starts the names of the arrays that are about the whole file
@@ -24,6 +26,19 @@ EXTRAS = ".extras"  # an .npz beside an archive, with all that the archive canno
 def is_provenance(name: str) -> bool:
     """Whether an array is about the whole file."""
     return name.removeprefix(MALE).startswith(EXTRACTOR)
+
+
+def pop_provenance(arrays: Arrays) -> dict[str, Array]:
+    """Take out the arrays that are about the whole file.
+
+    Files from 0.3.0 have hashes of the training speakers' names, or -1 for each recording of an
+    unlabelled corpus. Only that difference is kept.
+    """
+    provenance = {name: arrays.pop(name) for name in list(arrays) if is_provenance(name)}
+    for name in [name for name in provenance if name.endswith("_tags")]:
+        is_unlabelled = (provenance.pop(name) == -1).all()
+        provenance[name.removesuffix("tags") + "of_recordings"] = np.array(is_unlabelled)
+    return provenance
 
 
 def take(array: Any, rows: Array) -> Any:

@@ -170,7 +170,9 @@ def _read_npy(path: PathLike) -> Array | DiskArray:
         if mapped.nbytes <= LEAVE_ON_DISK or not is_plain:
             return np.array(mapped)
         rows = np.arange(len(mapped))
-        return DiskArray(HeldFile(file, path), mapped.offset, rows, mapped.shape[1:], mapped.dtype)
+        return DiskArray(
+            HeldFile.of_input(file, path), mapped.offset, rows, mapped.shape[1:], mapped.dtype
+        )
 
 
 def _read_names(path: PathLike) -> list[Any]:

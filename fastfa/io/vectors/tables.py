@@ -1,6 +1,7 @@
 """Vectors in a table of text: a row for each recording, with its id and then its numbers."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.errors import FastfaError
+from fastfa.errors import FastfaError, some
 from fastfa.io.fields import parse_numbers, score_fit
 from fastfa.io.label_files import HEADINGS
 from fastfa.io.names import without_suffix
@@ -19,6 +20,8 @@ from fastfa.io.table_layout import Fit, Row, matching_columns
 from fastfa.io.text import read_lines
 from fastfa.io.vectors.arrays import Arrays
 from fastfa.io.vectors.numpy_files import stacked
+
+log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 50
 _SURELY_A_VECTOR = 8  # fractions in a row; a manifest has a few, such as times
@@ -30,7 +33,8 @@ _ROLES = {
     "seconds": ("seconds|duration|dur",),
 }
 _IN_A_LIST = re.compile(r"[^\s,\[\]]+")  # each number of a field like "[0.1, 0.2]"
-_NUMBERED = re.compile(r"(\d{1,9})\W?$")  # a heading such as dim_12
+_NUMBERED = re.compile(r"(.{0,100}?)(\d{1,9})\W?")  # a heading such as dim_12
+_UNNAMED = re.compile(r"\AUnnamed: [\d.]+\Z")  # what pandas makes of an empty heading
 _FRACTION = re.compile(r"\d[.,]\d+(?![\w.])|\de-\d")
 
 
@@ -112,6 +116,11 @@ def _find_layout(rows: Sequence[Row], path: Path) -> tuple[int, _Layout]:
         raise FastfaError(f"{path} holds no vectors: each row should be an id and its numbers")
     data = [row for row in rows[first:] if len(row) == width]
     fractional = [k for k in range(width) if any(_has_fractions(row[k]) for row in data)]
+    if not fractional:
+        raise FastfaError(
+            f"{path} has rows of {width} and of {len(rows[first])} fields: give every row an id "
+            "and the same number of values"
+        )
     if first == 0 or len(rows[first - 1]) not in (width, width - 1):
         start = fractional[0]
         while start > 1 and all(row[start - 1] == "0" for row in data):
@@ -121,23 +130,47 @@ def _find_layout(rows: Sequence[Row], path: Path) -> tuple[int, _Layout]:
             raise FastfaError(f"{path} {problem}: start each row with an id, or add a header")
         roles = dict(zip(("ids", "speakers", "sessions"), range(start), strict=False))
         return first, _Layout(roles, list(range(start, width)), width)
-
     headers = [
         [""] * (width - len(row)) + row for row in rows[:first] if 0 <= width - len(row) <= 1
     ]
     header = max(reversed(headers), key=lambda row: len(_roles(row)))
+    return first, _layout_under([_UNNAMED.sub("", x) for x in header], fractional, path)
+
+
+def _layout_under(header: Row, fractional: list[int], path: Path) -> _Layout:
+    """The layout that a header gives. ``fractional`` are the columns that hold fractions."""
     roles = _roles(header)
-    others = [k for k in range(width) if k not in roles.values()]
-    places = {k: int(found[1]) for k in others if (found := _NUMBERED.search(header[k]))}
-    if len(places) > 1:
-        numbers = sorted(places, key=places.__getitem__)
-    else:
-        numbers = [k for k in others if k in fractional]
+    others = [k for k in range(len(header)) if k not in roles.values()]
+    numbers = _numbered_columns(header, others, fractional, path)
+    if not (numbers := numbers or [k for k in others if k in fractional]):
+        raise FastfaError(f"{path} has no columns of numbers: name them like x0, x1 and so on")
+    unused = sorted(set(others) - set(numbers))
     if "ids" not in roles:
-        if not (unnamed := [k for k in others if k not in numbers]):
+        if not unused:
             raise FastfaError(f"{path} has no ids: add a column named id")
-        roles["ids"] = next((k for k in unnamed if header[k]), unnamed[0])  # before a row number
-    return first, _Layout(roles, numbers, width)
+        roles["ids"] = next((k for k in unused if header[k]), unused[0])  # before a row number
+    if ignored := [header[k] for k in unused if header[k] and k != roles["ids"]]:
+        log.warning(f"{path}: the column(s) {some(ignored)} are no part of the vectors")
+    return _Layout(roles, numbers, len(header))
+
+
+def _numbered_columns(
+    header: Row, columns: list[int], fractional: list[int], path: Path
+) -> list[int]:
+    """The one series of headings, such as dim_0, dim_1 and so on, that holds fractions."""
+    series: dict[str, list[tuple[int, int]]] = {}
+    for k in columns:
+        if found := _NUMBERED.fullmatch(header[k]):
+            series.setdefault(found[1].casefold(), []).append((int(found[2]), k))
+    ordered = ([k for _, k in sorted(members)] for members in series.values() if len(members) > 1)
+    candidates = [members for members in ordered if not set(members).isdisjoint(fractional)]
+    if len(candidates) > 1:
+        names = " and ".join(f"{header[x[0]]} to {header[x[-1]]}" for x in candidates[:2])
+        raise FastfaError(
+            f"{path} has the columns {names}: remove those that are no part of the vectors, or "
+            "number them all under one name"
+        )
+    return candidates[0] if candidates else []
 
 
 def _roles(header: Row) -> dict[str, int]:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,11 +20,12 @@ from fastfa.io.labels import Labels
 from fastfa.io.names import Wanted
 from fastfa.io.vectors.arrays import (
     EXTRACTOR,
+    IMPLIED,
     LABELS,
     LEAVE_ON_DISK,
     MALE,
     SIZES,
-    is_provenance,
+    pop_provenance,
     take,
 )
 from fastfa.io.vectors.kaldi_files import INDEXES
@@ -152,7 +154,7 @@ class Vectors:
             if names and not (skip_unusable and usable.any()):
                 raise FastfaError(
                     f"{self.labels.source}: {fault} of {len(names)} recording(s): {some(names)}. "
-                    "Extract them again, remove them, or skip them with `skip_unusable=True`"
+                    "Extract them again or remove them, or skip them with `skip_unusable=True`"
                 )
             for name in names:
                 log.warning(f"skipped {name}: {fault}")
@@ -174,6 +176,23 @@ class Vectors:
         part.labels = self.labels.subset(chosen)
         part.arrays = {name: take(array, chosen) for name, array in self.arrays.items()}
         return part
+
+    def relabelled(self, **labels: Any) -> Self:
+        """Make a copy with other labels.
+
+        Parameters
+        ----------
+        **labels
+            Any of ``ids``, ``speakers``, ``sessions`` and ``sexes``, each a list of text; or
+            ``source``, which is what messages call the recordings.
+
+        Returns
+        -------
+        Self
+        """
+        other = copy(self)
+        other.labels, other.arrays = replace(self.labels, **labels), dict(self.arrays)
+        return other
 
     @classmethod
     def read(
@@ -216,7 +235,7 @@ class Vectors:
             raise FastfaError(f"{path} is empty")
         names, values = arrays.pop("ids"), arrays.pop("vectors")
         known = {name: arrays.pop(name, None) for name in LABELS}
-        provenance = {name: arrays.pop(name) for name in list(arrays) if is_provenance(name)}
+        provenance = pop_provenance(arrays)
         vectors = cls(
             values, names, **known, extras=arrays, source=str(path), skip_unusable=skip_unusable
         )
@@ -246,7 +265,10 @@ class Vectors:
         names = dict.fromkeys(name for part in sets for name in part.arrays)
         arrays = {}
         for name in names:
-            if lacking := [part.labels.source for part in sets if name not in part.arrays]:
+            if name in IMPLIED:
+                own = [x.arrays.get(name, np.full(len(x), IMPLIED[name], np.float32)) for x in sets]
+                arrays[name] = _joined(own, name, source)
+            elif lacking := [part.labels.source for part in sets if name not in part.arrays]:
                 log.warning(f"{some(lacking)} has no {name}, so the joined vectors have none")
             else:
                 arrays[name] = _joined([part.arrays[name] for part in sets], name, source)
