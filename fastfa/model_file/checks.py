@@ -77,7 +77,7 @@ def _check_ubm(ubm: UBM) -> None:
     try:
         if ubm.covariances_ is not None:
             np.linalg.cholesky(ubm.covariances_)
-        is_valid = (ubm.weights_ > 0).all() and (ubm.variances_ > 0).all()
+        is_valid = bool((ubm.weights_ > 0).all() and (ubm.variances_ > 0).all())
     except np.linalg.LinAlgError:
         is_valid = False
     if not is_valid:
