@@ -309,11 +309,11 @@ def remuxed_from(content, container, seconds):
 
 @pytest.mark.parametrize("container", [*CODECS, "OGG", "cut OGG"])
 def test_a_segment_starts_where_it_does_in_the_whole_file(tmp_path, container):
-    content = encoded(container.removeprefix("cut "), repeats=5)
+    content = encoded(container.removeprefix("cut "), repeats=7)
     path = tmp_path / "a"
     path.write_bytes(remuxed_from(content, "ogg", 2) if container == "cut OGG" else content)
     whole, rate = read_audio(path)
-    for start in (0.3, 1.7, 7.77, 11.01):
+    for start in (0.3, 1.7, 7.77, 11.01, 16.5):
         segment, _ = read_audio(Audio(str(path), None, start, start + 1))
         around = whole[round((start - 0.3) * rate) : round((start + 1.3) * rate)]
         assert correlate(around, segment, "valid").argmax() == round(0.3 * rate)

@@ -24,9 +24,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED = {
     f"{path.stem}-{section.split()[0]}": section
     for path in (ROOT / "tests/released").glob("*.md")
-    for section in path.read_text().split("\n## ")[1:]
+    for section in path.read_text("utf-8").split("\n## ")[1:]
 }
-TEXTS = {page.name: page.read_text() for page in PAGES} | RELEASED
+TEXTS = {page.name: page.read_text("utf-8") for page in PAGES} | RELEASED
 PUBLIC = {name: x for name in fastfa.__all__ if callable(x := getattr(fastfa, name))}
 
 
@@ -107,12 +107,12 @@ def test_everything_public_describes_its_parameters_and_its_result():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_every_option_is_in_the_manual():
-    text = "".join(page.read_text() for page in PAGES)
+    text = "".join(page.read_text("utf-8") for page in PAGES)
     commands = build_parser()._subparsers._group_actions[0].choices.values()
     options = {x.option_strings[-1] for c in commands for x in c._actions if x.option_strings}
     assert [name for name in sorted(options) if name not in text] == []

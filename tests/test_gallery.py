@@ -126,3 +126,13 @@ def test_warnings_name_the_people_and_not_their_rows(here, caplog):
     Gallery("starter").add("test/v1x000", "Ann").identify("test/v1x001")
     assert "of the gallery are unlike any in training" in caplog.text
     assert "Ann #1" in caplog.text
+
+
+def test_enrolling_everyone_again_does_not_bring_back_someone_who_is_removed(rng, tmp_path):
+    everyone = Vectors(rng.normal(size=(3, 8)), speakers=["Ann", "Bob", "Cy"])
+    Gallery(COSINE).add(everyone.subset([0, 1])).save(path := tmp_path / "g")
+    slow = Gallery.load(path, COSINE).add(everyone)
+    slow.save(tmp_path / "backup")
+    Gallery.load(path, COSINE).remove("Ann").save(path)
+    slow.save(path)
+    assert Gallery.load(path, COSINE).speakers == ["Bob", "Cy"]

@@ -194,3 +194,11 @@ def test_a_ragged_table_is_read_or_named(tmp_path_factory, rows):
         assert np.isfinite(Vectors.read(path).vectors).all()
     except FastfaError as error:
         assert "ragged.csv" in str(error)
+
+
+@pytest.mark.parametrize("stray", ["0", "2024"])
+def test_a_stray_number_is_no_dimension(here, stray):
+    rows = [[IDS[k], *X[k], 0.5] for k in range(6)]
+    (here / "x.csv").write_text(table(["id", *range(10), stray], rows))
+    with pytest.raises(FastfaError, match=f"the column {stray} next after"):
+        Vectors.read("x.csv")

@@ -56,21 +56,24 @@ class NewRecordings(NamedTuple):
         unconfirmed = () if is_named else np.array(names)[from_paths].tolist()
         return cls(vectors.relabelled(speakers=names), frozenset(unconfirmed))
 
-    def added_to(self, enrolled: Vectors | None) -> Vectors:
-        """A gallery's vectors, followed by those of these that their speakers do not have yet."""
-        known, new = 0 if enrolled is None else len(enrolled), self.vectors
-        new = new.relabelled(
-            ids=list(map(str, range(len(new)))), sessions=_numbered_sessions(new, enrolled)
-        )
-        if enrolled is not None:
-            _check_arrays(new, enrolled)
-        joined = new if enrolled is None else Vectors.join([enrolled, new])
+    def lacking_in(self, enrolled: Vectors | None, warns: bool = True) -> Self | None:
+        """Those of these recordings that their speakers do not have yet, if there are any."""
+        known, joined = 0 if enrolled is None else len(enrolled), _joined(enrolled, self.vectors)
         speakers, recordings = joined.labels.speaker_codes(), _recordings_in(joined)
-        kept = first_rows_of(speakers, recordings)
-        kept[:known] = True
-        self._check_newcomers(joined, recordings, kept, known)
-        _warn_of_shared_recordings(joined, speakers, recordings, known)
-        return with_gallery_ids(joined.subset(kept))
+        is_first = first_rows_of(speakers, recordings)
+        self._check_newcomers(joined, recordings, is_first, known)
+        if not is_first[known:].any():
+            return None
+        if warns:
+            _warn_of_shared_recordings(joined, speakers, recordings, known)
+        unconfirmed = self.unconfirmed - set(joined.labels.speakers[:known])
+        return self._replace(vectors=self.vectors.subset(is_first[known:]), unconfirmed=unconfirmed)
+
+    def added_to(self, enrolled: Vectors | None) -> Vectors | None:
+        """A gallery's vectors, followed by those of these that it lacks."""
+        if (new := self.lacking_in(enrolled, warns=False)) is None:
+            return enrolled
+        return with_gallery_ids(_joined(enrolled, new.vectors))
 
     def _check_newcomers(self, joined: Vectors, recordings: Array, kept: Array, known: int) -> None:
         """Refuse to add to a speaker on the strength of a path alone.
@@ -113,6 +116,15 @@ def checked_name(name: str) -> str:
     if name.casefold() == UNKNOWN or name != name.strip() or not is_printable(name) or not name:
         raise FastfaError(f"a speaker cannot be named {name!r}: choose another name")
     return unicodedata.normalize("NFC", name)
+
+
+def _joined(enrolled: Vectors | None, new: Vectors) -> Vectors:
+    ids = list(map(str, range(len(new))))
+    new = new.relabelled(ids=ids, sessions=_numbered_sessions(new, enrolled))
+    if enrolled is None:
+        return new
+    _check_arrays(new, enrolled)
+    return Vectors.join([enrolled, new])
 
 
 def _stem(recording: str) -> str:

@@ -81,8 +81,8 @@ class Gallery:
     def __init__(self, model: System | PathLike) -> None:
         self.model = as_system(model)
         self._vectors: Vectors | None = None
-        self._file: Path | None = None  # from which it was loaded, or to which it was last saved
-        self._unsaved: list[Change] = []
+        # For each file that it was loaded from or saved to, the changes since.
+        self._unsaved: dict[Path, list[Change]] = {}
 
     def __repr__(self) -> str:
         return f"<Gallery of {len(self)} speaker(s): {some(self.speakers)}>"
@@ -144,7 +144,11 @@ class Gallery:
         vectors = vectors_of(self.model, data, skip_unusable, sex=sex, **run)
         first = vectors.subset([0])  # scoring it refuses vectors that the model cannot take
         self.model._score_matrix(first, None, first, Request(warns=False), Workspace())
-        return self._change(NewRecordings.of(vectors, is_named=append or name is not None).added_to)
+        offered = NewRecordings.of(vectors, is_named=append or name is not None)
+        with _one_change_at_a_time:
+            # Only what is new counts as a change, or it would bring back someone who is removed.
+            new = offered.lacking_in(self._vectors)
+            return self if new is None else self._change(new.added_to)
 
     def remove(self, *names: str) -> Self:
         """Forget speakers.
@@ -165,8 +169,8 @@ class Gallery:
     def _change(self, change: Change) -> Self:
         with _one_change_at_a_time:
             self._vectors = change(self._vectors)
-            if self._file is not None:
-                self._unsaved.append(change)
+            for changes in self._unsaved.values():
+                changes.append(change)
         return self
 
     def identify(
@@ -228,8 +232,8 @@ class Gallery:
     def save(self, path: PathLike) -> None:
         """Write the gallery to one file, which is replaced whole or not at all.
 
-        If that is the file that the gallery came from, only the changes since are made to it. So
-        nothing is lost that others have enrolled or removed in the meantime.
+        If the gallery was loaded from that file or saved to it, only the changes since are made.
+        So nothing is lost that others have enrolled or removed in the meantime.
 
         Parameters
         ----------
@@ -237,14 +241,14 @@ class Gallery:
             The file. A new one can be read by its owner alone.
         """
         with only_writer(path), _one_change_at_a_time:
-            vectors = self._vectors
-            if Path(path).resolve() == self._file and self._file.exists():
+            vectors, file = self._vectors, Path(path).resolve()
+            if file in self._unsaved and file.exists():
                 with protecting_inputs(outside=False):
                     vectors = self._read(path)
-                for change in self._unsaved:
+                for change in self._unsaved[file]:
                     vectors = change(vectors)
             write_gallery(path, vectors, np.empty(0) if vectors is None else self._probe(vectors))
-            self._vectors, self._file, self._unsaved = vectors, Path(path).resolve(), []
+            self._vectors, self._unsaved[file] = vectors, []
 
     @classmethod
     def load(cls, path: PathLike, model: System | PathLike, *, missing_ok: bool = False) -> Self:
@@ -264,8 +268,8 @@ class Gallery:
         Gallery
         """
         gallery = cls(model)
-        gallery._file = Path(path).resolve()
-        if gallery._file.exists() or not missing_ok:
+        gallery._unsaved[Path(path).resolve()] = []
+        if Path(path).exists() or not missing_ok:
             gallery._vectors = gallery._read(path)
         return gallery
 

@@ -19,8 +19,9 @@ _PREROLL_SECONDS = 0.5  # decoded before a segment, because a frame depends on t
 _GUESSED_SHARE = 0.9  # of a WMA's duration that must be there, as a streamed one has only a guess
 _HOLE = bytes(4096)  # as an unfinished download leaves
 _AMR_PAUSE, _AMR_FRAME_SECONDS = 6, 0.02  # the most bytes in a frame that holds no speech
-# The timestamps of these containers are rounded, and include the codec's delay.
-_INEXACT_TIMESTAMPS = ("matroska", "asf")
+# The timestamps of these containers may be rounded, have gaps, or include the codec's delay.
+_INEXACT_TIMESTAMPS = ("matroska", "asf", "mov", "ogg")
+_NEAR_SECONDS = 10  # a segment that starts before this is quickest to reach by decoding
 _FORMAT_NAMES = {
     "mov": "MP4 or M4A audio",
     "matroska": "WebM or Matroska audio",
@@ -158,7 +159,7 @@ class Ffmpeg:
     def _frames_from(self, start: int) -> tuple[int, Iterator[Any]]:
         """The number of a sample at or before ``start``, and the frames from there on."""
         seconds = start / self.rate - _PREROLL_SECONDS
-        if seconds <= 0:
+        if seconds < _NEAR_SECONDS:
             return 0, _frames_in(self._packets())
         if self._part.demuxer in _INEXACT_TIMESTAMPS:
             return self._frames_from_landmark(start)

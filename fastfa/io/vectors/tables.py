@@ -162,8 +162,17 @@ def _numbered_columns(
     for k in columns:
         if found := _NUMBERED.fullmatch(header[k]):
             series.setdefault(found[1].casefold(), []).append((int(found[2]), k))
-    ordered = ([k for _, k in sorted(members)] for members in series.values() if len(members) > 1)
-    candidates = [members for members in ordered if not set(members).isdisjoint(fractional)]
+    candidates = []
+    for members in series.values():
+        numbers, places = map(list, zip(*sorted(members), strict=True))
+        if len(members) > 1 and not set(places).isdisjoint(fractional):
+            candidates.append(places)
+            if (steps := np.diff(numbers) != 1).any():
+                before, after = (header[k] for k in places[steps.argmax() :][:2])
+                raise FastfaError(
+                    f"{path} has the column {after} next after {before}: number the vectors' "
+                    "columns one by one, and rename any other"
+                )
     if len(candidates) > 1:
         names = " and ".join(f"{header[x[0]]} to {header[x[-1]]}" for x in candidates[:2])
         raise FastfaError(
