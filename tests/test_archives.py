@@ -276,7 +276,7 @@ def test_an_archive_is_an_input_even_if_none_of_it_is_needed(tmp_path):
             check_writable(tmp_path / "b.ark")
 
 
-@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no paths here")
+@pytest.mark.skipif(os.name != "posix", reason="pipes have no paths here")
 def test_counts_come_through_a_pipe_as_from_a_file(tmp_path, rng, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     speakers = np.arange(200) // 5
