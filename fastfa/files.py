@@ -6,6 +6,7 @@ import secrets
 import shutil
 import time
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -67,6 +68,19 @@ def open_binary(path: PathLike) -> BinaryIO:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise FastfaError(f"cannot read {path}: {reason}. Check the path") from None
+
+
+def file_stamp(path: PathLike) -> tuple[int, ...]:
+    """Numbers that change whenever a file does, even if its date is then set back.
+
+    Windows keeps no time of the last change, so there a part of the content stands for it.
+    """
+    status = os.stat(path)
+    if os.name != "nt":
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    with open_binary(path) as file:
+        file.seek(status.st_size // 2)
+        return status.st_size, status.st_mtime_ns, zlib.crc32(file.read(4096))
 
 
 def check_writable(path: PathLike, kind: str = "") -> None:

@@ -237,6 +237,9 @@ def test_vectors_on_disk_never_give_other_rows(rng, tmp_path, monkeypatch):
         assert_array_equal(first.vectors[key], x[key])
     assert_array_equal(pickle.loads(pickle.dumps(second)).vectors, -x)
     np.savez(tmp_path / "v.npz", vectors=x, ids=np.arange(20))  # in place
+    if os.name == "nt":  # where it was copied
+        assert_array_equal(second.vectors[0], -x[0])
+        return
     with pytest.raises(FastfaError, match=r"v\.npz has changed"):
         second.vectors[0]
 

@@ -186,6 +186,11 @@ def encoded(container, repeats=1, start=0):
     return file.getvalue()
 
 
+def open_files():
+    process = psutil.Process()
+    return process.num_handles() if os.name == "nt" else process.num_fds()
+
+
 def seconds_in(path, content):
     path.write_bytes(content)
     samples, rate = read_audio(path)
@@ -245,10 +250,10 @@ def test_damaged_audio_gives_samples_or_our_error(tmp_path_factory, container, p
     data, path = bytearray(encoded(container)), tmp_path_factory.getbasetemp() / "damaged"
     data[place % len(data) : place % len(data) + len(noise)] = noise
     path.write_bytes(data[:cut])
-    handles = psutil.Process().num_fds()
+    handles = open_files()
     with suppress(FastfaError):
         assert np.isfinite(read_audio(path, "mix")[0]).all()
-    assert psutil.Process().num_fds() <= handles
+    assert open_files() <= handles
 
 
 def test_resampling_from_an_odd_rate_takes_little_memory():

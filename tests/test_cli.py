@@ -12,8 +12,7 @@ from fastfa import read_scores
 
 @pytest.fixture
 def here(voices, trained, tmp_path, monkeypatch):
-    for name in ("train", "test", "trials", "model.npz"):
-        (tmp_path / name).symlink_to(voices / name)
+    shutil.copytree(voices, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -20,7 +21,8 @@ def test_a_folder_gives_speakers_sessions_and_sexes(tmp_path):
     audio = ["ann/mon/1.wav", "ann/tue/1.WAV", "bob/2.flac", "bob/3.m4a"]
     strays = ["ann/mon/1.txt", "ann/.DS_Store", "ann/mon/._1.wav", "bob/2.m4a", "__MACOSX/x.wav"]
     root = make(tmp_path / "train", dict.fromkeys(audio + strays, ""))
-    (root / "ann/loop").symlink_to(root)
+    if os.name == "posix":  # Windows lets few users make links
+        (root / "ann/loop").symlink_to(root)
     (tmp_path / "train.spk2gender").write_text("ann F\nbob m\n")
     labels = Corpus.read(root).labels
     assert labels.ids == audio

@@ -38,8 +38,8 @@ def examples(text):
 def readers_folder(voices, trained, tmp_path, monkeypatch):
     """The files that the examples take for granted."""
     monkeypatch.chdir(tmp_path)
-    Path("train").symlink_to(voices / "train")
-    Path("eval").symlink_to(voices / "test")
+    shutil.copytree(voices / "train", "train")
+    shutil.copytree(voices / "test", "eval")
     shutil.copy(voices / "trials", "eval.trials")
     shutil.copy(voices / "model.npz", "model.npz")
     for name, path in zip("abc", sorted((voices / "test").rglob("*.wav")), strict=False):

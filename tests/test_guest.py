@@ -35,6 +35,7 @@ def test_numbas_threading_layer_is_left_to_the_host():
     assert python(code).split() == ["default", "unstarted"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
 def test_a_child_forked_after_the_hosts_parallel_code_works():
     code = """if True:
         import multiprocessing, fastfa, numba, numpy as np

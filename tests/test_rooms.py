@@ -23,15 +23,14 @@ def imported_by(room):
         (PACKAGE / room).rglob("*.py") if (PACKAGE / room).is_dir() else [PACKAGE / f"{room}.py"]
     )
     found = set()
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0
             for alias in node.names:
-                is_module = (
-                    PACKAGE.parent / node.module.replace(".", "/") / f"{alias.name}.py"
-                ).exists()
+                folder = PACKAGE.parent / node.module.replace(".", "/")
+                is_module = alias.name in [path.stem for path in folder.glob("*.py")]
                 found.add(f"{node.module}.{alias.name}" if is_module else node.module)
     return {name for name in found if name.split(".")[0] == "fastfa"}
 

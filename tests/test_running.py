@@ -193,6 +193,7 @@ def test_stored_statistics_belong_to_their_ubms_parameters(voices, tmp_path):
             assert_array_equal(stored.f, ubm.stats_of_joined(chunk.values, chunk.edges).f)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_program_and_cleans_up(tmp_path, number):
     command, env = [sys.executable, "-m", "fastfa", "demo"], os.environ | {"TMPDIR": str(tmp_path)}
@@ -216,6 +217,7 @@ def test_calls_from_several_threads(voices, trials, expected):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
 def test_calls_from_a_forked_child(voices, trials, trained):
     scores, context = trained.score(voices / "test", trials), multiprocessing.get_context("fork")
     results = context.Queue()

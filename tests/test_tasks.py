@@ -1,6 +1,7 @@
 """Identifying, clustering and auditing."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +61,7 @@ def test_a_gallery_is_made_changed_and_used_from_the_shell(here, cli):
     first, *_, last = sorted((here / "test/v1x000").rglob("*.wav"))
     probe = shutil.move(last, "my call.wav")
     assert "12 speaker(s); new: v1x000" in cli("enrol", "model.npz", "test", "-o", "g")
-    assert (here / "g").stat().st_mode & 0o077 == 0
+    assert os.name == "nt" or (here / "g").stat().st_mode & 0o077 == 0
     assert b"v1x000-0-0" not in (here / "g").read_bytes().replace(b"\0", b"")
     cli("identify", "model.npz", "g", probe, first, "-o", "table")
     name, speaker, probability = (here / "table").read_text().splitlines()[0].split("\t")

@@ -104,7 +104,7 @@ TABLES = {
 
 @pytest.mark.parametrize("form", TABLES)
 def test_a_table(here, form):
-    (here / "x.csv").write_text(TABLES[form])
+    (here / "x.csv").write_text(TABLES[form], "utf-8")
     check("x.csv")
 
 

@@ -22,6 +22,7 @@ from fastfa.errors import FastfaError, UnusableRecordingsError
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.profile import MISFITS
 from fastfa.features.steps import Features, FrameSteps, GivenFeatures
+from fastfa.files import file_stamp
 from fastfa.gmm.mixture import as_frames
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
@@ -174,8 +175,7 @@ class Speech:
 def _identity(recording: Recording) -> object:
     if isinstance(recording, Samples):
         return fingerprint(recording.values, recording.rate, recording.channel)
-    found = [os.stat(path) for path in files_of(recording) if os.path.exists(path)]
-    return recording, [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in found]
+    return recording, [file_stamp(path) for path in files_of(recording) if os.path.exists(path)]
 
 
 def _probe_all(recordings: Sequence[Recording]) -> Array:
