@@ -9,8 +9,8 @@ import fastfa
 from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage
 from fastfa.features.kaldi import KaldiFrontEnd
 from fastfa.features.sound import Sound
-from fastfa.io.recordings import Samples
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
+from fastfa.io.corpus.recordings import Samples
 from fastfa.synthetic import Voice
 
 from .common import Benchmark, sizes

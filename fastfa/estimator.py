@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import MISSING, field
 from functools import cache, cached_property, wraps
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -170,6 +170,14 @@ def require_methods(stage: Estimator, base: type, *names: str) -> None:
 def learned_values(stage: Estimator) -> dict[str, Any]:
     """The values that ``fit`` has set, by name. An untrained stage has none."""
     return {k: x for k, x in vars(stage).items() if k.endswith("_") and not k.startswith("_")}
+
+
+def with_learned(stage: Value, **values: Any) -> Value:
+    """Make a copy of a trained stage, with some of its learned values replaced."""
+    other = copy(stage)
+    for name, value in values.items():
+        setattr(other, name, value)
+    return other
 
 
 def clone(value: Value, **changes: Any) -> Value:

@@ -1,53 +1,43 @@
 """A speaker verification system as one object."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.backend.cosine import Cosine
-from fastfa.backend.kaldi import KaldiBackend
-from fastfa.backend.normalised_plda import from_pyannote
+from fastfa.backend.export import export_to_kaldi, export_to_pyannote
+from fastfa.backend.plda.kaldi import KaldiBackend
+from fastfa.backend.plda.normalised import from_pyannote
 from fastfa.backend.protocol import Backend
-from fastfa.base import Array, check_choice
+from fastfa.base import check_choice
 from fastfa.compute.run import RunOptions, running
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
 from fastfa.estimator import learned
-from fastfa.facade import System
 from fastfa.files import PathLike
 from fastfa.gmm.ubm import UBM
-from fastfa.io.corpus import Corpus
+from fastfa.inference.branch import Branch
+from fastfa.inference.engine import Engine
+from fastfa.inference.extractor import Extractor
+from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.scorer import Scorer
+from fastfa.io.lists.trials import TrialsLike, as_trials
 from fastfa.io.pyannote import PyannoteModel
-from fastfa.io.trials import TrialsLike, as_trials
-from fastfa.io.vectors import TWO_VOICES, Vectors
 from fastfa.model_file import load_model
-from fastfa.system.adapting import adapt
-from fastfa.system.batches import PROFILE, as_arrays
-from fastfa.system.branch import Branch
-from fastfa.system.cohorts import given_cohort
-from fastfa.system.extractor import Extractor, embedded, extract, require_extractor
-from fastfa.system.inputs import Data, as_data
-from fastfa.system.kaldi import import_extractor
-from fastfa.system.matching import MatchedTrials
-from fastfa.system.recalibrating import recalibrate
-from fastfa.system.recipe import Given, Recipe
-from fastfa.system.scorer import Scorer
-from fastfa.system.scoring import Request, Scoring
-from fastfa.system.training import Training
-from fastfa.system.windows import audio_front_end, has_two_voices
-from fastfa.verdict import Heard
-
-# To look for two voices, calibration must support this log ratio: it takes about 20 speakers.
-_LEAST_SUPPORT = 7.0
+from fastfa.system import System
+from fastfa.training.adapting import adapt
+from fastfa.training.kaldi_extractor import import_extractor
+from fastfa.training.options import Options
+from fastfa.training.plan import Given
+from fastfa.training.recalibrating import recalibrate
+from fastfa.training.train import Job, train
 
 
 @dataclass(eq=False, kw_only=True)
-class Verifier(System, Recipe):
+class Verifier(System, Options):
     """A speaker verification system, from audio or vectors to calibrated likelihood ratios.
 
     A size that is left at None gets its usual value, lowered to suit a small corpus. ``fit``
@@ -181,20 +171,13 @@ class Verifier(System, Recipe):
         """
         self.__post_init__()  # options may have been assigned since
         data = as_data(data, speakers, skip_unusable=skip_unusable)
-        dev = None if dev is None else as_data(dev, skip_unusable=skip_unusable)
-        if ubm is not None and (extractor is not None or isinstance(data, Vectors)):
-            raise FastfaError("`ubm` would have no effect, as only the back end is trained")
-        if cohort is not None and not (isinstance(data, Vectors) and self.calibration):
-            raise FastfaError("`cohort` is for calibrating a back end on vectors: leave it out")
+        dev, cohort = (
+            None if x is None else as_data(x, skip_unusable=skip_unusable) for x in (dev, cohort)
+        )
         given = _given_parts(ubm, extractor)
         with running(**run) as workspace:
-            others = None if cohort is None else embedded(as_data(cohort), None, workspace)
-            training = Training(self, dev, skip_unusable, workspace, others)
-            if isinstance(data, Corpus):
-                trained = training.on_audio(data, given)
-            else:
-                trained = training.on_vectors(data, given.extractor)
-        self.extractor_, self.scorer_, self.skipped_ = trained
+            job = Job(self, given, dev, cohort, skip_unusable, workspace)
+            self.extractor_, self.scorer_, self.skipped_ = train(data, job)
         return self
 
     @classmethod
@@ -247,8 +230,7 @@ class Verifier(System, Recipe):
         )
         if plda is None and (describes_plda or not ubm):
             raise FastfaError("give a PLDA or, with none of its options, `ubm` and `extractor`")
-        verifier = cls(extractor_only=True)
-        verifier.extractor_, verifier.scorer_, verifier.skipped_ = None, None, []
+        verifier = cls._of_backend(None)
         if plda is not None:
             options = {
                 "length_norm": length_norm,
@@ -268,17 +250,9 @@ class Verifier(System, Recipe):
 
     @classmethod
     def from_pyannote(cls, folder: PathLike) -> Self:
-        """Import the PLDA of pyannote's VBx clustering.
+        """Import the PLDA of pyannote's VBx clustering, as an uncalibrated back end.
 
-        Parameters
-        ----------
-        folder
-            It holds xvec_transform.npz and plda.npz.
-
-        Returns
-        -------
-        Verifier
-            An uncalibrated back end.
+        The folder holds xvec_transform.npz and plda.npz.
         """
         return cls._of_backend(from_pyannote(PyannoteModel.read(folder)))
 
@@ -286,10 +260,7 @@ class Verifier(System, Recipe):
     def cosine(cls) -> Self:
         """Make the system that scores any vectors by their cosine, with no training.
 
-        Returns
-        -------
-        Verifier
-            An uncalibrated back end, which ``calibrate`` turns into one that gives ratios.
+        It is uncalibrated until ``calibrate`` is called.
 
         Examples
         --------
@@ -299,48 +270,15 @@ class Verifier(System, Recipe):
         return cls._of_backend(Cosine())
 
     @classmethod
-    def _of_backend(cls, backend: Backend) -> Self:
-        verifier = cls(calibration=False)
-        verifier.extractor_, verifier.skipped_ = None, []
-        verifier.scorer_ = Scorer.uncalibrated([Branch("vectors", None, backend)])
+    def _of_backend(cls, backend: Backend | None) -> Self:
+        verifier = cls(calibration=False) if backend else cls(extractor_only=True)
+        verifier.extractor_, verifier.scorer_, verifier.skipped_ = None, None, []
+        if backend is not None:
+            verifier.scorer_ = Scorer.uncalibrated([Branch("vectors", None, backend)])
         return verifier
 
-    def export(self, folder: PathLike, to: str) -> str | None:
-        """Write the back end for another program. Calibration is left out.
-
-        Parameters
-        ----------
-        folder
-            It is made if need be.
-        to
-            "kaldi", for mean.vec, transform.mat and plda; or "pyannote", for xvec_transform.npz
-            and plda.npz.
-
-        Returns
-        -------
-        str or None
-            For Kaldi, the command that gives the raw scores, with VECTORS, TRIALS and SCORES for
-            the names of those files.
-        """
-        check_choice("to", to, ("kaldi", "pyannote"))
-        first, *others = self._scorer().branches
-        if others:
-            raise FastfaError(
-                f"this model fuses {1 + len(others)} back ends, and only one can be exported: "
-                "train one embedding, with `profile=False`"
-            )
-        if to == "kaldi":
-            return first.backend.as_kaldi().write(folder)
-        first.backend.as_pyannote().write(folder)
-        return None
-
-    @property
-    def calibrated(self) -> bool:
-        return self.scorer_ is not None and self.scorer_.calibration is not None
-
-    @property
-    def takes_audio(self) -> bool:
-        return self.extractor_ is not None
+    def _engine(self, workspace: Workspace | None = None) -> Engine:
+        return Engine(self.extractor_, self.scorer_, workspace or Workspace())
 
     @property
     def n_features_in_(self) -> int:
@@ -348,10 +286,6 @@ class Verifier(System, Recipe):
         if self.takes_audio or self.scorer_ is None:
             raise AttributeError("a model of audio takes no fixed number of features")
         return self.scorer_.branches[0].backend.n_features_in_
-
-    @property
-    def branch_names(self) -> list[str]:
-        return [branch.name for branch in self._scorer().branches]
 
     def describe(self) -> str:
         scorer = "no back end" if self.scorer_ is None else self.scorer_.describe()
@@ -366,25 +300,14 @@ class Verifier(System, Recipe):
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
-        scorer, listed = self._scorer(), None if trials is None else as_trials(trials)
+        listed = None if trials is None else as_trials(trials)
         names = None if listed is None else listed.full_names
         data = as_data(dev, only=names, skip_unusable=skip_unusable)
+        others = None if cohort is None else as_data(cohort, skip_unusable=skip_unusable)
         with running(**run) as workspace:
-            others = None
-            if cohort is not None:
-                vectors = as_data(cohort, skip_unusable=skip_unusable)
-                others = given_cohort(
-                    embedded(vectors, self.extractor_, workspace, skip_unusable), scorer
-                )
+            engine = self._engine(workspace)
             self.scorer_ = recalibrate(
-                self.extractor_,
-                scorer,
-                data,
-                listed,
-                self.random_state,
-                workspace,
-                others,
-                skip_unusable,
+                engine, data, listed, others, self.random_state, skip_unusable
             )
         return self
 
@@ -397,98 +320,41 @@ class Verifier(System, Recipe):
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> Self:
-        scorer, verifier = self._scorer(), copy(self)
+        verifier, data = copy(self), as_data(data, skip_unusable=skip_unusable)
         with running(**run) as workspace:
-            data = as_data(data, skip_unusable=skip_unusable)
-            vectors = embedded(data, self.extractor_, workspace, skip_unusable)
-            verifier.scorer_ = adapt(scorer, vectors, within, between)
+            engine = self._engine(workspace)
+            verifier.scorer_ = adapt(
+                engine.scorer, engine.embed(data, skip_unusable), within, between
+            )
         return verifier
 
-    def _scorer(self) -> Scorer:
-        if self.scorer_ is None:
+    def export(self, folder: PathLike, to: str) -> str | None:
+        check_choice("to", to, ("kaldi", "pyannote"))
+        branch, *others = self._engine().scorer.branches
+        if others:
             raise FastfaError(
-                "this model is only an extractor, so it cannot score: train a back end on "
-                "labelled speakers, with this model as the `extractor`"
+                f"this model fuses {1 + len(others)} back ends, and only one can be exported: "
+                "train one embedding, with `profile=False`"
             )
-        return self.scorer_
-
-    def _arrays(
-        self, corpus: Corpus, workspace: Workspace, skip_unusable: bool
-    ) -> Iterator[Mapping[str, Array]]:
-        extractor = require_extractor(self.extractor_)
-        return map(as_arrays, extract(extractor, corpus, workspace, skip_unusable))
-
-    def _provenance(self) -> dict[str, Array]:
-        return require_extractor(self.extractor_).provenance
-
-    def _heard(self, side: Vectors) -> Heard:
-        seconds, profile = side.arrays.get("seconds"), side.arrays.get(PROFILE)
-        if seconds is None:
-            return Heard(None)
-        mixed = bool(np.any(side.arrays.get(TWO_VOICES, False)))
-        heard = Heard(float(np.unique(seconds).sum()), two_voices=mixed)
-        if (by_condition := self._scorer().by_condition) is None or profile is None:
-            return heard
-        assessed = by_condition.assess(profile, seconds).mean(axis=0)
-        novelty = float(by_condition.novelty(assessed))
-        return heard._replace(condition=by_condition.name(assessed), novelty=novelty)
-
-    def _has_two_voices(self, corpus: Corpus, row: int, sex: str) -> bool:
-        extractor = require_extractor(self.extractor_)
-        if not (self.calibrated and extractor.front_end.finds_speech):
-            return False
-        limits = self._scorer().limits
-        if limits is not None and limits[1] < _LEAST_SUPPORT:
-            return False
-        front_end = audio_front_end(extractor)
-        speech = front_end.speech_of(corpus.recordings[row], corpus.channel, corpus.upsample)
-        return has_two_voices(extractor, speech, self._quiet_ratios)
-
-    def _quiet_ratios(self, vectors: Vectors) -> Array:
-        """The matrix of some parts of a recording, which need no warnings of their own."""
-        return self._score_matrix(vectors, None, vectors, Request(warns=False), Workspace())
-
-    def _best_matches(
-        self,
-        enrol: Vectors,
-        groups: Sequence[Array],
-        test: Vectors,
-        count: int,
-        request: Request,
-        workspace: Workspace,
-    ) -> tuple[Array, Array]:
-        scoring = Scoring(self.extractor_, self._scorer(), request, workspace)
-        return scoring.best(enrol, groups, test, count)
-
-    def _score_trials(
-        self, matched: MatchedTrials, request: Request, workspace: Workspace
-    ) -> Array:
-        return Scoring(self.extractor_, self._scorer(), request, workspace).trials(matched)
-
-    def _score_matrix(
-        self,
-        enrol: Corpus | Vectors,
-        groups: Sequence[Array] | None,
-        test: Corpus | Vectors,
-        request: Request,
-        workspace: Workspace,
-    ) -> Array:
-        return Scoring(self.extractor_, self._scorer(), request, workspace).matrix(
-            enrol, groups, test
-        )
+        if to == "kaldi":
+            return export_to_kaldi(branch.backend, folder)
+        export_to_pyannote(branch.backend, folder)
+        return None
 
 
 def _given_parts(ubm: Any, extractor: Any) -> Given:
+    if ubm is not None and extractor is not None:
+        raise FastfaError("`ubm` would have no effect, as only the back end is trained")
     if isinstance(ubm, UBM):
         return Given(ubm)
-    if (found := _extractor_of(ubm, "ubm")) is not None:
+    if (found := extractor_of(ubm, "ubm")) is not None:
         return Given(found.ubm, found.front_end)
-    if (found := _extractor_of(extractor, "extractor")) is not None:
+    if (found := extractor_of(extractor, "extractor")) is not None:
         return Given(found.ubm, found.front_end, found)
     return Given()
 
 
-def _extractor_of(given: Any, option: str) -> Extractor | None:
+def extractor_of(given: Any, option: str) -> Extractor | None:
     """The extractor that an option of ``fit`` holds, or names the file of."""
     if given is None or isinstance(given, Extractor):
         return given

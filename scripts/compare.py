@@ -30,9 +30,9 @@ from fastfa.compute.chunks import Chunks
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
 from fastfa.gmm.stats import BATCH, in_batches
-from fastfa.io.kaldi_archives import read_ark, write_ark
-from fastfa.io.names import without_suffix
-from fastfa.system.speech import Frames, Speech
+from fastfa.inference.frames import Analyser, Frames, ProbedCorpus
+from fastfa.io.kaldi.archives import read_ark, write_ark
+from fastfa.io.lists.names import without_suffix
 from scripts.kaldi_recipe import Recipe
 from scripts.timing import Timing, command, in_turn
 
@@ -117,8 +117,9 @@ class Comparison:
                 matrix_product()
 
         def features(corpus: fastfa.Corpus) -> list[Frames]:
-            speech = Speech(corpus, Workspace())
-            return list(speech.chunks(speech.front_end(None), BATCH).each())
+            probed = ProbedCorpus(corpus, Workspace())
+            front_end = fastfa.FrontEnd().completed(probed.usual_resolution())
+            return list(probed.chunks(Analyser(front_end), BATCH).each())
 
         def share(operations: float, work: Timing, peak: Timing) -> str:
             speed = product_operations / peak.seconds

@@ -14,8 +14,8 @@ from sklearn.metrics import adjusted_rand_score
 import fastfa
 from fastfa import Corpus, Turn, Vectors
 from fastfa.evaluation import plots
-from fastfa.io.recordings import probe
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
+from fastfa.io.corpus.recordings import probe
 
 RATE, GALLERY, ENROLLED, LEAST_SECONDS, TURNS = 16000, 20, 5, 5, 24
 

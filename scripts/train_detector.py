@@ -1,6 +1,6 @@
 """Train the speech detector's weights. It needs PyTorch, which fastfa itself does not.
 
-    python -m scripts.train_detector --speech DIR... --other DIR... -o fastfa/features/detector.npz
+    python -m scripts.train_detector --speech DIR... --other DIR... -o detector.npz
 
 Each folder is searched for audio. docs/conditions.md lists those behind the weights in the package.
 """
@@ -20,7 +20,7 @@ from fastfa.features.augment.damage import CONDITIONS, Damage, condition_of
 from fastfa.features.augment.noises import simulate_music, simulate_noise, stretch_of, unit_power
 from fastfa.features.detector import BLOCK_FRAMES, LAYERS, inputs_of
 from fastfa.features.voicing import HOP_SECONDS, analyse_voicing
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa.synthetic import Voice
 
 RATE, SCENE = 16000, 8 * 16000

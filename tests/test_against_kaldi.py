@@ -14,7 +14,7 @@ import fastfa
 import sampling
 from fastfa.features.kaldi import KaldiFrontEnd
 from fastfa.io.audio import Audio
-from fastfa.io.kaldi_archives import read_ark, write_ark
+from fastfa.io.kaldi.archives import read_ark, write_ark
 from fastfa.synthetic import Voice
 
 pytestmark = pytest.mark.skipif(not shutil.which("ivector-plda-scoring"), reason="needs Kaldi")
@@ -245,7 +245,7 @@ def test_audio_at_other_rates_is_resampled_as_the_options_allow(kaldi, rng, tmp_
     kaldi("""echo a a.wav | compute-mfcc-feats --config=mfcc.conf scp:- ark:- |
         add-deltas --delta-window=3 ark:- ark:- |
         apply-cmvn-sliding --center=true --cmn-window=300 ark:- ark:a.ark""")
-    frames, _ = KaldiFrontEnd.read(".", "final.ie", 39).features_of(Audio("a.wav"), None, False)
+    frames, *_ = KaldiFrontEnd.read(".", "final.ie", 39).features_of(Audio("a.wav"), None, False)
     assert np.abs(frames - dict(read_ark("a.ark"))["a"]).mean() < 0.01
     (tmp_path / "mfcc.conf").write_text("--sample-frequency=48000")
     with pytest.raises(fastfa.FastfaError, match="below the model's 48000 Hz"):

@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastfa import UBM, FastfaError, Vectors, Verifier
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.files import check_writable, protecting_inputs
-from fastfa.io.kaldi_archives import ArchiveEntry, read_ark, read_scp, read_scp_entries, write_ark
-from fastfa.io.kaldi_models import read_kaldi_plda
+from fastfa.io.kaldi.archives import ArchiveEntry, read_ark, read_scp, read_scp_entries, write_ark
+from fastfa.io.kaldi.models import read_kaldi_plda
 from fastfa.io.vectors import arrays as vector_arrays
 from fastfa.io.vectors import numpy_files
 

@@ -20,7 +20,7 @@ from scipy.signal import correlate, firwin, resample_poly
 from fastfa import FastfaError, read_audio
 from fastfa.io.audio import Audio, probe_audio
 from fastfa.io.audio.plain_wav import PlainWav
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 
 TONE = (0.5 * np.sin(np.arange(16000) * 0.1) * np.hanning(16000)).astype(np.float32)
 

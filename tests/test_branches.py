@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfa
 from fastfa import Branch, Corpus, FastfaError, TiedPLDA, TotalVariability, VectorBackend, Verifier
 from fastfa.compute.checkpoint import fingerprint
-from fastfa.system import budget
+from fastfa.inference import memory
 
 
 @dataclass
@@ -65,7 +65,7 @@ def test_flat_options_are_a_list_of_branches(voices, trials):
 
 
 def test_a_users_stages_get_streaming_calibration_and_fusion(voices, trials, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "BATCH", 32)
+    monkeypatch.setattr(memory, "BATCH", 32)
     TRAINED_ON.clear()
     branches = [
         Branch("ivector", TotalVariability(rank=12), VectorBackend()),
@@ -253,3 +253,23 @@ def test_one_embedding_is_chosen_from_a_fused_extractor(voices):
     for embedding, names in {None: "ivector lvm", "ivector": "ivector", "lvm": "lvm"}.items():
         model = Verifier(embedding=embedding, augment=False).fit(voices / "train", extractor=fused)
         assert model.branch_names == names.split()
+
+
+@dataclass
+class LongTermSpectrum(fastfa.SampleEmbedding):
+    def shape(self, components, dim):
+        return (19,)
+
+    def embed(self, samples, rate):
+        return fastfa.mfcc(samples / samples.std(), rate, cepstra=20)[:, 1:].mean(axis=0)
+
+
+def test_an_embedding_of_samples_needs_no_ubm(voices, trials):
+    branches = [Branch("spectrum", LongTermSpectrum(), VectorBackend())]
+    front_end = fastfa.FrontEnd(detector="off")
+    model = Verifier(branches=branches, front_end=front_end).fit(voices / "train")
+    assert (model.extractor_.ubm, model.calibrated) == (None, True)
+    assert fastfa.eer(model.score(voices / "test", trials), trials.is_target) < 0.3
+    path = min((voices / "test").rglob("*.wav"))
+    expected = LongTermSpectrum().embed(*fastfa.read_audio(path))
+    assert_allclose(model.embed([path]).vectors[0], expected, atol=0.05)

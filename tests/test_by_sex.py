@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 import fastfa
 from fastfa import Corpus, FastfaError, SexDependentVerifier, Verifier
-from fastfa.facade import System
 from fastfa.synthetic import write_corpus
 
 HER, SHE, HIM, HE = "v1x000-0-0", "v1x002-1-0", "v1x001-0-0", "v1x001-1-0"
@@ -68,16 +67,22 @@ def test_it_is_recalibrated_adapted_and_retrained_by_sex(model, expected, voices
 
 def test_it_lacks_no_method():
     methods = {name for name in dir(Verifier) if callable(getattr(Verifier, name))}
-    only_for_one = {
-        "from_kaldi",
-        "from_pyannote",
-        "cosine",
-        "export",
-    }
-    assert {name for name in methods if name[0] != "_"} - set(
-        dir(SexDependentVerifier)
-    ) <= only_for_one
-    assert issubclass(SexDependentVerifier, System)
+    constructors = {"from_kaldi", "from_pyannote", "cosine"}
+    assert {x for x in methods if x[0] != "_"} - set(dir(SexDependentVerifier)) == constructors
+
+
+def test_it_exports_each_sex_and_diarises(model, voices, tmp_path):
+    template = Verifier(components=8, augment=False, profile=False)
+    plain = SexDependentVerifier(template=template).fit(voices / "train")
+    plain.export(tmp_path, "kaldi")
+    plain["m"].export(tmp_path / "men", "kaldi")
+    assert (tmp_path / "m/plda").read_bytes() == (tmp_path / "men/plda").read_bytes()
+    assert (tmp_path / "f/plda").read_bytes() != (tmp_path / "m/plda").read_bytes()
+
+    her, him = (sorted((voices / "test" / name).rglob("*.wav")) for name in ("v1x000", "v1x001"))
+    talk = np.concatenate([fastfa.read_audio(path)[0] for path in her + him])
+    turns = fastfa.diarise(model, (talk, 16000), speakers=2)
+    assert turns[0].speaker != turns[-1].speaker
 
 
 def test_systems_on_one_extractor_take_its_vectors_and_need_the_sex(voices, trained):

@@ -5,9 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fastfa
 from fastfa import Calibration
-from fastfa.backend.calibration import DurationCalibration
-from fastfa.io.labels import Labels
-from fastfa.system.folds import Items, Kind, deal_speakers, draw_folds, most_trials
+from fastfa.calibration.trial_lists import Kind, Utterances, assign_folds, draw_folds, most_trials
+from fastfa.io.lists.labels import Labels
 
 
 def ratios(rng, labels, strength):
@@ -43,18 +42,6 @@ def test_perfect_separation_claims_no_more_than_the_trials_support():
     )
 
 
-def test_duration_sets_the_slope_where_it_matters(rng):
-    labels, seconds = rng.random(100_000) < 0.5, rng.uniform(0.5, 20, (100_000, 2))
-    slope = 1 - 0.6 * np.log((1 / seconds).sum(1))
-    truth = ratios(rng, labels, slope)
-    got = DurationCalibration().fit(truth / slope, labels, seconds)
-    assert_allclose(got.weights_, [1, -0.6, 0, 0], atol=0.04)
-    either_way = got.transform(np.full(2, 2), np.array([[1, 9], [9, 1]]))
-    assert_allclose(either_way, 2 - 1.2 * np.log(10 / 9), atol=0.08)
-    assert np.ptp(got.transform(np.ones(2), np.array([[1e4, 1e4], [1e3, 1e3]]))) == 0
-    assert not DurationCalibration().fit(truth, labels, 3 + seconds / 100).uses_duration
-
-
 def test_adaptive_normalisation_matches_its_formula(rng):
     enrol, test, scores = rng.normal(size=(4, 50)), rng.normal(size=(4, 50)), rng.normal(size=4)
     tops = [np.sort(x)[:, -10:] for x in (enrol, test)]
@@ -69,26 +56,26 @@ def labels_of(speakers, sessions):
     return Labels.of(ids, "test", speakers=owners, sexes=np.where(owners % 3, "f", "m"))
 
 
-def folds_of(labels, items=None):
-    return draw_folds(items or Items.undamaged(labels), deal_speakers(labels, 0), 0)
+def folds_of(labels, utterances=None):
+    return draw_folds(utterances or Utterances.undamaged(labels), assign_folds(labels, 0), 0)
 
 
 @pytest.mark.parametrize("copies", [0, 2])
 def test_calibration_trials_are_the_hard_ones(rng, copies):
     labels = labels_of(40, 2)
     channels = np.column_stack([np.full(len(labels), -1), rng.integers(6, size=(240, copies))])
-    items = Items(labels, channels, (channels + 2) // 2)
-    folds, codes = folds_of(labels, items), items.speakers()
-    sexes, sessions = (np.repeat(x, items.each) for x in (labels.sexes, labels.sessions))
+    utterances = Utterances(labels, channels, (channels + 2) // 2)
+    folds, codes = folds_of(labels, utterances), utterances.speakers()
+    sexes, sessions = (np.repeat(x, utterances.each) for x in (labels.sexes, labels.sessions))
     assert (np.sum([fold.held_out for fold in folds], axis=0) == 1).all()
-    assert sum(len(fold.left) for fold in folds) <= most_trials(items.each, len(labels))
+    assert sum(len(fold.left) for fold in folds) <= most_trials(utterances.each, len(labels))
     for fold in folds:
         assert set(codes[fold.rows]) == set(codes[fold.held_out])
         assert len(set(fold.kinds)) == (len(Kind) if copies else 2)
         for model, test, is_target, kind in zip(
             fold.left, fold.rows[fold.right], fold.is_target, fold.kinds, strict=True
         ):
-            enrolled = fold.rows[fold.members[fold.models == model]]
+            enrolled = fold.rows[fold.enrolments[model]]
             assert ((codes[enrolled] == codes[test]) == is_target).all()
             assert (sexes[enrolled] == sexes[test]).all()
             assert (sessions[enrolled] != sessions[test]).all()  # a copy has its original's

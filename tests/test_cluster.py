@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastfa import Corpus, FastfaError, Verifier
+from fastfa import Corpus, FastfaError, FrontEnd, Verifier
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.cluster import Cluster, _Remote
 from fastfa.compute.threads import thread_count
 from fastfa.compute.workspace import Workspace
+from fastfa.inference import memory
+from fastfa.inference.frames import Analyser, ProbedCorpus
 from fastfa.io.audio import Audio
-from fastfa.system import budget
-from fastfa.system.speech import Speech
 
 distributed = pytest.importorskip("distributed")
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
@@ -39,7 +39,7 @@ def expected(voices, trials):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(budget, "BATCH", 32)
+    monkeypatch.setattr(memory, "BATCH", 32)
 
 
 def test_the_commands_give_the_local_scores(client, voices, trials, expected, tmp_path, cli):
@@ -80,8 +80,8 @@ def test_overlapping_sums_share_one_copy_of_their_model(client, monkeypatch):
 def test_every_worker_gets_the_same_number_of_chunks(client, voices):
     corpus, counts = Corpus.read(voices / "train"), []
     for space in (Workspace(), Cluster(client, None, 2**30)):
-        speech = Speech(corpus, space)
-        counts.append(speech.chunks(speech.front_end(None), len(corpus) // 3).count)
+        analyser = Analyser(FrontEnd(sample_rate=16000))
+        counts.append(ProbedCorpus(corpus, space).chunks(analyser, len(corpus) // 3).count)
     assert counts == [3, 4]
 
 

@@ -11,13 +11,14 @@ from numpy.testing import assert_allclose
 
 import fastfa
 from fastfa import FastfaError, Vectors, Verifier
-from fastfa.backend.by_condition import ConditionCalibration, _between
-from fastfa.backend.calibration import DurationCalibration, bounded, supported_ratios
-from fastfa.backend.conditions import ConditionModel
-from fastfa.backend.roster import Roster
-from fastfa.backend.scored import Facts, ScoredTrials, Sides
+from fastfa.calibration.bounds import bounded, supported_ratios
+from fastfa.calibration.by_condition import ConditionCalibration, _between
+from fastfa.calibration.by_duration import DurationCalibration
+from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.held_out_trials import HeldOutTrials, SideInfo, TrialSides
+from fastfa.calibration.seen_speakers import Roster
 from fastfa.embeddings.protocol import Embedded
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa.synthetic import write_corpus
 
 SIZE = 40  # of a profile
@@ -48,16 +49,21 @@ def test_conditions_are_recovered_and_a_strange_one_is_noticed(conditions, rng):
 
 @pytest.mark.parametrize("count", [0, 3, 200], ids=["none", "sparse", "dense"])
 def test_a_table_is_averaged_under_both_sides_conditions(rng, count):
-    table, enrol, test = (rng.uniform(0.1, 1, x) for x in [(3, 3, 2), (50, 7), (60, 7)])
+    table, enrol, test = (rng.uniform(0.1, 1, x) for x in [(3, 3, 2), (50, 3), (60, 3)])
     left, right = (rng.integers(5, 50, size=count, dtype=np.int32) for _ in range(2))
-    facts = (Facts.of(Embedded(x))._replace(conditions=x) for x in (enrol, test))
-    expected = np.einsum("na,nb,abv->nv", enrol[left, 2:5], test[right, 2:5], table)
-    assert_allclose(_between(table, Sides(*facts, left, right), slice(2, 5)), expected)
+    infos = (SideInfo.of(Embedded(x))._replace(conditions=x) for x in (enrol, test))
+    expected = np.einsum("na,nb,abv->nv", enrol[left], test[right], table)
+    assert_allclose(_between(table, TrialSides(*infos, left, right), "conditions"), expected)
 
 
-def trials_of(columns, is_target, facts, left, right):
-    sides = Sides(facts, facts, left.astype(np.int32), right.astype(np.int32))
-    return ScoredTrials(columns, is_target, sides, np.zeros(len(left), int), np.ones(1))
+def info_of(seconds, sizes=1.0, **others):
+    seconds, sizes = np.broadcast_arrays(np.array(seconds, float), sizes)
+    return SideInfo.of(Embedded(seconds, seconds=seconds, sizes=sizes))._replace(**others)
+
+
+def trials_of(columns, is_target, info, left, right):
+    sides = TrialSides(info, info, left.astype(np.int32), right.astype(np.int32))
+    return HeldOutTrials(columns, columns, is_target, np.zeros(len(left), int), sides, (40,))
 
 
 def true_ratios(rng, is_target):
@@ -69,26 +75,42 @@ def test_each_pair_of_conditions_gets_its_own_weights(conditions, rng):
     is_target, (left, right) = rng.random(count) < 0.5, rng.integers(2, size=(2, count))
     truth, noise = true_ratios(rng, is_target), rng.normal(size=count)
     columns = np.where(left + right == 0, [truth, noise], [noise, 2 * truth + 3 * left * right]).T
-    facts = Facts(np.full(2, 5.0), np.ones(2), np.eye(2), np.empty((2, 0)))
-    trials = trials_of(columns, is_target, facts, left, right)
-    calibration = ConditionCalibration().fit(conditions, trials)
+    trials = trials_of(columns, is_target, info_of([5, 5], conditions=np.eye(2)), left, right)
+    calibration = ConditionCalibration.start(conditions).fit(trials)
     assert np.abs(calibration.familiar_ratios(columns, trials.sides) - truth).mean() < 0.06
+
+
+def test_duration_sets_the_slope_where_it_matters(rng):
+    is_target, seconds = rng.random(100_000) < 0.5, rng.uniform(0.5, 20, (100_000, 2))
+    slope = 1 - 0.6 * np.log((1 / seconds).sum(1))
+    truth = rng.normal(np.where(is_target, slope, -slope), np.sqrt(2 * slope))
+
+    def trials(seconds):
+        left, right = np.arange(np.size(seconds)).reshape(-1, 2).T
+        return trials_of(truth[:, None], is_target, info_of(np.ravel(seconds)), left, right)
+
+    got = DurationCalibration().fit(truth / slope, trials(seconds))
+    assert_allclose(got.weights_, [1, -0.6, 0, 0], atol=0.04)
+    either_way = got.transform(np.full(2, 2), trials([[1, 9], [9, 1]]).sides)
+    assert_allclose(either_way, 2 - 1.2 * np.log(10 / 9), atol=0.08)
+    assert np.ptp(got.transform(np.ones(2), trials([[1e4, 1e4], [1e3, 1e3]]).sides)) == 0
+    assert not DurationCalibration().fit(truth, trials(3 + seconds / 100)).uses_duration
 
 
 def test_the_excess_of_several_recordings_is_recovered(rng):
     is_target, left = rng.random(100_000) < 0.5, rng.integers(3, size=100_000)
-    facts = Facts(np.full(3, np.nan), np.array([1.0, 2, 10]), *np.empty((2, 3, 0)))
-    truth, excess = true_ratios(rng, is_target), 1 - 1 / facts.sizes[left]
+    info = info_of(np.nan, [1.0, 2, 10])
+    truth, excess = true_ratios(rng, is_target), 1 - 1 / info.sizes[left]
     scores = (truth - excess) / (1 - 0.5 * excess)
-    trials = trials_of(scores[:, None], is_target, facts, left, 0 * left)
-    calibration = DurationCalibration().fit_trials(scores, trials)
+    trials = trials_of(scores[:, None], is_target, info, left, 0 * left)
+    calibration = DurationCalibration().fit(scores, trials)
     assert_allclose(calibration.enrolment_, [-0.5, 1], atol=0.06)
 
 
 def test_no_ratio_is_larger_than_the_trials_support():
     limits = supported_ratios(np.arange(3000) < 1000, [40])
     assert_allclose(np.exp(limits), [1 / 1000, 2000])
-    ratios = bounded(np.linspace(-50, 50, 101), limits)
+    ratios = bounded(np.linspace(-50, 50, 101), limits, bend=2)
     assert (np.diff(ratios) > 0).all()
     assert limits[0] < ratios[0] < ratios[-1] < limits[1]
     assert_allclose(ratios[47:54], np.arange(-3, 4))

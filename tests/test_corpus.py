@@ -7,7 +7,7 @@ import soundfile
 
 from fastfa import Corpus, FastfaError, draw_trials, read_audio
 from fastfa.io.audio import Audio
-from fastfa.io.kaldi_archives import write_ark
+from fastfa.io.kaldi.archives import write_ark
 
 
 def make(root, files):

@@ -14,7 +14,7 @@ from fastfa import (
     sliding_mean_normalise,
     warp_features,
 )
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa.synthetic import Voice
 
 

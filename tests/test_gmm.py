@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 import naive
 import sampling
 from fastfa import UBM, FastfaError, NotFittedError, use_threads
-from fastfa.system.kaldi import import_ubm
+from fastfa.training.kaldi_extractor import import_ubm
 
 
 @given(st.integers(1, 600), st.integers(1, 40), st.integers(1, 9), st.booleans())

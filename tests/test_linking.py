@@ -12,8 +12,8 @@ from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
 
 from fastfa.backend import linkage
-from fastfa.backend.vbx import VBx
 from fastfa.compute.threads import launch
+from fastfa.tasks.vbx import VBx
 from fastfa_kernels.clustering import forward_backward
 from fastfa_kernels.scoring import keep_best
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-import fastfa.io.text
+import fastfa.io.tables.text
 from fastfa import FastfaError, Trials, Vectors, read_scores, write_scores
-from fastfa.io.label_files import read_enrolment, read_pairs, read_spk2gender
-from fastfa.io.scores import read_score_file
+from fastfa.io.lists.label_files import read_enrolment, read_pairs, read_spk2gender
+from fastfa.io.lists.scores import read_score_file
 
 EXPECTED = [("a", "b", True), ("a", "c", False), ("é", "b", False)]
 
@@ -126,7 +126,7 @@ def test_written_scores_read_back(saved, lines):
 
 
 def test_a_list_of_many_blocks(saved, monkeypatch, rng):
-    monkeypatch.setattr(fastfa.io.text, "BLOCK", 500)
+    monkeypatch.setattr(fastfa.io.tables.text, "BLOCK", 500)
     expected = [(f"e{a}", f"t{b}", a == b) for a, b in rng.integers(40, size=(3000, 2)).tolist()]
     text = "".join(f"{int(label)} {a} {b}\n" for a, b, label in expected)
     assert rows(Trials.read(saved(text))) == expected
@@ -263,7 +263,7 @@ def test_ambiguous_score_files_are_refused(saved, text, message):
 
 
 def test_a_quoted_field_may_span_lines_and_blocks(saved, monkeypatch):
-    monkeypatch.setattr(fastfa.io.text, "BLOCK", 60)
+    monkeypatch.setattr(fastfa.io.tables.text, "BLOCK", 60)
     text = "enrol,test,label,note\n" + 'a,b,1,"one\ntwo, three"\n' * 50
     assert rows(Trials.read(saved(text))) == EXPECTED[:1] * 50
     with pytest.raises(FastfaError, match="line 102"):

@@ -11,7 +11,7 @@ import naive
 from fastfa import Cost, FastfaError, Trials, confidence_intervals
 from fastfa.evaluation import plots
 from fastfa.evaluation.drawing import draw_pairs
-from fastfa.io.labels import Labels
+from fastfa.io.lists.labels import Labels
 
 
 @given(st.integers(0, 999), st.integers(2, 200), st.sampled_from([0, 1, 8]))

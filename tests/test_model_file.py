@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 from dataclasses import fields
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import fastfa
 from fastfa import FastfaError
-from fastfa.io.scores import read_score_file
+from fastfa.io.lists.scores import read_score_file
 from fastfa.model_file.table import TABLE
 from fastfa.model_file.upgrades import VERSION
 
@@ -101,6 +103,27 @@ def test_constants_are_stored_and_older_files_get_those_of_their_time(voices, tr
 
     older = fastfa.load(rewritten(tmp_path / "model", tmp_path / "m.npz", as_before_that_option))
     assert older.extractor_.front_end.preemphasis == 0.97
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "value"),
+    [
+        ("extractor_ front_end", "speech_band", [0.3, 0.5]),
+        ("extractor_ front_end speech_detector", "least_odds", 4.0),
+        ("scorer_ calibration", "bend", 6.0),
+        ("scorer_ calibration by_condition_", "unusual", 3.5),
+        ("scorer_ calibration by_condition_ conditions_", "temperature", 50.0),
+    ],
+)
+def test_a_model_scores_with_the_constants_in_its_file(trained, voices, tmp_path, path, key, value):
+    def retuned(header, _):
+        stage = reduce(getitem, path.split(), header["model"])
+        assert key in stage
+        stage[key] = value
+
+    other = fastfa.load(rewritten(voices / "model.npz", tmp_path / "m.npz", retuned))
+    before, after = (model.score_matrix(voices / "test") for model in (trained, other))
+    assert np.abs(before - after).max() > 1e-3
 
 
 def test_a_subclass_is_not_saved_as_one_of_ours(rng, tmp_path):

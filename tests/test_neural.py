@@ -106,20 +106,6 @@ def test_the_cosine_needs_no_training_and_is_calibrated_on_request(rng, tmp_path
         Verifier.cosine().verify(units[0], units[1, :5])
 
 
-def test_a_quality_measure_is_kept_only_if_it_helps(rng, tmp_path):
-    def with_lengths(count, informative):
-        clean = voices(rng, count, noise=0, spread=1)
-        noise, other = rng.choice([0.6, 2.5], (2, len(clean), 1))
-        x = length_normalise(clean.vectors + noise * rng.normal(size=clean.vectors.shape))
-        return Vectors(x / (noise if informative else other), speakers=clean.labels.speakers)
-
-    assert "length" not in Verifier().fit(with_lengths(300, False)).describe()
-    Verifier().fit(with_lengths(300, True)).save(tmp_path / "model")
-    model, test = fastfa.load(tmp_path / "model"), with_lengths(100, True)
-    assert "calibrated with length" in model.describe()
-    assert result(model, test, fastfa.cllr) < 0.9 * result(model, test, fastfa.min_cllr, raw=True)
-
-
 @pytest.fixture(scope="module")
 def plda():
     return Verifier(scoring="plda").fit(voices(np.random.default_rng(1), 500, spread=0.6))

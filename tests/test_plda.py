@@ -9,7 +9,7 @@ import naive
 import sampling
 from fastfa import PLDA, FastfaError, PLDABank, SubspacePLDA, SupervectorPLDA, TiedPLDA
 from fastfa.backend.comparison import Comparison
-from fastfa.backend.separable import SeparablePLDA
+from fastfa.backend.lvm.separable import SeparablePLDA
 from fastfa.compute.chunks import Chunks
 from sampling import relative_error
 

@@ -23,10 +23,11 @@ import fastfa
 from fastfa import FastfaError, Verifier
 from fastfa.compute import allocator, checkpoint, chunk_files, machine, threads
 from fastfa.compute.workspace import Workspace
-from fastfa.io import recordings
-from fastfa.system import budget, speech
-from fastfa.system.copies import Augmentation
-from fastfa.system.training_frames import TrainingFrames
+from fastfa.inference import memory
+from fastfa.inference.frames import Analyser, ProbedCorpus
+from fastfa.io.corpus import recordings
+from fastfa.training.augmentation import Augmentation
+from fastfa.training.frames import compute_frames
 from fastfa_kernels.jit import job_queue
 from fastfa_kernels.scoring import pick_scores
 
@@ -42,7 +43,7 @@ def expected(voices, trials):
 def no_room(monkeypatch, tmp_path):
     """Small chunks, and no memory to keep any. Returns the files that get written."""
     written, write = [], chunk_files.write_whole
-    monkeypatch.setattr(budget, "BATCH", 32)
+    monkeypatch.setattr(memory, "BATCH", 32)
     monkeypatch.setattr(Workspace, "reserve", lambda self, *_: setattr(self, "free_memory", 0))
     monkeypatch.setattr(
         chunk_files, "write_whole", lambda p, **k: written.append(p) or write(p, **k)
@@ -182,14 +183,19 @@ def test_stale_work_is_never_used(voices, trials, tmp_path):
 
 def test_stored_statistics_belong_to_their_ubms_parameters(voices, tmp_path):
     with Workspace(tmp_path) as space:
-        corpus = speech.Speech(fastfa.Corpus.read(voices / "test"), space)
-        features = TrainingFrames(
-            corpus, corpus.front_end(None), np.zeros(72, int), Augmentation(0, None, None, 0), 512
+        features, sample = compute_frames(
+            ProbedCorpus(fastfa.Corpus.read(voices / "test"), space),
+            Analyser(fastfa.FrontEnd(sample_rate=16000)),
+            Augmentation(0, None, None, 0),
+            np.zeros(72, int),
+            batch=512,
+            skip_unusable=False,
+            sample_size=10**5,
         )
-        sample = features.sample(10**5, False)
         for frames in (sample[:3000], sample[3000:]):
             ubm = fastfa.UBM(components=4).fit(frames)
-            (stored,), (chunk,) = features.statistics(ubm).each(), features.chunks.each()
+            (chunk,) = features.chunks.each()
+            (stored,) = features.statistics(ubm, space, keep=True).each()
             assert_array_equal(stored.f, ubm.stats_of_joined(chunk.values, chunk.edges).f)
 
 

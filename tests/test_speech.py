@@ -15,7 +15,7 @@ from fastfa.features import detector, voicing
 from fastfa.features.augment.noises import simulate_music
 from fastfa.features.profile import profile_of
 from fastfa.features.sound import Sound
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa.synthetic import Voice
 from fastfa_kernels import detector as detector_kernels
 from fastfa_kernels import filters
@@ -53,7 +53,7 @@ def test_other_sounds_are_refused_alone_and_left_out_beside_speech(speech, rng, 
     with pytest.raises(FastfaError, match="no speech"):
         FrontEnd().transform(other, RATE)
     assert len(FrontEnd(detector="off").transform(other, RATE))
-    kept = Sound.of(np.concatenate([other, speech]), RATE).speech()
+    kept = Sound.of(np.concatenate([other, speech]), RATE).speech(detector.packaged_detector())
     assert 3.5 < len(kept.samples) / RATE < 5
 
 
@@ -130,12 +130,14 @@ def test_the_detector_matches_naive(speech):
     x[:, energies] = (x[:, energies] - levels[:, None]).clip(min=-12) / 4 + 1
     steps = np.diff(x[:, voicing.PITCH], prepend=x[0, voicing.PITCH])
     x[:, voicing.PITCH] = np.sqrt(4 * np.abs(steps).clip(max=0.25))
-    for weights, biases, (taps, spacing, stride) in zip(*detector._network(), strict=True):
+    network = detector.packaged_detector()
+    layers = zip(network.weights, network.biases, detector.LAYERS, strict=True)
+    for weights, biases, (taps, spacing, stride) in layers:
         centres = np.arange(len(x) // stride) * stride + (stride - 1) / 2
         places = centres[:, None] + spacing * (np.arange(taps) - (taps - 1) / 2)
         odds = np.einsum("tki,kio->to", x[places.astype(int).clip(0, len(x) - 1)], weights) + biases
         x = odds.clip(min=0)
-    assert_allclose(detector.speech_odds(rows), odds[:, 0], atol=2e-3)
+    assert_allclose(network.speech_odds(rows), odds[:, 0], atol=2e-3)
 
 
 @given(st.lists(st.integers(-3, 3), max_size=30))

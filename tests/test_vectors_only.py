@@ -11,8 +11,8 @@ import fastfa
 import naive
 import sampling
 from fastfa import FastfaError, Trials, Vectors, Verifier
-from fastfa.io.kaldi_models import read_kaldi_plda
-from fastfa.system import blocks
+from fastfa.inference import blocks
+from fastfa.io.kaldi.models import read_kaldi_plda
 
 
 def sample(rng, counts, dim=20):
@@ -119,7 +119,7 @@ def test_a_score_ignores_its_batch_and_the_order_of_its_sides(system, monkeypatc
     assert_allclose(verifier.score(x, Trials(trials.names, trials.test, trials.enrol)), scores[1])
     # Now in many blocks, read back from disk.
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 300)
-    limit = fastfa.system.budget.PROGRAM + blocks.scoring_memory(x.size) + 1000 * len(x)
+    limit = fastfa.inference.memory.PROGRAM + blocks.scoring_memory(x.size) + 1000 * len(x)
     assert_allclose(verifier.score(x, trials, max_memory=limit), scores[1])
     assert_allclose(verifier.score(x, trials, cohort=x[:50], top=10, max_memory=limit), scores[0])
 

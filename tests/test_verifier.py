@@ -1,7 +1,6 @@
 """The whole chain, on synthetic speech."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +10,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfa
 import naive
 from fastfa import Corpus, Cost, FastfaError, Trials, UnusableRecordingsError, Vectors, Verifier
+from fastfa.calibration.trial_lists import Utterances, assign_folds, draw_folds
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
-from fastfa.io.kaldi_archives import write_ark
-from fastfa.io.resampling import resample
-from fastfa.system.folds import Items, deal_speakers, draw_folds
-from fastfa.system.held_out import train_embedding
-from fastfa.system.speech import Statistics
+from fastfa.embeddings.protocol import CrossFitting
+from fastfa.features.detector import SpeechDetector
+from fastfa.gmm.stats import CorpusStats
+from fastfa.io.audio.resampling import resample
+from fastfa.io.kaldi.archives import write_ark
+from fastfa.synthetic import write_corpus
 
 SYSTEMS = [
     {},
@@ -77,12 +78,12 @@ def test_held_out_ivectors_come_from_the_other_speakers_sums(voices, trained):
     frames = [extractor.front_end.transform(*fastfa.read_audio(x)) for x in corpus.recordings]
     ubm = fastfa.UBM(components=4).fit(np.concatenate(frames))
     stats = ubm.stats(frames)
-    folds = draw_folds(Items.undamaged(corpus.labels), deal_speakers(corpus.labels, 0), 0)
-    chunks = Chunks.of([Statistics(stats.n, stats.f, np.arange(len(stats)))])
+    folds = draw_folds(Utterances.undamaged(corpus.labels), assign_folds(corpus.labels, 0), 0)
+    chunks = Chunks.of([CorpusStats(stats.n, stats.f, np.arange(len(stats)))])
     model = fastfa.TotalVariability(rank=3, iterations=2)
-    untrained = replace(extractor, ubm=ubm, embeddings={"vectors": model})
-    vectors = train_embedding(untrained, "vectors", chunks, None, folds, Workspace(), "name")
-    held = vectors.unseen[0].values
+    masks = [fold.held_out for fold in folds]
+    first, *_ = model.fit_folds(CrossFitting(chunks, ubm, None, masks, Workspace(), "name"))
+    held = first.transform(stats)[folds[0].rows]
     whole = fastfa.TotalVariability(rank=3, iterations=2).fit(stats, ubm)
     assert_allclose(model.loadings_, whole.loadings_, atol=2e-3)
 
@@ -119,7 +120,7 @@ def test_the_form_of_the_audio_makes_no_real_difference(voices, trained):
 def test_the_decision_follows_the_prior(voices, trained):
     *enrol, test = sorted((voices / "test").rglob("*.wav"))[:5]
     verdict = trained.verify(trained.enrol(enrol), test)
-    assert verdict == trained.verify(enrol, test)
+    assert verdict == pytest.approx(trained.verify(enrol, test), abs=1e-5)  # in one float32 batch
     assert verdict.same
     assert not trained.verify(enrol, test, cost=Cost(1 / (1 + np.exp(verdict.score + 0.01)))).same
     assert trained.verify(enrol, test, raw=True).same is None
@@ -170,7 +171,7 @@ def test_unusable_recordings_are_reported_together_or_skipped(spoiled, caplog, v
 def test_impossible_sizes_are_refused_before_any_audio_is_decoded(
     voices, monkeypatch, options, message
 ):
-    monkeypatch.setattr("fastfa.io.recordings.read_audio", None)
+    monkeypatch.setattr("fastfa.io.corpus.recordings.read_audio", None)
     with pytest.raises(FastfaError, match=message):
         Verifier(**options).fit(voices / "train")
 
@@ -196,6 +197,27 @@ def test_stored_features_train_the_same_system(voices, trials, trained, tmp_path
         verifier.score(voices / "test", trials)
     with pytest.raises(FastfaError, match="needs audio"):
         trained.score(tmp_path / "test", trials)
+
+
+def test_development_audio_gives_ratios_that_hold_for_other_speakers(voices, trials, tmp_path):
+    dev = write_corpus(tmp_path / "dev", 30, seconds=2, random_state=4)
+    model = Verifier(components=16).fit(voices / "train", dev=dev)
+    uncalibrated = Verifier(components=16, calibration=False).fit(voices / "train")
+    assert_array_equal(
+        *(x.score_branches(voices / "test", trials)["ivector"] for x in (model, uncalibrated))
+    )
+    ratios = model.score(voices / "test", trials)
+    assert fastfa.cllr(ratios, trials.is_target) < fastfa.min_cllr(ratios, trials.is_target) + 0.1
+    assert model.scorer_.held_out.keys() == {"clean", "degraded"}
+
+
+def test_verify_finds_the_speech_of_each_recording_once(voices, trained, monkeypatch):
+    calls, find_speech = [], SpeechDetector.find_speech
+    monkeypatch.setattr(
+        SpeechDetector, "find_speech", lambda *given: calls.append(1) or find_speech(*given)
+    )
+    trained.verify(*sorted((voices / "test").rglob("*.wav"))[:2])
+    assert len(calls) == 2
 
 
 def test_a_development_set_is_checked_before_training(voices, tmp_path, monkeypatch):

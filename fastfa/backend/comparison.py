@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.backend.linear import Projection, length_normalise
 from fastfa.backend.protocol import Backend
+from fastfa.backend.reduction.linear import Projection, length_normalise
 from fastfa.base import Array, as_array
 from fastfa.compute.arrays import job_count
 from fastfa.compute.threads import launch

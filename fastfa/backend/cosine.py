@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fastfa.backend.comparison import ComparingBackend, Comparison
-from fastfa.backend.linear import length_normalise
+from fastfa.backend.reduction.linear import length_normalise
 from fastfa.base import Array, refuse_zeros
 from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded

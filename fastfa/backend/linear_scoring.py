@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fastfa.backend.cohort import cohort_moments
+from fastfa.backend.asnorm import cohort_moments
 from fastfa.backend.protocol import Backend
 from fastfa.backend.scatter import evenly
 from fastfa.base import Array, check_count

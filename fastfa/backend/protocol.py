@@ -13,11 +13,9 @@ from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
-from fastfa.io.kaldi_models import KaldiModel
-from fastfa.io.pyannote import PyannoteModel
 
 if TYPE_CHECKING:
-    from fastfa.backend.adaptation import Adaptation
+    from fastfa.backend.plda.adaptation import Adaptation
 
 _MODELS_AT_A_TIME = 256
 
@@ -251,26 +249,6 @@ class Backend(Estimator):
             Those between speakers.
         """
         return None
-
-    def as_kaldi(self) -> KaldiModel:
-        """Give the same back end in Kaldi's form, where it has one.
-
-        Returns
-        -------
-        KaldiModel
-        """
-        mean1, lda, mean2, *plda = self.as_pyannote()
-        transform = np.column_stack([lda.T, -mean2]) if mean2.any() else lda.T
-        return KaldiModel(mean1, transform, tuple(plda), (False, bool(mean2.any()), True, False))  # type: ignore[arg-type]
-
-    def as_pyannote(self) -> PyannoteModel:
-        """Give the same back end in pyannote's form, where it has one.
-
-        Returns
-        -------
-        PyannoteModel
-        """
-        raise FastfaError(f"{self.describe()} cannot be exported: train a PLDA on plain vectors")
 
     def fit(
         self, vectors: ArrayLike, speakers: ArrayLike, occupancy: ArrayLike | None = None

@@ -22,11 +22,6 @@ def scarcity(dim: int, samples: float) -> float:
     return dim**2 / (dim**2 + samples**2)
 
 
-def chance_gain(speakers: int) -> float:
-    """About the most that held-out speakers' errors may fall, as a share, by luck alone."""
-    return min(6 / speakers + 0.3 / speakers**0.5, 0.9)
-
-
 def check_speakers(recordings_per_speaker: Array) -> None:
     """Refuse speakers that no back end can learn from."""
     speakers = len(recordings_per_speaker)
@@ -44,13 +39,6 @@ def evenly(rows: Array, speakers: Array, most: int) -> Array:
     rows = rows[np.argsort(speakers[rows], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(speakers[rows], speakers[rows])
     return rows[np.argsort(turns, kind="stable")[:most]]
-
-
-def with_two_sessions(speakers: Array, sessions: Array) -> Array:
-    """The speakers who have recordings in several sessions. Both are numbered from 0."""
-    width = sessions.max(initial=0) + 1
-    owners = np.unique(speakers.astype(np.int64) * width + sessions) // width
-    return np.flatnonzero(np.bincount(owners) > 1)
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,22 @@
 """The back end for i-vectors and other plain vectors."""
 
 import logging
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.backend.adaptation import Adaptation
-from fastfa.backend.comparison import ComparingBackend, Comparison, LinearPLDA
-from fastfa.backend.linear import Reduction, Whitener, length_normalise
-from fastfa.backend.plda import PLDA
-from fastfa.base import Array, as_array, refuse_zeros
+from fastfa.backend.chain import Chain, ChainBackend, LengthNorm
+from fastfa.backend.comparison import LinearPLDA
+from fastfa.backend.plda.simplified import PLDA
+from fastfa.backend.reduction.linear import Reduction, Whitener
+from fastfa.base import Array, as_array
 from fastfa.compute.chunks import Chunks
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError
-from fastfa.estimator import clone, learned
-from fastfa.features.profile import MISFITS
-from fastfa.io.kaldi_models import KaldiModel
-from fastfa.io.pyannote import PyannoteModel
+from fastfa.estimator import clone, learned, with_learned
+from fastfa.features.profile import measured_part
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +24,10 @@ _SQUARE_MATRICES = 25  # of D × D, held at once in training
 
 
 @dataclass(eq=False, kw_only=True)
-class VectorBackend(ComparingBackend):
+class VectorBackend(ChainBackend):
     """Centre and whiten, normalise lengths, reduce, and score by PLDA or by cosine.
 
-    Lengths are not normalised again after a reduction: that cost about a point of EER on held-out
-    training speakers.
+    Lengths are not normalised again after a reduction, which would raise the errors.
 
     Parameters
     ----------
@@ -92,11 +88,11 @@ class VectorBackend(ComparingBackend):
         if self.spectrum and whole.profile is not None:
             x = np.column_stack([whole.values, np.ones(len(whole))])
             gram = x.T @ x + np.eye(x.shape[1])
-            self.guess_ = np.linalg.solve(gram, x.T @ whole.profile[:, :-MISFITS])
-        vectors = self._joined(whole)
+            self.guess_ = np.linalg.solve(gram, x.T @ measured_part(whole.profile))
+        vectors = self._inputs(whole)
         self.whitener_ = Whitener(shrink=self.plda is None or self.plda.shrinks).fit(vectors)
-        vectors = self._normalise(vectors)
         self.reduction_ = self.plda_ = None
+        vectors = self.chain.normalise(vectors)
         if self.reduction is not None:
             self.reduction_ = clone(self.reduction).fit(vectors, speakers)
             vectors = self.reduction_.transform(vectors)
@@ -112,10 +108,6 @@ class VectorBackend(ComparingBackend):
     def reads_profile(self) -> bool:
         return self.guess_ is not None
 
-    @property
-    def comparison(self) -> Comparison:
-        return Comparison(None if self.plda_ is None else self.plda_.between_)
-
     def describe(self) -> str:
         steps = []
         kept, size = self.whitener_.projection_.shape
@@ -127,95 +119,47 @@ class VectorBackend(ComparingBackend):
         return ", ".join(steps)
 
     def normalise(self, vectors: ArrayLike) -> Array:
-        """Centre and whiten vectors, and scale them to length 1.
+        """Centre and whiten vectors (R, D), and scale them to length 1, ready for the reduction."""
+        return self.chain.normalise(self._checked_inputs(vectors))
 
-        Parameters
-        ----------
-        vectors : (R, D)
+    def reduce(self, vectors: ArrayLike) -> Array:
+        """Normalise vectors (R, D) and apply the reduction, ready for the PLDA or the cosine."""
+        return self.chain.reduce(self._checked_inputs(vectors))
 
-        Returns
-        -------
-        array
-            What the reduction sees.
-        """
-        return self._normalise(
-            self._joined(Embedded(as_array(vectors, "vectors", "R", *self.shapes[0])))
-        )
+    def _checked_inputs(self, vectors: ArrayLike) -> Array:
+        return self._inputs(Embedded(as_array(vectors, "vectors", "R", *self.shapes[0])))
 
-    def _joined(self, data: Embedded) -> Array:
-        """The vectors, with their spectra if the back end takes those."""
-        x = data.values
-        refuse_zeros(x)
+    def _inputs(self, data: Embedded) -> Array:
+        """The vectors, followed by their spectra if the back end takes those."""
+        x = super()._inputs(data)
         if self.guess_ is None:
             return x
         if data.profile is None:
             return np.hstack([x, x @ self.guess_[:-1] + self.guess_[-1]])
-        return np.hstack([x, data.profile[:, :-MISFITS]])
+        return np.hstack([x, measured_part(data.profile)])
 
-    def _normalise(self, joined: Array) -> Array:
-        x = self.whitener_.transform(joined)
-        return length_normalise(x) if x.shape[1] > 1 else x  # one dimension would keep only a sign
+    @property
+    def chain(self) -> Chain:
+        mean, matrix = self.whitener_.mean_, self.whitener_.projection_
+        length_norm = LengthNorm(
+            after_matrix=len(matrix) > 1, to_one=True
+        )  # or only a sign is left
+        return Chain(mean, matrix, np.zeros(len(matrix)), length_norm, self.plda_, self.reduction_)
 
-    def reduce(self, vectors: ArrayLike) -> Array:
-        """Normalise vectors, and apply the reduction.
+    def _with_chain(self, chain: Chain) -> Self:
+        whitener = with_learned(self.whitener_, mean_=chain.mean)
+        return with_learned(self, whitener_=whitener, plda_=chain.plda)
 
-        Parameters
-        ----------
-        vectors : (R, D)
-
-        Returns
-        -------
-        array
-            What the PLDA, or the cosine, sees.
-        """
-        return self._reduce(self.normalise(vectors))
-
-    def _reduce(self, normalised: Array) -> Array:
-        return normalised if self.reduction_ is None else self.reduction_.transform(normalised)
-
-    def project(self, data: Embedded) -> Array:
-        x = self._reduce(self._normalise(self._joined(data)))
-        return x if self.plda_ is None else self.plda_.transform(x)
-
-    def adapted(self, data: Embedded, adaptation: Adaptation) -> Self:
-        if not isinstance(self.plda_, PLDA):
-            return super().adapted(data, adaptation)
-        backend, joined, whitener = copy(self), self._joined(data), self.whitener_
-        backend.whitener_ = copy(whitener)
-        backend.whitener_.mean_ = adaptation.centre(joined, whitener.mean_, whitener.projection_)
-        backend.plda_ = adaptation.plda(self.plda_, self._reduce(backend._normalise(joined)))
-        return backend
-
-    def as_pyannote(self) -> PyannoteModel:
-        if self.guess_ is not None:
-            raise FastfaError(
-                "pyannote has no profiles: train a back end without them, `profile=False`"
-            )
-        return self._portable()
-
-    def as_kaldi(self) -> KaldiModel:
+    def exported_chain(self) -> Chain:
+        chain = self.chain
         if self.guess_ is None:
-            return super().as_kaldi()
+            return chain
         log.warning(
-            "Kaldi has no profiles, so it will give the raw scores of vectors that lack them. For "
-            "the same scores from both programs, train with `profile=False`"
+            "other programs have no profiles, so they will give the raw scores of vectors that "
+            "lack them. For the same scores from both, train with `profile=False`"
         )
-        mean, whitening, _, *plda = self._portable()
         size = len(self.guess_) - 1
         joining = np.hstack([np.eye(size + 1, size), self.guess_])  # of a vector and a 1
-        joining[-1] -= mean
-        normalisations = False, False, True, False
-        return KaldiModel(np.zeros(size), (joining @ whitening).T, tuple(plda), normalisations)  # type: ignore[arg-type]
-
-    def _portable(self) -> PyannoteModel:
-        if self.plda_ is None:
-            return super().as_pyannote()
-        whitening, rows, mean = self.whitener_.projection_, self.plda_.projection_, self.plda_.mean_
-        if self.reduction_ is not None:
-            rows = rows @ self.reduction_.projection_
-            mean = self.reduction_.mean_ + np.linalg.pinv(self.reduction_.projection_) @ mean
-        length = np.sqrt(len(whitening))  # of pyannote's vectors, where ours have 1
-        return PyannoteModel.of(
-            (self.whitener_.mean_, whitening, np.zeros(len(whitening))),
-            (length * mean, rows / length, self.plda_.between_),
-        )
+        joining[-1] -= chain.mean
+        affine = chain.matrix @ joining.T
+        return replace(chain, mean=np.zeros(size), matrix=affine[:, :-1], offset=affine[:, -1])

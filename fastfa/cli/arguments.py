@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastfa.printable import printable
-from fastfa.system.choices import CHOICES
+from fastfa.training.choices import CHOICES
 from fastfa.version import __version__
 
 Parser = argparse.ArgumentParser

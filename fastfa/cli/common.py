@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from fastfa.evaluation.metrics import Cost
-from fastfa.io.corpus import Corpus
+from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.vectors import Vectors
 
 

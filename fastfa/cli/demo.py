@@ -9,7 +9,7 @@ from fastfa.cli.scores import format_results
 from fastfa.compute.workspace import Workspace
 from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.metrics import evaluate
-from fastfa.io.corpus import Corpus
+from fastfa.io.corpus.corpus import Corpus
 from fastfa.synthetic import write_corpus
 from fastfa.verifier import Verifier
 

@@ -5,8 +5,7 @@ from argparse import Namespace
 
 from fastfa.cli.common import given
 from fastfa.cli.models import save_and_describe
-from fastfa.errors import FastfaError
-from fastfa.io.summary import summarise
+from fastfa.io.corpus.summary import summarise
 from fastfa.io.vectors import Vectors, check_vector_output
 from fastfa.loading import load
 from fastfa.verifier import Verifier
@@ -34,9 +33,7 @@ def run_import_pyannote(options: Namespace) -> None:
 
 
 def run_export(options: Namespace) -> None:
-    if not isinstance(model := load(options.model), Verifier):
-        raise FastfaError(f"{options.model} has a system for each sex: train one for both")
-    command = model.export(options.output, options.to)
+    command = load(options.model).export(options.output, options.to)
     log.info(f"wrote the back end for {options.to} to {options.output}")
     if command is not None:
         print(command)

@@ -6,7 +6,7 @@ from fastfa.cli.common import given, read_corpus, run_options
 from fastfa.experiments.hlda import run_hlda_experiment
 from fastfa.experiments.lvm import run_lvm_experiment
 from fastfa.experiments.task import Task
-from fastfa.io.trials import Trials
+from fastfa.io.lists.trials import Trials
 
 
 def run_experiment(options: Namespace) -> None:

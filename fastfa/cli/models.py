@@ -14,33 +14,33 @@ from fastfa.cli.common import cost_of, given, main_corpus, read_corpus, run_opti
 from fastfa.compute.threads import use_threads
 from fastfa.errors import FastfaError, some
 from fastfa.evaluation.metrics import Cost
-from fastfa.facade import System
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.files import MODEL, check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
-from fastfa.io.corpus import Corpus
-from fastfa.io.fields import parse_numbers
-from fastfa.io.kaldi_archives import read_binary_integers
-from fastfa.io.label_files import read_enrolment
-from fastfa.io.scores import write_scores
-from fastfa.io.trials import Trials
+from fastfa.inference.matching import names_in
+from fastfa.inference.verdict import Verdict
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.kaldi.archives import read_binary_integers
+from fastfa.io.lists.label_files import read_enrolment
+from fastfa.io.lists.scores import write_scores
+from fastfa.io.lists.trials import Trials
+from fastfa.io.tables.fields import parse_numbers
 from fastfa.io.vectors import SIZES, Vectors
 from fastfa.io.vectors.kaldi_files import is_named_as_means
 from fastfa.loading import load
 from fastfa.model_file import model_path
 from fastfa.printable import printable
-from fastfa.system.matching import names_in
-from fastfa.system.recipe import Recipe
+from fastfa.system import System
 from fastfa.tasks.gallery import Gallery
-from fastfa.verdict import Verdict
+from fastfa.training.options import Options
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
 
 
 def run_train(options: Namespace) -> None:
-    verifier = Verifier(**given(options, *(field.name for field in fields(Recipe))))
+    verifier = Verifier(**given(options, *(field.name for field in fields(Options))))
     if options.dev_utt2spk and not options.dev:
         raise FastfaError("--dev-utt2spk needs a --dev")
     corpus = main_corpus(options)

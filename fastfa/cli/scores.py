@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastfa.backend.calibration import Calibration
 from fastfa.base import Array, as_targets
+from fastfa.calibration.linear import Calibration
 from fastfa.cli.common import cost_of, given, main_corpus
 from fastfa.errors import FastfaError
 from fastfa.evaluation import plots
@@ -18,12 +18,12 @@ from fastfa.evaluation.drawing import draw_trials
 from fastfa.evaluation.intervals import confidence_intervals
 from fastfa.evaluation.metrics import evaluate
 from fastfa.files import check_writable
-from fastfa.io.corpus import Corpus
-from fastfa.io.label_files import read_pairs
-from fastfa.io.names import NameIndex, split_side
-from fastfa.io.scores import read_score_file, read_scores, write_scores
-from fastfa.io.summary import summarise
-from fastfa.io.trials import Trials
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.corpus.summary import summarise
+from fastfa.io.lists.label_files import read_pairs
+from fastfa.io.lists.names import NameIndex, split_side
+from fastfa.io.lists.scores import read_score_file, read_scores, write_scores
+from fastfa.io.lists.trials import Trials
 from fastfa.printable import printable
 
 log = logging.getLogger(__name__)

@@ -13,11 +13,11 @@ from fastfa.errors import FastfaError, some
 from fastfa.evaluation import plots
 from fastfa.evaluation.diarisation import by_recording, der
 from fastfa.files import GALLERY, check_writable, note_inputs, protecting_inputs
-from fastfa.io.corpus import Corpus
-from fastfa.io.label_files import write_utt2spk
-from fastfa.io.rttm import write_rttm
-from fastfa.io.scores import write_scores
-from fastfa.io.trials import Trials
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.lists.label_files import write_utt2spk
+from fastfa.io.lists.rttm import write_rttm
+from fastfa.io.lists.scores import write_scores
+from fastfa.io.lists.trials import Trials
 from fastfa.io.vectors import Vectors, holds_vectors
 from fastfa.loading import load
 from fastfa.printable import printable

@@ -160,7 +160,7 @@ class Chunks(Generic[Held]):
         """Free whatever holds the chunks."""
 
 
-def make_all(chunks: Chunks[Any], label: str) -> None:
+def make_all(chunks: Chunks[Any], label: str | None = None) -> None:
     """Make every chunk now, so that kept ones no longer need what they are made from."""
     for _ in chunks.map(id).each(label):
         pass

@@ -1,7 +1,8 @@
 """The total variability model and i-vectors (Chen et al., equations 1 to 5)."""
 
 import logging
-from copy import copy
+from collections.abc import Callable, Iterator
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -11,10 +12,13 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count
 from fastfa.compute.arrays import matmul, short_runs, stackwise
-from fastfa.compute.chunks import Chunks, Sums
+from fastfa.compute.checkpoint import fingerprint
+from fastfa.compute.chunks import Chunks, Sums, make_all
+from fastfa.compute.rows import row_chooser
 from fastfa.compute.threads import launch
 from fastfa.convergence import cholesky, extended
 from fastfa.embeddings.factor_model import FactorModel
+from fastfa.embeddings.protocol import CrossFitting
 from fastfa.errors import FastfaError
 from fastfa.estimator import learned
 from fastfa.gmm.stats import Stats
@@ -110,18 +114,7 @@ class TotalVariability(FactorModel):
         return self.memory(components, dim, batch) + 2 * sums + 4 * loadings
 
     def sums_memory(self, components: int, dim: int) -> float:
-        """Give the size of what ``accumulate`` returns.
-
-        Parameters
-        ----------
-        components, dim
-            The UBM's Gaussians and features.
-
-        Returns
-        -------
-        float
-            Bytes.
-        """
+        """The bytes of what ``accumulate`` returns, for a UBM of these sizes."""
         return 4 * components * self.rank * ((self.rank + 1) / 2 + dim)
 
     def describe(self) -> str:
@@ -174,6 +167,49 @@ class TotalVariability(FactorModel):
         # Minimum divergence: absorb the i-vectors' covariance, so that their prior stays N(0, I).
         spread = _unpack(total.second[-1].astype(float), self.rank) / total.recordings
         return self._set_ordered(loadings, cholesky(spread, self.title), total.occupancy)
+
+    def fit_folds(self, job: CrossFitting) -> Iterator[Self]:
+        """Keep each fold's sums apart in the last EM iteration, and do an M-step without each."""
+        if self.holding_out != "sums" or not job.folds:
+            yield from super().fit_folds(job)
+            return
+        last = max(self.iterations, 1)
+        self.iterate(job.stats, job.ubm, job.checkpoint("before the last iteration"), last - 1)
+        before, sums = copy(self), self._sums_by_fold(job, f"{self.title} {last}/{last}")
+        total = deepcopy(sums.make(0))
+        for k in range(1, sums.count):
+            total += sums.make(k)
+        mixing = self.update(total)
+        for k in range(len(job.folds)):
+            yield before.without(total, sums.make(k), mixing)
+        sums.release()
+
+    def _sums_by_fold(self, job: CrossFitting, label: str) -> Chunks[IVectorSums]:
+        """The E-step's sums for each fold, and last for any recordings that are in none."""
+        masks = [*job.folds, ~np.any(job.folds, axis=0)]
+        groups = [np.flatnonzero(mask) for mask in masks if mask.any()]
+        stats_of, started = row_chooser(job.stats), dict[int, Callable[[], IVectorSums]]()
+        # A list, so that the copy and its large derived matrices can be freed after the last pass.
+        accumulate = [job.workspace.share(copy(self).accumulate)]
+
+        def sums_of(k: int) -> IVectorSums:
+            for part in range(k, min(k + 2, len(groups))):  # a cluster works on the next meanwhile
+                if part not in started:
+                    stats, title = stats_of(groups[part]), f"{label}, part {part + 1}"
+                    started[part] = stats.sum_later(accumulate[0], title)
+            return started.pop(k)()
+
+        name = f"{job.name}-{fingerprint(self, *groups)}-sums"
+        sums = job.workspace.keep(Chunks(len(groups), sums_of), IVectorSums, name)
+        make_all(sums)
+        started.clear()
+        accumulate.clear()
+        return sums
+
+    def folds_memory(self, components: int, dim: int, folds: int, recordings: int) -> float:
+        if self.holding_out != "sums":
+            return super().folds_memory(components, dim, folds, recordings)
+        return (folds + 1) * self.sums_memory(components, dim)
 
     def without(self, total: IVectorSums, part: IVectorSums, mixing: Array) -> Self:
         """Do the M-step as if some recordings had not been there.

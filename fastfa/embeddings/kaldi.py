@@ -13,7 +13,7 @@ from fastfa.estimator import learned
 from fastfa.files import PathLike
 from fastfa.gmm.stats import Stats
 from fastfa.gmm.ubm import UBM
-from fastfa.io.kaldi_models import read_kaldi_extractor
+from fastfa.io.kaldi.models import read_kaldi_extractor
 
 
 @dataclass(eq=False, kw_only=True)

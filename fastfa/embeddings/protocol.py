@@ -1,18 +1,20 @@
 """What the system asks of an embedding, and what an embedding gives to a back end."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_codes, check_choice
-from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint
+from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint, fingerprint
 from fastfa.compute.chunks import Chunks
+from fastfa.compute.rows import chunks_among
+from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError
-from fastfa.estimator import Estimator
+from fastfa.estimator import Estimator, clone
 from fastfa.gmm.stats import Stats, check_stats, in_batches
 from fastfa.gmm.ubm import UBM
 
@@ -73,6 +75,31 @@ def join_embedded(parts: Iterable[Embedded], count: int) -> Embedded:
     return Embedded(**joined)
 
 
+class CrossFitting(NamedTuple):
+    """The job of training an embedding, and copies of it that each leave a fold out.
+
+    Attributes
+    ----------
+    stats, ubm, speakers
+        As in ``Embedding.fit_chunks``.
+    folds
+        For each copy, a mask (R,) of the recordings to leave out.
+    workspace, name
+        Where work is kept, and a name that covers all that it depends on.
+    """
+
+    stats: Chunks[Any]
+    ubm: UBM
+    speakers: Array | None
+    folds: list[Array]
+    workspace: Workspace
+    name: str
+
+    def checkpoint(self, *step: object) -> Checkpoint:
+        """The checkpoint of one step of the job."""
+        return self.workspace.checkpoint(f"{self.name}-{fingerprint(*step)}")
+
+
 class Embedding(Estimator):
     """A stage that turns a recording's statistics into values of a fixed shape.
 
@@ -83,7 +110,7 @@ class Embedding(Estimator):
     holding_out
         How calibration gets vectors of speakers that the embedding has not seen. "refit" trains
         it again for each fold, which is always right. "none" is for one too small to fit its own
-        speakers. ``TotalVariability`` has a faster way of its own, "sums".
+        speakers. "sums" is for one whose ``fit_folds`` gives copies with its own axes.
     """
 
     holding_out: ClassVar[Literal["refit", "sums", "none"]] = "refit"
@@ -92,7 +119,8 @@ class Embedding(Estimator):
         super().__init_subclass__()
         if "fit_chunks" in vars(cls) and "holding_out" not in vars(cls):
             cls.holding_out = "refit"  # what held for its parent's training may not for its own
-        ways = ("refit", "none", "sums") if hasattr(cls, "without") else ("refit", "none")
+        has_own_way = cls.fit_folds is not Embedding.fit_folds
+        ways = ("refit", "none", "sums") if has_own_way else ("refit", "none")
         check_choice("holding_out", cls.holding_out, ways)
 
     def shape(self, components: int, dim: int) -> tuple[int, ...]:
@@ -130,6 +158,25 @@ class Embedding(Estimator):
         Self
         """
         raise NotImplementedError
+
+    def fit_folds(self, job: CrossFitting) -> Iterator[Self]:
+        """Train, and then make calibration's copy for each fold, as ``holding_out`` says.
+
+        The copies are made one at a time, as they are asked for. With "none" there are none.
+        """
+        self.fit_chunks(job.stats, job.ubm, job.speakers, job.checkpoint())
+        if self.holding_out != "refit" or job.speakers is None:
+            return
+        for held_out in job.folds:
+            stats, speakers = chunks_among(~held_out, job.stats, job.speakers)
+            other = clone(self)
+            other.fit_chunks(stats, job.ubm, speakers, job.checkpoint(held_out))
+            yield other
+
+    def folds_memory(self, components: int, dim: int, folds: int, recordings: int) -> float:
+        """Estimate the bytes that ``fit_folds``, and the vectors of its copies, keep."""
+        values = folds * recordings * math.prod(self.shape(components, dim))
+        return 4 * values if self.holding_out == "refit" else 0
 
     def transform(self, stats: Stats) -> Array:
         """Embed recordings.

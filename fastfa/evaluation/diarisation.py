@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.rttm import Turn, read_rttm
+from fastfa.io.lists.rttm import Turn, read_rttm
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastfa.base import Array, as_codes, check_count
 from fastfa.errors import FastfaError
-from fastfa.io.corpus import Corpus
-from fastfa.io.labels import Labels
-from fastfa.io.trials import Trials
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.lists.labels import Labels
+from fastfa.io.lists.trials import Trials
 from fastfa.io.vectors import Vectors
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from fastfa.base import Array, as_array, as_codes, check_count
 from fastfa.errors import FastfaError, some
 from fastfa.evaluation.metrics import DCF08, DCF10, Roc, score_bins
-from fastfa.io.trials import Trials
+from fastfa.io.lists.trials import Trials
 
 _METRICS = ("eer", "min_dcf08", "min_dcf10", "cllr", "min_cllr")
 

@@ -17,7 +17,7 @@ from fastfa.errors import FastfaError
 from fastfa.evaluation.diarisation import by_recording
 from fastfa.evaluation.metrics import Roc
 from fastfa.files import PathLike, check_writable, write_whole
-from fastfa.io.rttm import Turn
+from fastfa.io.lists.rttm import Turn
 from fastfa.printable import printable
 
 if TYPE_CHECKING:

@@ -72,6 +72,7 @@ def _cut_and_embed(
     limits = {key: np.broadcast_to(np.round(cut / hop), len(corpus)) for key, cut in cuts.items()}
     values: dict[Key, list[Array]] = {key: [] for key in cuts}
     lengths: list[int] = []
+    assert extractor.ubm is not None
     recordings = extractor.frames(corpus, **run)
     while batch := list(islice(recordings, _BATCH)):
         rows = slice(len(lengths), len(lengths) + len(batch))

@@ -1,17 +1,20 @@
 """Find the speech in a recording, and leave out tones, noise, music and long silence.
 
 A small convolutional network judges each tenth of a second from the harmonics, the pitch and the
-band energies of the two seconds around it. ``scripts/train_detector.py`` made its weights. Stored
-models depend on them, so better ones would get a new file, and a ``FrontEnd`` option to name it.
+band energies of the two seconds around it. ``scripts/train_detector.py`` made its weights.
 """
 
-from functools import cache
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 from importlib import resources
 
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.features.voicing import BANDS, HOP_SECONDS
+from fastfa.errors import FastfaError
+from fastfa.features.voicing import BANDS, COLUMNS, HOP_SECONDS
 from fastfa_kernels import detector as kernels
 
 BLOCK_FRAMES = 4
@@ -20,42 +23,81 @@ BLOCK_SECONDS = BLOCK_FRAMES * HOP_SECONDS
 LAYERS = ((8, 1, BLOCK_FRAMES), (3, 1, 1), (3, 3, 1), (3, 6, 1), (1, 1, 1))
 
 
-# In log odds: a stretch of speech stays above the first, and its excess adds up to the second.
-_DOUBT, _EVIDENCE = -1.0, 12.0
-# A recording with no such stretch is kept whole if it is above this on average: all of it or, if
-# it is brief and so gives the network little to go on, the blocks of its best word.
-_PERHAPS, _BRIEF, _WORD = -2.8, 25, 4
-_MARGIN = 2  # blocks that are kept on either side of it
+@dataclass(frozen=True, eq=False, repr=False)
+class SpeechDetector:
+    """The network's weights, and the rules that turn its log odds into stretches of speech.
+
+    Attributes
+    ----------
+    least_odds, evidence
+        A stretch of speech stays above the first, and its excess adds up to the second.
+    margin
+        The blocks that are kept on either side of a stretch.
+    least_mean_odds
+        A recording with no such stretch is kept whole if its mean is above this.
+    brief_blocks, word_blocks
+        A recording of up to the first number of blocks gives the network little to go on. Its mean
+        is taken over the second number of its best blocks.
+    """
+
+    weights: Sequence[Array]
+    biases: Sequence[Array]
+    least_odds: float = -1.0
+    evidence: float = 12.0
+    margin: int = 2
+    least_mean_odds: float = -2.8
+    brief_blocks: int = 25
+    word_blocks: int = 4
+
+    def __post_init__(self) -> None:
+        inputs = COLUMNS
+        for (taps, *_), weights, biases in zip(LAYERS, self.weights, self.biases, strict=True):
+            if weights.shape != (taps, inputs, len(biases)):
+                raise FastfaError("the speech detector's layers do not fit together")
+            inputs = len(biases)
+
+    def __repr__(self) -> str:
+        arrays = [*self.weights, *self.biases, np.array(self._rules)]
+        numbers = np.concatenate([array.ravel() for array in arrays])
+        return f"<SpeechDetector {hashlib.sha256(numbers.tobytes()).hexdigest()[:12]}>"
+
+    @property
+    def _rules(self) -> list[float]:
+        return [getattr(self, field.name) for field in fields(self)[2:]]
+
+    def find_speech(self, voicing: Array) -> Array:
+        """Mark the blocks of speech, from the rows of ``analyse_voicing``."""
+        odds = self.speech_odds(voicing)
+        kept = kernels.stretches(odds, float(self.least_odds), float(self.evidence), self.margin)
+        if not kept.any() and len(odds):
+            best = np.sort(odds)[-self.word_blocks :] if len(odds) <= self.brief_blocks else odds
+            kept[:] = best.mean() > self.least_mean_odds
+        return kept
+
+    def speech_odds(self, voicing: Array) -> Array:
+        """The log odds that each block holds speech."""
+        return kernels.speech_odds(voicing, BANDS, *self._network)
+
+    @cached_property
+    def _network(self) -> tuple[object, ...]:
+        weights, biases = (
+            tuple(np.ascontiguousarray(x, np.float32) for x in arrays)
+            for arrays in (self.weights, self.biases)
+        )
+        return weights, biases, np.array(LAYERS)
 
 
-def find_speech(voicing: Array) -> Array:
-    """Mark the blocks of speech, from the rows of ``analyse_voicing``."""
-    odds = speech_odds(voicing)
-    kept = kernels.stretches(odds, _DOUBT, _EVIDENCE, _MARGIN)
-    if not kept.any() and len(odds):
-        best = np.sort(odds)[-_WORD:] if len(odds) <= _BRIEF else odds
-        kept[:] = best.mean() > _PERHAPS
-    return kept
+@cache
+def packaged_detector() -> SpeechDetector:
+    """The detector of detector.npz. That file never changes, as older models do not store it."""
+    file = resources.files(__package__).joinpath("detector.npz")
+    with file.open("rb") as stream, np.load(stream) as arrays:
+        layers = range(len(LAYERS))
+        return SpeechDetector(
+            [arrays[f"weights{k}"] for k in layers], [arrays[f"biases{k}"] for k in layers]
+        )
 
 
 def inputs_of(voicing: Array) -> Array:
     """What the network sees of the rows of ``analyse_voicing``."""
     return kernels.detector_inputs(voicing, BANDS)
-
-
-def speech_odds(voicing: Array) -> Array:
-    """The log odds that each block holds speech."""
-    return kernels.speech_odds(voicing, BANDS, *_network())
-
-
-@cache
-def _network() -> tuple[tuple[Array, ...], tuple[Array, ...], Array]:
-    """Each layer's weights, each layer's biases, and ``LAYERS``."""
-    with (
-        resources.files(__package__).joinpath("detector.npz").open("rb") as file,
-        np.load(file) as arrays,
-    ):
-        named = {name: np.ascontiguousarray(arrays[name], np.float32) for name in arrays.files}
-    weights = tuple(named[f"weights{k}"] for k in range(len(LAYERS)))
-    biases = tuple(named[f"biases{k}"] for k in range(len(LAYERS)))
-    return weights, biases, np.array(LAYERS)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,20 +12,20 @@ from numpy.typing import ArrayLike
 from fastfa.base import Array, check_choice, check_count
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone
+from fastfa.features.detector import SpeechDetector, packaged_detector
 from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS
 from fastfa.features.mfcc import Analyser, Analysis, analyser
 from fastfa.features.profile import profile_of, profile_size
 from fastfa.features.sound import Sound
 from fastfa.features.steps import Features, FrameSteps
-from fastfa.io.recordings import read_samples
-from fastfa.io.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
+from fastfa.io.audio.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
+from fastfa.io.corpus.recordings import read_samples
 from fastfa_kernels import features as frame_kernels
 from fastfa_kernels import mfcc as mfcc_kernels
 
 MIN_SECONDS = 0.25  # of speech
 NO_SPEECH = "no speech: it holds only noise, tones or music"
 MAX_DEFAULT_RATE = 16000
-_SPEECH_BAND = (0.07, 0.7)  # as shares of the filter bank: about 200 to 3,300 Hz at 16 kHz
 
 
 @dataclass(eq=False, kw_only=True)
@@ -65,6 +65,11 @@ class FrontEnd(FrameSteps):
     energy_floor
         Added to every energy, as a share of the recording's mean power. It hides rounding noise
         in empty bands.
+    speech_band
+        The part of the filter bank whose energy sets the spectral floor, as shares of the bank. By
+        default it is about 200 to 3,300 Hz at 16 kHz.
+    speech_detector
+        The detector's weights and thresholds.
 
     Examples
     --------
@@ -96,6 +101,8 @@ class FrontEnd(FrameSteps):
     preemphasis: float = Analysis.preemphasis
     lifter: float = Analysis.lifter
     energy_floor: float = 1e-4
+    speech_band: Sequence[float] = (0.07, 0.7)
+    speech_detector: SpeechDetector = field(default_factory=packaged_detector)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +110,9 @@ class FrontEnd(FrameSteps):
         check_count("filters", self.filters, least=self.cepstra)
         check_choice("detector", self.detector, ("select", "check", "off"))
         self.vad_tails, self.vad_decibels = tuple(self.vad_tails), tuple(self.vad_decibels)
+        self.speech_band = first, stop = tuple(self.speech_band)
+        if not 0 <= first < stop <= 1:
+            raise FastfaError(f"`speech_band` must be two rising shares of 1, not {first, stop}")
         for tail in self.vad_tails:
             check_count("vad_tails", tail, least=2)
         if self.energy_floor <= 0:
@@ -154,33 +164,14 @@ class FrontEnd(FrameSteps):
         return self.analyse(self.speech_of(recording, channel, upsample))
 
     def speech_of(self, recording: Any, channel: Channel, upsample: bool) -> Sound:
-        """Read one of a corpus's recordings, and find its speech.
-
-        Parameters
-        ----------
-        recording, channel, upsample
-            As in ``features_of``.
-
-        Returns
-        -------
-        Sound
-            What ``analyse`` takes.
-        """
+        """Read one of a corpus's recordings, and find its speech, ready for ``analyse``."""
         return self.select(self.prepare(*read_samples(recording, channel), upsample))
 
+    def for_speech(self) -> Self:
+        return self
+
     def prepare(self, samples: Array, rate: int, upsample: bool) -> Sound:
-        """Strip digital silence from the ends of some audio, and resample it.
-
-        Parameters
-        ----------
-        samples, rate, upsample
-            As in ``transform``, but mono float32.
-
-        Returns
-        -------
-        Sound
-            What ``select`` takes.
-        """
+        """Strip digital silence from the ends of mono float32 samples, and resample them."""
         wanted = self.sample_rate or rate
         if rate < min(wanted, self.lowest_rate or wanted) and not upsample:
             raise FastfaError(
@@ -193,41 +184,20 @@ class FrontEnd(FrameSteps):
         return sound
 
     def select(self, sound: Sound) -> Sound:
-        """Apply the speech detector.
-
-        Parameters
-        ----------
-        sound
-            Samples at ``sample_rate``.
-
-        Returns
-        -------
-        Sound
-            What is to be analysed of them.
-        """
+        """Apply the speech detector to what ``prepare`` gave."""
         if self.detector == "off" or self.vad is None:
             return sound
-        speech = sound.speech()
+        speech = sound.speech(self.speech_detector)
         if speech is None:
             raise FastfaError(NO_SPEECH)
         return speech if self.detector == "select" else sound
 
     def analyse(self, sound: Sound) -> Features:
-        """Compute the frames and the profile of some speech.
-
-        Parameters
-        ----------
-        sound
-            What ``speech_of`` gave.
-
-        Returns
-        -------
-        Features
-        """
+        """Compute the frames and the profile of what ``select`` gave."""
         tables = self._analyser(sound.rate)
         energies = tables.energies(sound.samples, 1 / sound.deviation)
         voiced = self._voiced(mfcc_kernels.log_energies(*energies, self.energy_floor))
-        first, stop = (round(share * self.filters) for share in _SPEECH_BAND)
+        first, stop = (round(share * self.filters) for share in self.speech_band)
         levels, usual, count = mfcc_kernels.band_levels(
             energies.blocks, voiced, self.energy_floor, first, max(stop, first + 1)
         )
@@ -254,7 +224,7 @@ class FrontEnd(FrameSteps):
 
     @cached_property
     def _analysis_options(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(Analysis)[1:]]
+        return [getattr(self, option.name) for option in fields(Analysis)[1:]]
 
 
 def _too_short(seconds: float) -> FastfaError:

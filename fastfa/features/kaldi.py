@@ -8,15 +8,16 @@ import numpy as np
 
 from fastfa.base import Array, as_array, check_choice
 from fastfa.errors import FastfaError
+from fastfa.features.detector import packaged_detector
 from fastfa.features.front_end import NO_SPEECH
 from fastfa.features.mfcc import Analyser, Analysis, analyser
 from fastfa.features.sound import Sound
 from fastfa.features.steps import Features, FrameSteps
 from fastfa.files import PathLike
-from fastfa.io.kaldi_options import read_options
-from fastfa.io.recordings import StoredFeatures, read_samples
-from fastfa.io.resampling import resample, sharp
-from fastfa.io.samples import Channel
+from fastfa.io.audio.resampling import resample, sharp
+from fastfa.io.audio.samples import Channel
+from fastfa.io.corpus.recordings import StoredFeatures, read_samples
+from fastfa.io.kaldi.options import read_options
 
 _FULL_SCALE = 32768  # Kaldi's samples are 16-bit whole numbers
 _EPSILON = float(np.finfo(np.float32).eps)  # its floor for an energy
@@ -191,7 +192,7 @@ class KaldiFrontEnd(KaldiFeatures):
                 f"its rate of {rate} Hz is below the model's {self._rate} Hz: accept worse scores "
                 "with `upsample=True`"
             )
-        if Sound.without_silence(samples, rate).speech() is None:
+        if Sound.without_silence(samples, rate).speech(packaged_detector()) is None:
             raise FastfaError(NO_SPEECH)
         samples = resample(samples, rate, self._rate, _kaldis_filter if is_allowed else sharp)
         return self._from_cepstra(self._cepstra(samples), None)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_count
 from fastfa.errors import FastfaError
-from fastfa.io.samples import check_rate
+from fastfa.io.audio.samples import check_rate
 from fastfa_kernels import mfcc as kernels
 from fastfa_kernels.spectra import LANES
 

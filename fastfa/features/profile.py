@@ -19,6 +19,21 @@ def profile_size(cepstra: int) -> int:
     return 2 * cepstra + 1 + CHANNEL_MEASURES
 
 
+def measured_part(profiles: Array) -> Array:
+    """The columns of (R, P) that come from the audio alone, and not from the UBM."""
+    return profiles[:, :-MISFITS]
+
+
+def misfit_part(profiles: Array) -> Array:
+    """The columns of (R, P) that say how badly the UBM fits. They are a view, to be filled in."""
+    return profiles[:, -MISFITS:]
+
+
+def channel_part(profiles: Array) -> Array:
+    """The columns of (R, P) that depend mostly on the room, the noise and the line."""
+    return profiles[:, -CHANNEL_MEASURES:]
+
+
 def profile_of(static: Array, voiced: Array, band_levels: Array, voicing: Array) -> Array:
     """Measure a recording.
 

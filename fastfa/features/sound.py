@@ -6,9 +6,9 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, find_speech
+from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, SpeechDetector
 from fastfa.features.voicing import analyse_voicing
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa_kernels import mfcc as kernels
 from fastfa_kernels.detector import take_blocks
 
@@ -58,9 +58,9 @@ class Sound:
             self._voicing = analyse_voicing(self.samples, self.rate, 1 / self.deviation)
         return self._voicing
 
-    def speech(self) -> "Sound | None":
+    def speech(self, detector: SpeechDetector) -> "Sound | None":
         """The stretches that hold speech, joined, or None if there are none."""
-        kept = find_speech(self.voicing)
+        kept = detector.find_speech(self.voicing)
         if not kept.any():
             return None
         return self if kept.all() else self.blocks(np.flatnonzero(kept))

@@ -1,7 +1,7 @@
 """What every front end ends with, and the front end for stored features."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +11,15 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone
 from fastfa.features.frames import delta_taps, warp_features
 from fastfa.features.mfcc import Analysis
-from fastfa.io.samples import Channel
+from fastfa.io.audio.samples import Channel
 from fastfa_kernels import features as frame_kernels
+
+if TYPE_CHECKING:
+    from fastfa.features.front_end import FrontEnd
 
 NORMALISATIONS = ("mean", "warp", "none")
 _MOST_DELTAS, _WIDEST_DELTA_WINDOW, _LONGEST_HOP = 10, 100, 60
+_NOTHING = np.empty(0, np.float32)
 
 
 class Features(NamedTuple):
@@ -23,6 +27,7 @@ class Features(NamedTuple):
 
     frames: Array  # (T, F) the voiced ones
     profile: Array  # see ``fastfa.features.profile``; it may be empty
+    from_samples: Array = _NOTHING  # the values of any ``SampleEmbedding``
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,6 +104,13 @@ class FrameSteps(Estimator):
             The voiced frames, and the recording's profile.
         """
         raise NotImplementedError
+
+    def for_speech(self) -> "FrontEnd":
+        """This front end, for work on parts and copies of speech. Only a ``FrontEnd`` does that."""
+        raise FastfaError(
+            "this model's front end cannot cut audio into windows: give the vectors of windows, "
+            "with their `segments`"
+        )
 
     def _from_static(self, static: Array, voiced: Array | None) -> Array:
         rows = np.arange(len(static)) if voiced is None else np.flatnonzero(voiced)

@@ -9,11 +9,12 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.features.mfcc import fft_tables
-from fastfa.io.resampling import resample
+from fastfa.io.audio.resampling import resample
 from fastfa_kernels import filters, voicing
 
 HOP_SECONDS = 0.025
 BANDS = 11
+COLUMNS = BANDS + voicing.COLUMNS
 PEAKINESS, HARMONICITY, PITCH = (
     BANDS + column for column in (voicing.PEAKINESS, voicing.HARMONICITY, voicing.PITCH)
 )

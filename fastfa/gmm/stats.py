@@ -68,6 +68,14 @@ class Stats:
         return Stats(self.n + other.n, self.f + other.f, self.rows)
 
 
+@dataclass(repr=False)
+class CorpusStats(Stats):
+    """Statistics, with all else that the front end's pass made of their recordings."""
+
+    profile: Array | None = None
+    from_samples: Array | None = None  # the values of any ``SampleEmbedding``
+
+
 def check_stats(stats: Stats, components: int, dim: int) -> None:
     """Refuse statistics from a UBM of other sizes."""
     if np.shape(stats.f)[1:] != (components, dim):

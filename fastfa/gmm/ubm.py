@@ -22,7 +22,7 @@ from fastfa.estimator import learned
 from fastfa.files import PathLike
 from fastfa.gmm.mixture import Mixture, as_frames
 from fastfa.gmm.stats import Moments
-from fastfa.io.kaldi_models import read_kaldi_gmm
+from fastfa.io.kaldi.models import read_kaldi_gmm
 
 MAX_COMPONENTS = 16384
 _PIECE = 2**16  # frames in a chunk of the sample

@@ -1,1 +1,1 @@
-"""Audio, corpora, trials, Kaldi files and model files."""
+"""Read and write files: audio, corpora, lists, vectors, and other programs' models."""

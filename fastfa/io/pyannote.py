@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg
 
 from fastfa.base import Array, as_array
 from fastfa.errors import FastfaError
@@ -12,10 +11,6 @@ from fastfa.files import PathLike, output_folder
 from fastfa.io.npz import read_npz, write_npz
 
 _FILES = {"xvec_transform.npz": ("mean1", "lda", "mean2"), "plda.npz": ("mu", "tr", "psi")}
-_LEAST_PSI = 1e-6  # pyannote divides by it
-_LEAST_STEP = (
-    1e-6  # as a share, from one value of psi to the next, so that pyannote keeps their order
-)
 
 
 class PyannoteModel(NamedTuple):
@@ -27,19 +22,6 @@ class PyannoteModel(NamedTuple):
     mu: Array  # (Q,)
     tr: Array  # (Q, Q)
     psi: Array  # (Q,)
-
-    @classmethod
-    def of(cls, transform: tuple[Array, Array, Array], plda: tuple[Array, Array, Array]) -> Self:
-        """Join a mean, rows (Q, D) and a second mean with a PLDA in its diagonal form.
-
-        pyannote inverts the PLDA's rows, so too few are completed with some that carry no voice.
-        """
-        (mean1, rows, mean2), (mu, tr, psi) = transform, plda
-        if len(tr) < len(mu):
-            tr = np.vstack([tr, linalg.null_space(tr).T])
-        psi = np.pad(psi, (0, len(tr) - len(psi))).clip(min=_LEAST_PSI)
-        slope = (1 - _LEAST_STEP) ** np.arange(len(psi))
-        return cls(mean1, rows.T, mean2, mu, tr, np.minimum.accumulate(psi / slope) * slope)
 
     @classmethod
     def read(cls, folder: PathLike) -> Self:

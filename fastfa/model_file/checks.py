@@ -6,9 +6,10 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from fastfa.embeddings.from_samples import SampleEmbedding
 from fastfa.embeddings.supervectors import JFA
 from fastfa.gmm.ubm import UBM
-from fastfa.system.extractor import Extractor
+from fastfa.inference.extractor import Extractor
 
 _LARGEST = 1e15  # of any number in a header, but for a seed
 
@@ -52,12 +53,15 @@ def check_shape(name: str, value: Any, letters: str | None, sizes: dict[str, int
 
 def check_extractor(extractor: Extractor) -> None:
     """The sizes that the stages' options state must be those of their arrays."""
-    ubm, dim = extractor.ubm, extractor.front_end.dim
+    if (ubm := extractor.ubm) is None:
+        return
+    dim = extractor.front_end.dim
     if ubm.means_.shape != (ubm.components, dim):
         raise ValueError(f"its UBM has shape {ubm.means_.shape}, and not {(ubm.components, dim)}")
     _check_ubm(ubm)
     for embedding in extractor.embeddings.values():
-        _check_embedding(embedding, ubm.components, dim)
+        if not isinstance(embedding, SampleEmbedding):
+            _check_embedding(embedding, ubm.components, dim)
 
 
 def _check_embedding(embedding: Any, components: int, dim: int) -> None:

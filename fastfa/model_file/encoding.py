@@ -12,11 +12,11 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.estimator import learned_values
 from fastfa.files import PathLike
+from fastfa.inference.extractor import Extractor
 from fastfa.io.npz import read_npz, write_npz
 from fastfa.model_file.checks import check_extractor, check_shape, check_type
 from fastfa.model_file.table import TABLE
 from fastfa.model_file.upgrades import VERSION, upgraded
-from fastfa.system.extractor import Extractor
 
 FORMAT = "fastfa-model"
 

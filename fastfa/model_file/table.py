@@ -7,35 +7,37 @@ new version, which is for moving or renaming what is already stored.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fastfa.backend.by_condition import ConditionCalibration
-from fastfa.backend.calibration import DurationCalibration
-from fastfa.backend.conditions import ConditionModel
 from fastfa.backend.cosine import Cosine
-from fastfa.backend.hlda import HLDA, SHLDA, UHLDA
-from fastfa.backend.kaldi import KaldiBackend
-from fastfa.backend.linear import LDA, WCCN, Whitener
 from fastfa.backend.linear_scoring import LinearScoring
-from fastfa.backend.lvm_paper import PLDABank, SupervectorPLDA
-from fastfa.backend.normalised_plda import NormalisedPLDA
-from fastfa.backend.plda import PLDA
-from fastfa.backend.quality import Quality
-from fastfa.backend.roster import Roster
-from fastfa.backend.separable import SeparablePLDA
-from fastfa.backend.shrunk_plda import ShrunkPLDA
-from fastfa.backend.subspace_plda import SubspacePLDA
-from fastfa.backend.tied_plda import TiedPLDA
+from fastfa.backend.lvm.paper import PLDABank, SupervectorPLDA
+from fastfa.backend.lvm.separable import SeparablePLDA
+from fastfa.backend.lvm.tied import TiedPLDA
+from fastfa.backend.plda.kaldi import KaldiBackend
+from fastfa.backend.plda.normalised import NormalisedPLDA
+from fastfa.backend.plda.shrunk import ShrunkPLDA
+from fastfa.backend.plda.simplified import PLDA
+from fastfa.backend.plda.subspace import SubspacePLDA
+from fastfa.backend.reduction.hlda import HLDA, SHLDA, UHLDA
+from fastfa.backend.reduction.linear import LDA, WCCN, Whitener
 from fastfa.backend.vector_backend import VectorBackend
+from fastfa.calibration.by_condition import ConditionCalibration
+from fastfa.calibration.by_duration import DurationCalibration
+from fastfa.calibration.calibrator import Calibrator
+from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.quality import Quality
+from fastfa.calibration.seen_speakers import Roster
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.kaldi import KaldiIVectors
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.embeddings.supervectors import JFA, MAP
+from fastfa.features.detector import SpeechDetector, packaged_detector
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.kaldi import KaldiFeatures, KaldiFrontEnd
 from fastfa.features.steps import GivenFeatures
 from fastfa.gmm.ubm import UBM
-from fastfa.system.branch import Branch
-from fastfa.system.extractor import Extractor
-from fastfa.system.scorer import Scorer
+from fastfa.inference.branch import Branch
+from fastfa.inference.extractor import Extractor
+from fastfa.inference.scorer import Scorer
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,13 @@ TABLE = {
             "energy_floor": 1e-4,
             "vad_tails": (20, 50),
             "vad_decibels": (10.0, 45.0),
+            "speech_band": (0.07, 0.7),
+            "speech_detector": packaged_detector(),
         },
+    ),
+    "SpeechDetector": Stored(
+        SpeechDetector,
+        "weights biases least_odds evidence margin least_mean_odds brief_blocks word_blocks",
     ),
     "GivenFeatures": Stored(GivenFeatures, f"{_FRAME_STEPS} size", {"hop_seconds": 0.01}),
     "KaldiFeatures": Stored(KaldiFeatures, f"{_FRAME_STEPS} hop_seconds size"),
@@ -132,19 +140,22 @@ TABLE = {
     ),
     # From vectors to scores.
     "Scorer": Stored(
-        Scorer,
-        "branches weights calibration",
-        dict.fromkeys(
-            ["by_condition", "quality", "limits", "held_out", "made_by", "extent", "roster"]
-        ),
+        Scorer, "branches weights calibration", dict.fromkeys(["made_by", "extent", "roster"])
     ),
+    "Calibrator": Stored(Calibrator, "bend by_condition_ quality_ by_duration_ limits_ held_out_"),
     "DurationCalibration": Stored(
         DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0)}
     ),
     "ConditionCalibration": Stored(
-        ConditionCalibration, "conditions_ domains_ fusion_ durations_ trust_"
+        ConditionCalibration,
+        "conditions_ domains_ fusion_ durations_ trust_",
+        {"unusual": 2.0, "unfamiliar": 4.0, "in_domain": (1.5, 3.0)},
     ),
-    "ConditionModel": Stored(ConditionModel, "names priors_ means_ whiteners_ trends_ spreads_"),
+    "ConditionModel": Stored(
+        ConditionModel,
+        "names priors_ means_ whiteners_ trends_ spreads_",
+        {"temperature": 2.0, "durations": (1.0, 20.0)},
+    ),
     "VectorBackend": Stored(
         VectorBackend,
         "reduction plda whitener_ reduction_ plda_",

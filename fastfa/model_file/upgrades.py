@@ -76,9 +76,20 @@ def _separate_trained(node: Node, key: str) -> None:
 
 
 def _from_version_2(node: Node, arrays: Mapping[str, Array]) -> None:
-    """A roster had a hash of each speaker's name, or -1 for each unlabelled recording."""
-    if node["class"] == "Roster":
-        node["of_recordings"] = bool((arrays[node.pop("tags")["array"]] < 0).all())
+    """A roster had hashes of names, and a scorer held the parts of its calibration side by side."""
+    match node["class"]:
+        case "Roster":  # each hash was -1 if training had no speakers
+            node["of_recordings"] = bool((arrays[node.pop("tags")["array"]] < 0).all())
+        case "Quality" if "duration" in node["terms_"]:  # which was only a note of a choice
+            node["terms_"].remove("duration")
+        case "Scorer":
+            keys = "by_condition", "quality", "limits", "held_out"
+            parts = {f"{key}_": node.pop(key, None) for key in keys}
+            if parts["quality_"] and parts["quality_"]["terms_"] == ["score"]:
+                parts["quality_"] = None
+            if by_duration := node["calibration"]:
+                node["calibration"] = {"class": "Calibrator", "bend": 2.0, **parts}
+                node["calibration"]["by_duration_"] = by_duration
 
 
 _UPGRADES = {1: _from_version_1, 2: _from_version_2}

@@ -7,20 +7,20 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from fastfa.base import Array
-from fastfa.compute.run import RunOptions, running
-from fastfa.facade import System
+from fastfa.compute.run import RunOptions
 from fastfa.files import PathLike
+from fastfa.inference.engine import QUIET
+from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.matching import MatchedTrials
+from fastfa.inference.speakers import vectors_of
 from fastfa.io.vectors import Vectors
-from fastfa.system.inputs import Data
-from fastfa.system.matching import MatchedTrials
-from fastfa.system.scoring import Request
-from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error, vectors_of
+from fastfa.system import System
+from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error
 
-_MISLABELLED = (
-    0.02  # a recording's prior; if so, it is as likely a stranger's as a listed speaker's
-)
-_HAS_TWIN = 0.2  # a speaker's prior
-_RIVALS = 8  # enrolments
+# The prior that a recording is mislabelled. Half of those are taken to be of unlisted people.
+_MISLABELLED = 0.02
+_HAS_TWIN = 0.2  # the prior that a speaker is also listed under another name
+_RIVALS = 8  # the best-scoring enrolments that are kept for each recording
 
 
 class Mislabelled(NamedTuple):
@@ -79,18 +79,17 @@ def audit(
     model = as_system(model)
     if not model.calibrated:
         raise uncalibrated_error("checking labels")
-    vectors = vectors_of(model, data, skip_unusable, **run)
-    speakers, names = vectors.labels.speaker_codes(), sorted(set(vectors.labels.speakers))
-    halves = [x[k::2] for x in rows_by_speaker(speakers) for k in range(min(2, len(x)))]
-    owners = speakers[[rows[0] for rows in halves]]
-    with running(**run) as workspace:
-        count = min(_RIVALS, len(halves))
-        best, scores = model._best_matches(vectors, halves, vectors, count, Request(), workspace)
+    with model.engine(**run) as engine:
+        vectors = vectors_of(
+            engine, as_data(data, skip_unusable=skip_unusable), None, skip_unusable
+        )
+        speakers, names = vectors.labels.speaker_codes(), sorted(set(vectors.labels.speakers))
+        halves = [x[k::2] for x in rows_by_speaker(speakers) for k in range(min(2, len(x)))]
+        owners = speakers[[rows[0] for rows in halves]]
+        best, scores = engine.best(vectors, halves, vectors, min(_RIVALS, len(halves)))
         checked, other_halves = _other_halves(halves, owners)
         matched = MatchedTrials(vectors, vectors, other_halves, checked, halves)
-        own = np.empty(0)
-        if len(checked):
-            own = model._score_trials(matched, Request(warns=False), workspace)[:, 0]
+        own = engine.pairs(matched, QUIET)[:, 0] if len(checked) else np.empty(0)
     rivals = owners[best]
     scores[rivals == speakers[:, None]] = -np.inf
     twins = _twins(speakers, rivals, scores, np.bincount(owners))

@@ -7,16 +7,17 @@ import numpy as np
 from fastfa.backend.linkage import Linkage
 from fastfa.base import Array, check_count
 from fastfa.compute.progress import show_progress, track
-from fastfa.compute.run import RunOptions, running
-from fastfa.compute.workspace import Workspace
+from fastfa.compute.run import RunOptions
 from fastfa.errors import FastfaError
-from fastfa.facade import System
 from fastfa.files import PathLike
+from fastfa.inference.engine import Engine, Request
+from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.memory import PROGRAM
+from fastfa.inference.router import Router
+from fastfa.inference.speakers import vectors_of
 from fastfa.io.vectors import Vectors
-from fastfa.system.budget import PROGRAM
-from fastfa.system.inputs import Data
-from fastfa.system.scoring import Request
-from fastfa.tasks.common import as_system, uncalibrated_error, vectors_of
+from fastfa.system import System
+from fastfa.tasks.common import as_system, uncalibrated_error
 
 _ROWS, _WORKING_MEMORY = 1024, 2**29  # of the matrix at a time, and the bytes that they take
 _ROUNDS = 2  # more would split weak ratios further each time
@@ -63,13 +64,13 @@ def cluster(
     check_count("speakers", speakers)
     if speakers is None and not model.calibrated:
         raise uncalibrated_error("without `speakers`, clustering")
-    vectors = vectors_of(model, data, skip_unusable, sex=sex, **run)
-    if (speakers or 0) > len(vectors):
-        raise FastfaError(f"`speakers` is {speakers}, but there are {len(vectors)} recordings")
-    with running(**run) as workspace:
+    with model.engine(**run) as engine:
+        vectors = vectors_of(engine, as_data(data, skip_unusable=skip_unusable), sex, skip_unusable)
+        if (speakers or 0) > len(vectors):
+            raise FastfaError(f"`speakers` is {speakers}, but there are {len(vectors)} recordings")
         size = 4 * len(vectors) ** 2 + min(_WORKING_MEMORY, 100 * len(vectors) ** 2)
-        workspace.reserve(PROGRAM + size, f"clustering {len(vectors)} recordings")
-        scores = _all_pairs(model, vectors, workspace)
+        engine.workspace.reserve(PROGRAM + size, f"clustering {len(vectors)} recordings")
+        scores = _all_pairs(engine, vectors)
     linkage = Linkage.of(scores)
     labels = _likeliest_groups(linkage) if speakers is None else linkage.into(speakers)
     return dict(zip(vectors.ids, numbered(labels), strict=True))
@@ -91,7 +92,7 @@ def _likeliest_groups(linkage: Linkage) -> Array:
     return labels
 
 
-def _all_pairs(model: System, vectors: Vectors, workspace: Workspace) -> Array:
+def _all_pairs(engine: Engine | Router, vectors: Vectors) -> Array:
     """The symmetric matrix, in float32."""
     count = len(vectors)
     scores = np.empty((count, count), np.float32)
@@ -100,7 +101,7 @@ def _all_pairs(model: System, vectors: Vectors, workspace: Workspace) -> Array:
         later = vectors.subset(range(start, count))
         some = later if stop == count else vectors.subset(range(start, stop))
         with show_progress(False):
-            block = model._score_matrix(some, None, later, Request(warns=count <= _ROWS), workspace)
+            block = engine.matrix(some, None, later, Request(warns=count <= _ROWS))
         square = block[:, : stop - start]
         square[:] = (square + square.T) / 2  # they differ by rounding
         scores[start:stop, start:], scores[start:, start:stop] = block, block.T

@@ -11,9 +11,9 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
 from fastfa.io.audio import Audio
-from fastfa.io.corpus import Corpus
-from fastfa.io.names import without_suffix
-from fastfa.io.recordings import Samples, probe
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.corpus.recordings import Samples, probe
+from fastfa.io.lists.names import without_suffix
 
 
 class Conversation(NamedTuple):

@@ -9,36 +9,34 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from fastfa.backend.linear import length_normalise
 from fastfa.backend.linkage import Linkage
-from fastfa.backend.vbx import VBx
+from fastfa.backend.reduction.linear import length_normalise
 from fastfa.base import Array, check_count
 from fastfa.compute.progress import track
-from fastfa.compute.run import RunOptions, running
-from fastfa.compute.workspace import Workspace
+from fastfa.compute.run import RunOptions
 from fastfa.errors import FastfaError, some
-from fastfa.facade import System
-from fastfa.features.detector import BLOCK_SECONDS, find_speech
+from fastfa.features.detector import BLOCK_SECONDS
 from fastfa.features.front_end import NO_SPEECH
 from fastfa.files import PathLike
 from fastfa.gmm.stats import BATCH
-from fastfa.io.corpus import Corpus
-from fastfa.io.kaldi_folder import read_segments
-from fastfa.io.recordings import probe, read_samples
-from fastfa.io.rttm import Turn
+from fastfa.inference.batches import batches_of
+from fastfa.inference.engine import Engine
+from fastfa.inference.frames import report_unusable
+from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.memory import PROGRAM
+from fastfa.inference.parts import embed_parts
+from fastfa.inference.router import Router
+from fastfa.inference.vector_checks import check_vectors
+from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.corpus.recordings import probe, read_samples
+from fastfa.io.kaldi.data_folder import read_segments
+from fastfa.io.lists.rttm import Turn
 from fastfa.io.vectors import Vectors
-from fastfa.system.batches import batches_of
-from fastfa.system.budget import PROGRAM
-from fastfa.system.extractor import require_extractor
-from fastfa.system.inputs import Data, as_data
-from fastfa.system.scorer import check_vectors
-from fastfa.system.scoring import Request
-from fastfa.system.speech import report_unusable
-from fastfa.system.windows import audio_front_end, embed_parts
+from fastfa.system import System
 from fastfa.tasks.common import as_system, rows_by_speaker
 from fastfa.tasks.conversations import Conversation, conversations_in
-from fastfa.tasks.gallery import PRIOR, Gallery
-from fastfa.verifier import Verifier
+from fastfa.tasks.gallery import Gallery
+from fastfa.tasks.vbx import VBx
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +57,7 @@ class _Found(NamedTuple):
 
     spans: Array
     labels: Array
-    voices: Vectors
+    voices: Vectors | Corpus
 
 
 def diarise(
@@ -102,34 +100,33 @@ def diarise(
     """
     model = as_system(model)
     check_count("speakers", speakers)
-    if not isinstance(model, Verifier):
-        raise FastfaError("a system for each sex cannot diarise: train one for both")
     data, turns = as_data(data, skip_unusable=skip_unusable), []
     if isinstance(data, Vectors) == (segments is None):
         raise FastfaError("give audio, or else the vectors of windows with their `segments`")
-    with running(**run) as workspace:
+    with model.engine(**run) as engine:
         if isinstance(data, Corpus):
-            results = _in_audio(model, data, speakers, skip_unusable, workspace)
+            results = _in_audio(engine, data, speakers, skip_unusable)
         else:
-            results = _in_vectors(model, data, Path(segments or ""), speakers, skip_unusable)
+            results = _in_vectors(engine.first, data, Path(segments or ""), speakers, skip_unusable)
         for recording, found in results:
             turns += _turns(recording, found, _names(found, gallery))
     return turns
 
 
 def _in_audio(
-    model: Verifier, corpus: Corpus, speakers: int | None, skip_unusable: bool, workspace: Workspace
+    system: Engine | Router, corpus: Corpus, speakers: int | None, skip_unusable: bool
 ) -> Iterator[tuple[str, _Found]]:
-    audio_front_end(require_extractor(model.extractor_))
+    engine = system.first
+    engine.extractor.front_end.for_speech()
     if not corpus.has_audio:
         raise FastfaError(f"{corpus.labels.source} holds features, and diarising needs audio")
     conversations = conversations_in(corpus)
     for conversation in conversations:
-        workspace.reserve(_memory(model, conversation), f"diarising {conversation.name}")
+        engine.workspace.reserve(_memory(engine, conversation), f"diarising {conversation.name}")
     problems: dict[int, str] = {}
     for conversation in track(conversations, "recordings"):
         try:
-            found = _in_recording(model, corpus, conversation, speakers)
+            found = _in_recording(system, corpus, conversation, speakers)
         except FastfaError as error:
             problems |= dict.fromkeys(conversation.rows, str(error))
         else:
@@ -139,32 +136,34 @@ def _in_audio(
     )
 
 
-def _memory(model: Verifier, conversation: Conversation) -> float:
+def _memory(engine: Engine, conversation: Conversation) -> float:
     """The bytes that diarising takes. The samples are held whole, and twice while they are read."""
-    extractor = require_extractor(model.extractor_)
+    extractor = engine.extractor
     rate, seconds = probe(conversation.audio)
-    samples = seconds * max(rate, audio_front_end(extractor).sample_rate or 0)
-    sizes = extractor.ubm.components, extractor.front_end.dim, min(BATCH, int(seconds) * 4 + 1)
+    samples = seconds * max(rate, extractor.front_end.for_speech().sample_rate or 0)
+    sizes = *extractor.sizes, min(BATCH, int(seconds) * 4 + 1)
     embedding = 8 * math.prod(sizes) + sum(x.memory(*sizes) for x in extractor.embeddings.values())
     return PROGRAM + _BYTES_PER_SAMPLE * samples + embedding + _CLUSTERING_BYTES
 
 
 def _in_recording(
-    model: Verifier, corpus: Corpus, conversation: Conversation, speakers: int | None
+    system: Engine | Router, corpus: Corpus, conversation: Conversation, speakers: int | None
 ) -> _Found:
-    extractor = require_extractor(model.extractor_)
+    engine, extractor = system.first, system.first.extractor
     samples, rate = read_samples(conversation.audio, corpus.channel)
-    sound = audio_front_end(extractor).prepare(samples, rate, corpus.upsample)
+    sound = extractor.front_end.for_speech().prepare(samples, rate, corpus.upsample)
     origin = conversation.start + np.argmax(samples != 0) / rate  # of the sound, in the file
     del samples
-    blocks = np.flatnonzero(find_speech(sound.voicing))
+    blocks = np.flatnonzero(
+        extractor.front_end.for_speech().speech_detector.find_speech(sound.voicing)
+    )
     cuts = conversation.cut_at(origin + BLOCK_SECONDS * (blocks + 0.5))
     blocks, cuts = blocks[cuts >= 0], cuts[cuts >= 0]
     if not len(blocks):
         raise FastfaError(NO_SPEECH)
     starts = np.arange(0, max(len(blocks) - _WINDOW, 0) + 1, _HOP)
     windows, usable = embed_parts(extractor, sound, [blocks[k : k + _WINDOW] for k in starts])
-    rows, variances = _in_plda_space(model, windows, _WINDOW // _HOP)
+    rows, variances = _in_plda_space(engine, windows, _WINDOW // _HOP)
     centres = starts[usable] + (_WINDOW - 1) / 2
     nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, np.arange(len(blocks)))
 
@@ -175,21 +174,24 @@ def _in_recording(
         return np.searchsorted(usable, labels) * np.isin(labels, usable), voices
 
     labels, voices = with_voices(_FOR_AUDIO.speakers(rows, variances, speakers))
-    if speakers is None and model.calibrated:
-        groups = Linkage.of(model._quiet_ratios(voices)).above(_ONE_PERSON)
+    if speakers is None and engine.calibrated:
+        groups = Linkage.of(engine.quiet_matrix(voices)).above(_ONE_PERSON)
         if groups.max() + 1 < len(voices):
             labels, voices = with_voices(_FOR_AUDIO.refined(rows, variances, groups[labels]))
     times = _bridged(origin + BLOCK_SECONDS * np.column_stack([blocks, blocks + 1]))
     times = times.clip(conversation.cuts[cuts, :1], conversation.cuts[cuts, 1:])
-    return _Found(times, labels[nearest], voices)
+    if system is engine:
+        return _Found(times, labels[nearest], voices)
+    speech = [sound.blocks(blocks[own][:_MOST_BLOCKS]) for own in rows_by_speaker(labels[nearest])]
+    return _Found(times, labels[nearest], Corpus.from_files((x.samples, x.rate) for x in speech))
 
 
 def _in_vectors(
-    model: Verifier, vectors: Vectors, path: Path, speakers: int | None, skip_unusable: bool
+    engine: Engine, vectors: Vectors, path: Path, speakers: int | None, skip_unusable: bool
 ) -> Iterator[tuple[str, _Found]]:
     if not path.exists():
         raise FastfaError(f"cannot find the segments {path}: check the path")
-    check_vectors(model._scorer(), vectors)
+    check_vectors(engine.scorer, vectors)
     segments = dict(read_segments(path))
     if skip_unusable:
         segments = {k: x for k, x in segments.items() if vectors.labels.index.find(k) is not None}
@@ -203,10 +205,10 @@ def _in_vectors(
     names, owners = np.unique([x.recording for x in segments.values()], return_inverse=True)
     for name, own in zip(names.tolist(), rows_by_speaker(owners), strict=True):
         own = own[np.lexsort(times[own].T[::-1])]
-        yield name, _in_windows(model, vectors.subset(places[own]), times[own], speakers)
+        yield name, _in_windows(engine, vectors.subset(places[own]), times[own], speakers)
 
 
-def _in_windows(model: Verifier, windows: Vectors, times: Array, speakers: int | None) -> _Found:
+def _in_windows(engine: Engine, windows: Vectors, times: Array, speakers: int | None) -> _Found:
     length = float(np.median(times[:, 1] - times[:, 0]))
     hop = float(np.clip(np.median(np.diff(times[:, 0], append=np.inf)), length / 100, length))
     vbx = VBx(
@@ -215,7 +217,7 @@ def _in_windows(model: Verifier, windows: Vectors, times: Array, speakers: int |
         stay=float(np.exp(-_CHANGES_PER_SECOND * hop)),
         start_windows=_START_SECONDS / hop,
     )
-    labels = vbx.speakers(*_in_plda_space(model, windows, round(length / hop)), speakers)
+    labels = vbx.speakers(*_in_plda_space(engine, windows, round(length / hop)), speakers)
     groups = rows_by_speaker(labels)
     means = {
         k: np.array([x[own].mean(axis=0) for own in groups]) for k, x in windows.arrays.items()
@@ -224,13 +226,13 @@ def _in_windows(model: Verifier, windows: Vectors, times: Array, speakers: int |
     return _Found(_bridged(times, longest=0), labels, voices)
 
 
-def _in_plda_space(model: Verifier, windows: Vectors, overlap: int) -> tuple[Array, Array]:
+def _in_plda_space(engine: Engine, windows: Vectors, overlap: int) -> tuple[Array, Array]:
     """The windows as the first back end projects them, and the speakers' variances there.
 
     For a cosine those come from the recording: windows that just do not overlap are mostly one
     speaker's.
     """
-    branch = model._scorer().branches[0]
+    branch = engine.scorer.branches[0]
     batches = [x[branch.array] for x in batches_of(windows, [branch.array]).each()]
     if spaces := [space for x in batches if (space := branch.backend.speaker_space(x))]:
         rows, variances = np.concatenate([rows for rows, _ in spaces], dtype=float), spaces[0][1]
@@ -261,7 +263,7 @@ def _names(found: _Found, gallery: Gallery | None) -> Sequence[str]:
     """
     known: list[str | None] = [None] * len(found.voices)
     if gallery is not None:
-        answers = gallery._identify(found.voices, PRIOR, Request(warns=False), Workspace())
+        answers = gallery.identify_voices(found.voices)
         for label in np.argsort([-answer.probability for answer in answers], kind="stable"):
             if answers[label].speaker not in known:
                 known[label] = answers[label].speaker

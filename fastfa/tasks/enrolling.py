@@ -12,8 +12,8 @@ import numpy as np
 
 from fastfa.base import Array, as_codes, first_rows_of, repeat_groups
 from fastfa.errors import FastfaError, some
-from fastfa.io.names import without_suffix
-from fastfa.io.vectors import IMPLIED, Vectors
+from fastfa.io.lists.names import without_suffix
+from fastfa.io.vectors import IMPLIED, TWO_VOICES, Vectors
 from fastfa.printable import is_printable
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,9 @@ class NewRecordings(NamedTuple):
             if not is_named:
                 _refuse_shared_stems(vectors, names)
         unconfirmed = () if is_named else np.array(names)[from_paths].tolist()
-        return cls(vectors.relabelled(speakers=names), frozenset(unconfirmed))
+        named = vectors.relabelled(speakers=names)
+        named.arrays.pop(TWO_VOICES, None)
+        return cls(named, frozenset(unconfirmed))
 
     def lacking_in(self, enrolled: Vectors | None, warns: bool = True) -> Self | None:
         """Those of these recordings that their speakers do not have yet, if there are any."""

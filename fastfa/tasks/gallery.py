@@ -14,17 +14,19 @@ from typing import NamedTuple, Self, Unpack
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.compute.run import RunOptions, running
-from fastfa.compute.workspace import Workspace
+from fastfa.calibration.trial_lists import MIN_SPEAKERS
+from fastfa.compute.run import RunOptions
 from fastfa.errors import FastfaError, some
-from fastfa.facade import System
 from fastfa.files import PathLike, only_writer, protecting_inputs
-from fastfa.io.gallery_file import read_gallery, write_gallery
+from fastfa.inference.engine import QUIET, USUAL, Engine, Request
+from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.router import Router
+from fastfa.inference.speakers import vectors_of
+from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.vectors import Vectors
-from fastfa.system.folds import MIN_SPEAKERS
-from fastfa.system.inputs import Data, as_data
-from fastfa.system.scoring import Request
-from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error, vectors_of
+from fastfa.io.vectors.gallery_file import read_gallery, write_gallery
+from fastfa.system import System
+from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error
 from fastfa.tasks.enrolling import NewRecordings, checked_name, with_gallery_ids, without_speakers
 
 log = logging.getLogger(__name__)
@@ -141,9 +143,10 @@ class Gallery:
         data = as_data(data, skip_unusable=skip_unusable)
         if name is not None:
             data = data.relabelled(speakers=[checked_name(name)] * len(data))
-        vectors = vectors_of(self.model, data, skip_unusable, sex=sex, **run)
-        first = vectors.subset([0])  # scoring it refuses vectors that the model cannot take
-        self.model._score_matrix(first, None, first, Request(warns=False), Workspace())
+        with self.model.engine(**run) as engine:
+            vectors = vectors_of(engine, data, sex, skip_unusable)
+            first = vectors.subset([0])
+            engine.matrix(first, None, first, QUIET)  # refuses vectors that the model cannot take
         offered = NewRecordings.of(vectors, is_named=append or name is not None)
         with _one_change_at_a_time:
             # Only what is new counts as a change, or it would bring back someone who is removed.
@@ -203,26 +206,33 @@ class Gallery:
         """
         if not 0 < prior <= 1:
             raise FastfaError(f"`prior` must be above 0 and at most 1, not {prior}")
-        self._enrolled()  # refuses an empty gallery before any work
-        tests = vectors_of(self.model, data, skip_unusable, sex=sex, **run)
-        with running(**run) as workspace:
-            return self._identify(tests, prior, Request(), workspace)
-
-    def _identify(
-        self, tests: Vectors, prior: float, request: Request, workspace: Workspace
-    ) -> list[Identification]:
         enrolled = self._enrolled()  # once, as another thread may change the gallery
-        model = self._calibrated(enrolled)
+        with self._calibrated(enrolled).engine(**run) as engine:
+            tests = vectors_of(
+                engine, as_data(data, skip_unusable=skip_unusable), sex, skip_unusable
+            )
+            return self._identify(engine, enrolled, tests, prior, USUAL)
+
+    def identify_voices(self, voices: Vectors | Corpus) -> list[Identification]:
+        """Identify the speakers that ``diarise`` found, with no warnings about them."""
+        enrolled = self._enrolled()
+        with self._calibrated(enrolled).engine() as engine:
+            return self._identify(engine, enrolled, vectors_of(engine, voices), PRIOR, QUIET)
+
+    @staticmethod
+    def _identify(
+        engine: Engine | Router, enrolled: Vectors, tests: Vectors, prior: float, request: Request
+    ) -> list[Identification]:
         names = np.array(sorted(set(enrolled.labels.speakers)), object)
         groups = rows_by_speaker(enrolled.labels.speaker_codes())
         count = min(len(names), _SHORTLIST)
-        rows, scores = model._best_matches(enrolled, groups, tests, count, request, workspace)
+        rows, scores = engine.best(enrolled, groups, tests, count, request)
         ratios, others = np.exp(scores), np.zeros(len(tests))
         if count < len(names):
             step = math.ceil(len(names) / _SAMPLE)
             part = enrolled.subset(np.concatenate(groups[::step]))
             groups = rows_by_speaker(part.labels.speaker_codes())
-            sample = model._score_matrix(part, groups, tests, Request(warns=False), workspace)
+            sample = engine.matrix(part, groups, tests, QUIET)
             others = (len(names) - count) * _mean_outside(np.exp(sample.T), step, rows)
         each = prior / len(names)
         totals = each * (ratios.sum(axis=1) + others) + 1 - prior

@@ -8,8 +8,8 @@ import soundfile
 from scipy import fft
 
 from fastfa.base import Array
-from fastfa.io.resampling import resample
-from fastfa.io.samples import TELEPHONE_RATE
+from fastfa.io.audio.resampling import resample
+from fastfa.io.audio.samples import TELEPHONE_RATE
 from fastfa_kernels.filters import short_filter
 
 _FILTER_SECONDS = 0.006  # long enough to shape the spectrum from about 200 Hz

@@ -18,8 +18,8 @@ from fastfa.io.audio.containers import find_parts
 from fastfa.io.audio.decoders import Decoder, open_decoder
 from fastfa.io.audio.part import Bytes, Part, PartReader
 from fastfa.io.audio.plain_wav import PlainWav
-from fastfa.io.resampling import resample
-from fastfa.io.samples import Channel, check_rate, to_mono
+from fastfa.io.audio.resampling import resample
+from fastfa.io.audio.samples import Channel, check_rate, to_mono
 
 MAX_HOURS = 12
 _OVERSHOOT_SECONDS = 0.5  # by which a segment may outlast its file, as in Kaldi

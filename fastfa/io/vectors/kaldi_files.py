@@ -10,8 +10,8 @@ from fastfa.base import Array
 from fastfa.compute.disk_arrays import row_slices
 from fastfa.errors import FastfaError
 from fastfa.files import PathLike
-from fastfa.io.fields import parse_numbers
-from fastfa.io.kaldi_archives import read_ark, read_binary_integers, read_scp, read_script
+from fastfa.io.kaldi.archives import read_ark, read_binary_integers, read_scp, read_script
+from fastfa.io.tables.fields import parse_numbers
 from fastfa.io.vectors.arrays import EXTRAS, SIZES, Arrays, first_values, is_provenance, some_rows
 from fastfa.io.vectors.numpy_files import read_npz_vectors, stacked
 

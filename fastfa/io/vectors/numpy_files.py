@@ -12,8 +12,8 @@ from fastfa.base import Array
 from fastfa.compute.disk_arrays import DiskArray, HeldFile, Spool
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, open_binary
-from fastfa.io.folders import files_below
-from fastfa.io.label_files import read_id_list
+from fastfa.io.corpus.folders import files_below
+from fastfa.io.lists.label_files import read_id_list
 from fastfa.io.npz import DAMAGE, read_npz
 from fastfa.io.vectors.arrays import (
     LABELS,

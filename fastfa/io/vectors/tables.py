@@ -13,11 +13,11 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
-from fastfa.io.fields import parse_numbers, score_fit
-from fastfa.io.label_files import HEADINGS
-from fastfa.io.names import without_suffix
-from fastfa.io.table_layout import Fit, Row, matching_columns
-from fastfa.io.text import read_lines
+from fastfa.io.lists.label_files import HEADINGS
+from fastfa.io.lists.names import without_suffix
+from fastfa.io.tables.fields import parse_numbers, score_fit
+from fastfa.io.tables.layout import Fit, Row, matching_columns
+from fastfa.io.tables.text import read_lines
 from fastfa.io.vectors.arrays import Arrays
 from fastfa.io.vectors.numpy_files import stacked
 

@@ -15,9 +15,9 @@ from fastfa.base import Array, all_zero, as_rows
 from fastfa.compute.disk_arrays import DiskArray, Spool, row_slices
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.kaldi_folder import with_folder_sessions
-from fastfa.io.labels import Labels
-from fastfa.io.names import Wanted
+from fastfa.io.kaldi.data_folder import with_folder_sessions
+from fastfa.io.lists.labels import Labels
+from fastfa.io.lists.names import Wanted
 from fastfa.io.vectors.arrays import (
     EXTRACTOR,
     IMPLIED,

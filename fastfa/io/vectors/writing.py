@@ -10,8 +10,8 @@ from fastfa.base import Array
 from fastfa.compute.disk_arrays import Spool
 from fastfa.errors import FastfaError, some
 from fastfa.files import VECTORS, PathLike, check_writable, protecting_inputs, write_whole
-from fastfa.io.kaldi_archives import check_key, is_index_of, write_ark
-from fastfa.io.labels import Labels
+from fastfa.io.kaldi.archives import check_key, is_index_of, write_ark
+from fastfa.io.lists.labels import Labels
 from fastfa.io.npz import write_npz
 from fastfa.io.vectors.arrays import (
     EXTRAS,

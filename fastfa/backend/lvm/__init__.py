@@ -1,0 +1,1 @@
+"""Back ends for local variability vectors, which are matrices."""

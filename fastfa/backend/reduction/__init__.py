@@ -1,0 +1,1 @@
+"""Linear maps that come before a PLDA: whitening, LDA, WCCN and HLDA."""

@@ -1,0 +1,1 @@
+"""Sets of recordings: folders, manifests, and the kinds of recording in them."""

@@ -1,0 +1,1 @@
+"""Kaldi's files: archives, data folders, models and options."""

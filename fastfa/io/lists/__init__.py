@@ -1,0 +1,1 @@
+"""The lists that name recordings: trials, scores, labels and RTTM."""

@@ -1,0 +1,1 @@
+"""Text tables of any kind: their separators, headers and fields."""

@@ -1,0 +1,182 @@
+"""Train the back ends, and calibrate them on trials of speakers that they have not seen."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfa.backend.protocol import Backend
+from fastfa.backend.scatter import evenly
+from fastfa.base import Array, as_codes
+from fastfa.calibration.calibrator import Calibrator, fusion_weights
+from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.held_out_trials import HeldOutTrials, TrialSides
+from fastfa.calibration.trial_lists import Fold, Utterances, most_trials
+from fastfa.compute.progress import track
+from fastfa.compute.rows import chunks_among
+from fastfa.compute.threads import thread_map
+from fastfa.compute.workspace import Workspace
+from fastfa.embeddings.protocol import Embedded
+from fastfa.errors import FastfaError
+from fastfa.features.augment.damage import CONDITIONS
+from fastfa.inference.batches import Batch
+from fastfa.inference.blocks import BlockScorer
+from fastfa.inference.branch import Branch
+from fastfa.inference.scorer import Scorer
+from fastfa.io.lists.labels import Labels
+from fastfa.training.cohort import Cohort
+from fastfa.training.cross_fitting import TrainingVectors
+
+log = logging.getLogger(__name__)
+
+_BYTES_PER_TRIAL = 200
+
+
+class TrainingSet(NamedTuple):
+    """What back ends are trained and calibrated on.
+
+    Attributes
+    ----------
+    vectors
+        Each embedding of the utterances, by the name of its array.
+    sketches
+        What ``TrainingVectors.sketches`` gives for the first.
+    """
+
+    utterances: Utterances
+    vectors: Mapping[str, TrainingVectors]
+    sketches: Embedded
+    folds: list[Fold]
+
+
+def backend_memory(
+    branches: list[Branch], shapes: Mapping[str, tuple[int, ...]], labels: Labels, each: int = 1
+) -> float:
+    """The bytes to train back ends one at a time, on ``each`` utterance of every recording."""
+    sizes = len(set(labels.speakers)), each * len(labels)
+    training = max((x.backend.memory(shapes[x.array], *sizes) for x in branches), default=0)
+    pairs_of_conditions = math.comb(len(CONDITIONS) + 1, 2) if each > 1 else 1
+    regression = 4 * pairs_of_conditions * (len(branches) + 3)
+    return training + most_trials(each, len(labels)) * (_BYTES_PER_TRIAL + regression)
+
+
+def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> Scorer:
+    """Train a scorer's back ends and, if there are folds, calibrate it."""
+    copies = [_train(branch, data) for branch in scorer.branches]
+    if not data.folds:
+        return scorer
+
+    def score(k: int) -> HeldOutTrials:
+        fold, branches, batch = data.folds[k], list[Branch](), Batch()
+        for branch, derived in zip(scorer.branches, copies, strict=True):
+            vectors = data.vectors[branch.array].for_fold(k)
+            backend = (
+                derived[k] if derived else _train_without(fold, branch, vectors, data.utterances)
+            )
+            branches.append(replace(branch, backend=backend))
+            if branch.array not in batch:
+                batch[branch.array] = (
+                    vectors.unseen[k] if vectors.unseen else vectors.rows(fold.rows)
+                )
+        conditions = train_conditions(data.sketches, data.utterances, ~fold.held_out)
+        held_out = data.utterances.speakers()[fold.held_out]
+        rows = None if cohort is None else cohort.projected(branches, without=held_out)
+        return score_fold(branches, Calibrator.start(conditions, rows), batch, fold)
+
+    # Small matrices gain nothing from threads, so small folds run side by side instead.
+    if all(vectors.is_small for vectors in data.vectors.values()):
+        folds = thread_map(score, range(len(data.folds)))
+    else:
+        folds = [score(k) for k in track(range(len(data.folds)), "calibration")]
+    conditions = train_conditions(data.sketches, data.utterances)
+    rows = None if cohort is None else cohort.projected(scorer.branches)
+    return calibrated(scorer, Calibrator.start(conditions, rows), HeldOutTrials.join(folds))
+
+
+def score_fold(
+    branches: list[Branch], calibrator: Calibrator | None, batch: Batch, fold: Fold
+) -> HeldOutTrials:
+    """Score a fold's trials, whose ``rows`` are in a batch, and measure them for a calibrator."""
+    blocks = BlockScorer(replace(Scorer.uncalibrated(branches), calibration=calibrator))
+
+    def scored(batch: Batch) -> tuple[Array, TrialSides]:
+        tests = blocks.project(batch)
+        models = blocks.enrol(tests, fold.enrolments, Workspace())
+        sides = TrialSides(models.info, tests.info, fold.left, fold.right)
+        return blocks.pairs(models, tests, fold.left, fold.right), sides
+
+    scores, sides = scored(batch)
+    if not (finite := np.isfinite(scores).all(axis=0)).all():
+        raise FastfaError(
+            f"the branch {branches[finite.argmin()].name} gave NaN or infinite scores"
+        )
+    without_profiles = scores
+    if any(branch.backend.reads_profile for branch in branches):
+        without_profiles, _ = scored({k: replace(x, profile=None) for k, x in batch.items()})
+    return HeldOutTrials(
+        scores, without_profiles, fold.is_target, fold.kinds, sides, (fold.speakers,)
+    )
+
+
+def calibrated(scorer: Scorer, calibrator: Calibrator, trials: HeldOutTrials) -> Scorer:
+    """Give a scorer the fusion weights of some trials, and a calibrator that is trained on them."""
+    if (weights := fusion_weights(trials)) is None:
+        log.warning("the model is uncalibrated: it cannot tell held-out speakers apart")
+        return replace(scorer, calibration=None)
+    return replace(scorer, weights=weights, calibration=calibrator.fit(trials, weights))
+
+
+def train_conditions(
+    sketches: Embedded, utterances: Utterances, chosen: Array | slice = slice(None)
+) -> ConditionModel | None:
+    """Model the conditions of some utterances, if they have profiles."""
+    if sketches.profile is None or sketches.seconds is None:
+        return None
+    names = list(CONDITIONS) if utterances.each > 1 else ["clean"]
+    columns = (
+        sketches.profile,
+        utterances.conditions.ravel(),
+        sketches.seconds,
+        utterances.speakers(),
+    )
+    return ConditionModel(names=names).fit(*(column[chosen] for column in columns))
+
+
+def _train(branch: Branch, data: TrainingSet) -> list[Backend]:
+    """Train a branch's back end. Returns its copy for each fold, if it can derive them."""
+    utterances, vectors = data.utterances, data.vectors[branch.array]
+    taken = _taken_by(branch, utterances)
+    sessions = as_codes(utterances.labels.sessions, len(utterances.labels)).repeat(utterances.each)
+    masks = [] if vectors.refitted else [fold.held_out[taken] for fold in data.folds]
+    chunks, speakers = chunks_among(taken, vectors.chunks, utterances.speakers())
+    return branch.backend.fit_folds(chunks, speakers, sessions[taken], masks)
+
+
+def _taken_by(branch: Branch, utterances: Utterances) -> Array:
+    return utterances.originals() if branch.clean_only else np.ones(utterances.channels.size, bool)
+
+
+def _train_without(
+    fold: Fold, branch: Branch, vectors: TrainingVectors, utterances: Utterances
+) -> Backend:
+    chosen = _taken_by(branch, utterances) & ~fold.held_out
+    if branch.backend.enough is not None:
+        chosen = _sampled(chosen, utterances.speakers(), *branch.backend.enough)
+    chunks, speakers = chunks_among(chosen, vectors.chunks, utterances.speakers())
+    backend = branch.backend.for_fold(int(speakers.max()) + 1, len(speakers))
+    backend.fit_chunks(chunks, speakers)
+    return backend
+
+
+def _sampled(chosen: Array, speakers: Array, least_speakers: int, most: int) -> Array:
+    """Thin a mask to ``most`` utterances, evenly over as many speakers as both numbers need."""
+    if np.count_nonzero(chosen) <= most:
+        return chosen
+    rng, sizes = np.random.default_rng(0), np.bincount(speakers[chosen])
+    order = rng.permutation(np.flatnonzero(sizes > 1))
+    kept = order[: max(least_speakers, 1 + np.searchsorted(np.cumsum(sizes[order]), most))]
+    rows = rng.permutation(np.flatnonzero(chosen & np.isin(speakers, kept)))
+    return np.isin(np.arange(len(chosen)), evenly(rows, speakers, most))
