@@ -47,18 +47,10 @@ class Estimator:
             setattr(cls, name, _taking_x_and_y(vars(cls)[name]))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The options.
+        """Give each option by its name.
 
-        Parameters
-        ----------
-        deep
-            Also give the options of stages within this one, named like ``plda__rank`` or
-            ``branches__lvm__embedding__rank``.
-
-        Returns
-        -------
-        dict
-            Each option by name.
+        With ``deep``, those of inner stages are there too, named like ``plda__rank`` or
+        ``branches__lvm__embedding__rank``.
         """
         options = {name: getattr(self, name) for name in _defaults(type(self))}
         if deep:
@@ -77,18 +69,7 @@ class Estimator:
         return stages
 
     def set_params(self, **options: Any) -> Self:
-        """Change options, and check them as the constructor does.
-
-        Parameters
-        ----------
-        **options
-            Values by the names that ``get_params`` gives.
-
-        Returns
-        -------
-        Self
-            This stage.
-        """
+        """Change options by the names that ``get_params`` gives, and check them."""
         own = {key: x for key, x in options.items() if key in _defaults(type(self))}
         type(self)(**self.get_params(deep=False) | own)  # refuses them before anything changes
         for name, value in own.items():
@@ -181,20 +162,7 @@ def with_learned(stage: Value, **values: Any) -> Value:
 
 
 def clone(value: Value, **changes: Any) -> Value:
-    """Make an untrained copy.
-
-    Parameters
-    ----------
-    value
-        A stage, or a list of stages.
-    **changes
-        Options that the copy is to have instead.
-
-    Returns
-    -------
-    object
-        Of the same class.
-    """
+    """Make an untrained copy of a stage or a list of stages, with any options changed."""
     if isinstance(value, Estimator):
         options = {name: clone(x) for name, x in value.get_params(deep=False).items()}
         return type(value)(**options | changes)

@@ -9,17 +9,10 @@ from fastfa.verifier import Verifier
 
 
 def load(path: PathLike) -> Verifier | SexDependentVerifier:
-    """Read a model file. Nothing in it is run or unpickled.
+    """Read a model file of this release or an earlier one. Nothing in it is run or unpickled.
 
-    Parameters
-    ----------
-    path
-        What ``save`` or ``fastfa train`` wrote, in this release or an earlier one. If no file has
-        that name, "starter" is the model in the package, and "cosine" is ``Verifier.cosine()``.
-
-    Returns
-    -------
-    Verifier or SexDependentVerifier
+    If no file has the name, "starter" is the model in the package, and "cosine" is
+    ``Verifier.cosine()``.
 
     Examples
     --------

@@ -68,19 +68,10 @@ class System(Estimator):
     def embed(
         self, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
     ) -> Vectors:
-        """Compute the vectors of every recording, in memory.
+        """Compute the vectors of every recording in memory, with all else that scoring needs.
 
-        Parameters
-        ----------
-        data
-            A corpus, its path, or a list of audio files or of pairs (samples, rate).
-        skip_unusable, **run
-            As in ``fit``.
-
-        Returns
-        -------
-        Vectors
-            With all else that this system needs to score them.
+        ``data`` is a corpus, its path, or a list of audio files or of pairs (samples, rate). The
+        other arguments are as in ``fit``.
 
         Examples
         --------
@@ -100,19 +91,9 @@ class System(Estimator):
     def embed_to(
         self, path: PathLike, data: Data, *, skip_unusable: bool = False, **run: Unpack[RunOptions]
     ) -> int:
-        """Write vectors as they are made, so that they need not fit in memory.
+        """Write vectors as ``embed`` makes them, so that they need not fit in memory.
 
-        Parameters
-        ----------
-        path
-            An .npz, an .ark, or an .scp with its .ark.
-        data, skip_unusable, **run
-            As in ``embed``.
-
-        Returns
-        -------
-        int
-            The number of recordings written.
+        The file is an .npz, an .ark, or an .scp with its .ark. Returns the number of recordings.
         """
         corpus = as_corpus(data)
         with protecting_inputs() as inputs:
@@ -181,18 +162,7 @@ class System(Estimator):
         skip_unusable: bool = False,
         **run: Unpack[RunOptions],
     ) -> dict[str, Array]:
-        """Score a list of trials with each branch alone, to compare them.
-
-        Parameters
-        ----------
-        data, trials, enrolment, enrol_from, skip_unusable, **run
-            As in ``score``.
-
-        Returns
-        -------
-        dict
-            The raw scores (N,) of each branch, by its name.
-        """
+        """Give each branch's raw scores (N,) by its name. The arguments are those of ``score``."""
         request = Request(skip_unusable=skip_unusable, by_branch=True)
         columns = self._score_list(data, trials, enrolment, enrol_from, request, run)
         return dict(zip(self.branch_names, columns.T, strict=True))
@@ -285,10 +255,6 @@ class System(Estimator):
             Accept audio at a lower rate than the model's.
         sex
             "f" or "m". Only a system by sex uses it, and judges it from the voice if it is None.
-
-        Returns
-        -------
-        Vectors
         """
         return embed_speakers(self._engine(), [sounds], channel, upsample, sex)[0]
 
@@ -318,10 +284,6 @@ class System(Estimator):
             Leave out calibration.
         channel, upsample, sex
             As in ``enrol``.
-
-        Returns
-        -------
-        Verdict
 
         Examples
         --------
@@ -365,11 +327,6 @@ class System(Estimator):
             normalised against them.
         skip_unusable, **run
             As in ``fit``.
-
-        Returns
-        -------
-        Self
-            This system, changed.
         """
         raise NotImplementedError
 

@@ -163,11 +163,6 @@ class Verifier(System, Options):
             cores by default. ``max_memory`` is bytes or a size like "3G", by default 70 % of what
             is free. ``work_dir`` keeps work, so that a killed run resumes. ``scheduler`` is a Dask
             scheduler's address, or a client.
-
-        Returns
-        -------
-        Verifier
-            This system, trained.
         """
         self.__post_init__()  # options may have been assigned since
         data = as_data(data, speakers, skip_unusable=skip_unusable)

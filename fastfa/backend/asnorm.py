@@ -10,19 +10,9 @@ TOP = 200
 
 
 def cohort_moments(cohort_scores: ArrayLike, top: int = TOP) -> Array:
-    """Summarise each recording's highest scores against a cohort.
+    """Give the mean and the standard deviation (R, 2) of each recording's best cohort scores.
 
-    Parameters
-    ----------
-    cohort_scores : (R, M)
-        The scores of R recordings or models against M cohort recordings.
-    top
-        How many of the highest to use.
-
-    Returns
-    -------
-    array (R, 2)
-        Their mean and their standard deviation.
+    ``cohort_scores`` (R, M) are against M cohort recordings, and the ``top`` highest are used.
     """
     check_count("top", top, least=2)
     scores = as_array(cohort_scores, "cohort_scores", "R", "M")
@@ -38,18 +28,7 @@ def best_scores(scores: Array, top: int) -> Array:
 
 
 def normalise_scores(scores: ArrayLike, enrol_moments: ArrayLike, test_moments: ArrayLike) -> Array:
-    """Average each score's two z-scores.
-
-    Parameters
-    ----------
-    scores : (N,)
-    enrol_moments, test_moments : (N, 2)
-        The ``cohort_moments`` of each trial's two sides.
-
-    Returns
-    -------
-    array (N,)
-    """
+    """Average each of N scores' two z-scores, from its sides' ``cohort_moments`` (N, 2)."""
     values = as_array(scores, "scores", "N")
     sides = (as_array(x, "moments", len(values), 2) for x in (enrol_moments, test_moments))
     return np.mean([(values - side[:, 0]) / side[:, 1] for side in sides], axis=0)

@@ -136,19 +136,9 @@ class LinearPLDA(Projection):
     between_: Array = learned("Q")
 
     def score(self, enrol: ArrayLike, test: ArrayLike, counts: ArrayLike | None = None) -> Array:
-        """Score vectors row against row.
+        """Give the exact log-likelihood ratios (R,) of two sets of vectors (R, D), row against row.
 
-        Parameters
-        ----------
-        enrol, test : (R, D)
-            Where a speaker is enrolled from several vectors, their mean.
-        counts : (R,), optional
-            The number of recordings that each enrolment stands for; by default, one.
-
-        Returns
-        -------
-        array (R,)
-            Exact log-likelihood ratios under the model.
+        An enrolment of several recordings is their mean, and ``counts`` (R,) says of how many.
         """
         enrolled, tests = self.transform(enrol), self.transform(test)
         if len(enrolled) != len(tests):
@@ -160,18 +150,7 @@ class LinearPLDA(Projection):
         return Comparison(self.between_).pairs(enrolled, sizes, tests, rows, rows)
 
     def score_matrix(self, enrol: ArrayLike, test: ArrayLike) -> Array:
-        """Score every vector of one set against every one of another.
-
-        Parameters
-        ----------
-        enrol : (M, D)
-        test : (R, D)
-
-        Returns
-        -------
-        array (M, R)
-            Log-likelihood ratios.
-        """
+        """Give the log-likelihood ratios (M, R) of each of M vectors against each of R others."""
         enrolled = self.transform(enrol)
         ones = np.ones(len(enrolled))
         return Comparison(self.between_).matrix(enrolled, ones, self.transform(test))
@@ -182,41 +161,13 @@ class LinearPLDA(Projection):
         return True
 
     def check_sizes(self, size: int, speakers: int, recordings: int) -> None:
-        """Refuse ranks that some data cannot carry, naming the largest that would work.
-
-        Parameters
-        ----------
-        size, speakers, recordings
-            The dimension of its vectors, and its numbers of speakers and of vectors.
-        """
+        """Refuse ranks that such data cannot carry, and name the largest that would work."""
         raise NotImplementedError
 
     def limited_to(self, size: int, speakers: int, recordings: int) -> Self:
-        """Lower the ranks to what some data can carry.
-
-        Parameters
-        ----------
-        size, speakers, recordings
-            As in ``check_sizes``.
-
-        Returns
-        -------
-        Self
-            An untrained copy.
-        """
+        """Make an untrained copy, with ranks that data of these sizes can carry."""
         raise NotImplementedError
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
-        """Train by EM.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-        speakers : (R,)
-            Each vector's speaker, by any labels.
-
-        Returns
-        -------
-        Self
-        """
+        """Train by EM on vectors (R, D), and each one's speaker by any labels."""
         raise NotImplementedError

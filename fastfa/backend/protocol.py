@@ -43,103 +43,43 @@ class Backend(Estimator):
     enough: ClassVar[tuple[int, int] | None] = None
 
     def fit_chunks(self, data: Chunks[Embedded], speakers: Array) -> Self:
-        """Train on embeddings that need not fit in memory.
+        """Train on chunks of embeddings, which need not fit in memory together.
 
-        Parameters
-        ----------
-        data
-            Chunks of the training set, in order.
-        speakers : (R,)
-            Each recording's speaker, from 0. Those of a chunk are ``speakers[chunk.rows]``.
-
-        Returns
-        -------
-        Self
+        ``speakers`` (R,) count from 0. Those of a chunk are ``speakers[chunk.rows]``.
         """
         raise NotImplementedError
 
     def fit_folds(
         self, data: Chunks[Embedded], speakers: Array, sessions: Array, folds: Sequence[Array]
     ) -> list[Self]:
-        """Train and, where that is quicker than training again, make calibration's copies too.
+        """Train as ``fit_chunks`` does, and return a trained copy for each fold of calibration.
 
-        Parameters
-        ----------
-        data, speakers
-            As in ``fit_chunks``.
-        sessions : (R,)
-            Each recording's session, from 0.
-        folds
-            For each copy, a mask (R,) of the recordings to leave out.
-
-        Returns
-        -------
-        list
-            A trained copy for each fold, or by default none.
+        Each of the ``folds`` marks the recordings (R,) to leave out, and ``sessions`` (R,) count
+        from 0. By default there are no copies, and calibration trains its own.
         """
         self.fit_chunks(data, speakers)
         return []
 
     def project(self, data: Embedded) -> Array:
-        """Do all the work that depends on one recording alone.
-
-        Parameters
-        ----------
-        data
-            Some recordings.
-
-        Returns
-        -------
-        array (R, K)
-        """
+        """Do all the work that depends on one recording alone, and give a row (R, K) for each."""
         raise NotImplementedError
 
     def enrol(self, rows: Array, groups: Array) -> Array:
-        """Make a model of each speaker. By default it is the mean of the speaker's rows.
+        """Make M models from projected rows (R, K), and the model from 0 that each belongs to.
 
-        Parameters
-        ----------
-        rows : (R, K)
-            Projected recordings.
-        groups : (R,)
-            The model that each belongs to, from 0.
-
-        Returns
-        -------
-        array (M, any width)
+        By default a model is the mean of its rows. It may have any width.
         """
         sizes = np.bincount(groups)
         return sum_by(groups, rows, len(sizes)) / sizes[:, None]
 
     def matrix(self, models: Array, tests: Array) -> Array:
-        """Score every model against every test.
-
-        Parameters
-        ----------
-        models : (M, any width)
-            What ``enrol`` gave.
-        tests : (R, K)
-            What ``project`` gave.
-
-        Returns
-        -------
-        array (M, R)
-        """
+        """Score (M, R) every model that ``enrol`` gave against every test that ``project`` gave."""
         raise NotImplementedError
 
     def pairs(self, models: Array, tests: Array, left: Array, right: Array) -> Array:
-        """Score a list of trials. By default they are picked from parts of ``matrix``.
+        """Score N trials, where trial i has ``models[left[i]]`` and ``tests[right[i]]``.
 
-        Parameters
-        ----------
-        models, tests
-            As in ``matrix``.
-        left, right : (N,)
-            Trial i scores ``models[left[i]]`` against ``tests[right[i]]``.
-
-        Returns
-        -------
-        array (N,)
+        By default they are picked from parts of ``matrix``.
         """
         scores, order = np.empty(len(left)), np.argsort(left)
         edges = np.searchsorted(left[order], np.arange(0, len(models), _MODELS_AT_A_TIME))
@@ -150,44 +90,14 @@ class Backend(Estimator):
         return scores
 
     def memory(self, shape: tuple[int, ...], speakers: int, recordings: int) -> float:
-        """Estimate the memory that training needs. By default it is five copies of the data.
-
-        Parameters
-        ----------
-        shape
-            That of one recording's embedding.
-        speakers, recordings
-            Their numbers in the training set.
-
-        Returns
-        -------
-        float
-            Bytes.
-        """
+        """Estimate the bytes needed to train on embeddings of a shape: by default, five copies."""
         return 5 * 8 * math.prod(shape) * recordings
 
     def check_sizes(self, shape: tuple[int, ...], speakers: int, recordings: int) -> None:
-        """Refuse, before any work, options that such data cannot carry.
-
-        Parameters
-        ----------
-        shape, speakers, recordings
-            As in ``memory``.
-        """
+        """Refuse, before any work, options that data of these sizes cannot carry."""
 
     def for_fold(self, speakers: int, recordings: int) -> Self:
-        """Make the copy of a trained back end that calibration trains on fewer speakers.
-
-        Parameters
-        ----------
-        speakers, recordings
-            Their numbers without the fold.
-
-        Returns
-        -------
-        Backend
-            Untrained, with any sizes lowered to what that data carries.
-        """
+        """Make an untrained copy for calibration, with sizes that fewer speakers can carry."""
         return clone(self)
 
     @property
@@ -208,64 +118,26 @@ class Backend(Estimator):
         return math.prod(self.shapes[0])
 
     def describe(self) -> str:
-        """Name the back end.
-
-        Returns
-        -------
-        str
-        """
+        """Name the back end."""
         return type(self).__name__
 
     def adapted(self, data: Embedded, adaptation: "Adaptation") -> Self:
-        """Adapt to a new domain, where the back end can.
-
-        Parameters
-        ----------
-        data
-            Recordings from there.
-        adaptation
-            Adapts a centre and a PLDA to them.
-
-        Returns
-        -------
-        Backend
-            A copy.
-        """
+        """Make a copy for the domain of some recordings, if the back end can be adapted."""
         raise FastfaError(f"only a simplified PLDA can be adapted, and this is {self.describe()}")
 
     def speaker_space(self, data: Embedded) -> tuple[Array, Array] | None:
-        """Give recordings as a PLDA sees them, if the back end is one.
+        """Give rows (R, K) in a PLDA's own axes, and the between-speaker variances (K,) there.
 
-        Parameters
-        ----------
-        data
-            Some recordings.
-
-        Returns
-        -------
-        rows : (R, K)
-            Within a speaker, each column has the variance 1.
-        variances : (K,)
-            Those between speakers.
+        Within a speaker, each column has the variance 1.
         """
         return None
 
     def fit(
         self, vectors: ArrayLike, speakers: ArrayLike, occupancy: ArrayLike | None = None
     ) -> Self:
-        """Train on embeddings in memory.
+        """Train on embeddings (R, ...) in memory, and each one's speaker by any labels.
 
-        Parameters
-        ----------
-        vectors : (R, ...)
-        speakers : (R,)
-            Each recording's speaker, by any labels.
-        occupancy : (R, C), optional
-            The frames in each Gaussian, if the back end needs them.
-
-        Returns
-        -------
-        Self
+        ``occupancy`` (R, C) is the frames in each Gaussian, for a back end that needs them.
         """
         data = self._checked(vectors, occupancy, shapes=[])
         codes = as_codes(speakers, len(data))
@@ -274,17 +146,7 @@ class Backend(Estimator):
         return self.fit_chunks(Chunks.of([data]), codes)
 
     def transform(self, vectors: ArrayLike, occupancy: ArrayLike | None = None) -> Array:
-        """Check embeddings, and ``project`` them.
-
-        Parameters
-        ----------
-        vectors, occupancy
-            As in ``fit``.
-
-        Returns
-        -------
-        array (R, K)
-        """
+        """Check embeddings like those of ``fit``, and ``project`` them to rows (R, K)."""
         return self.project(self._checked(vectors, occupancy, self.shapes))
 
     def score(
@@ -295,20 +157,10 @@ class Backend(Estimator):
         *,
         counts: ArrayLike | None = None,
     ) -> Array:
-        """Score embeddings row against row.
+        """Give the raw scores (R,) of two sets of embeddings (R, ...), row against row.
 
-        Parameters
-        ----------
-        enrol, test : (R, ...)
-        occupancy
-            The frames in each Gaussian (R, C) of both sides, if the back end needs them.
-        counts : (R,), optional
-            The number of recordings that each enrolment stands for; by default, one.
-
-        Returns
-        -------
-        array (R,)
-            Raw scores.
+        ``occupancy`` is a pair of arrays like that of ``fit``. ``counts`` (R,) are the numbers of
+        recordings that the enrolments are means of.
         """
         enrolled, tests = self._transform_both(enrol, test, occupancy)
         if len(enrolled) != len(tests):
@@ -323,20 +175,7 @@ class Backend(Estimator):
         test: ArrayLike,
         occupancy: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> Array:
-        """Score every embedding of one set against every one of another.
-
-        Parameters
-        ----------
-        enrol : (M, ...)
-        test : (R, ...)
-        occupancy
-            As in ``score``.
-
-        Returns
-        -------
-        array (M, R)
-            Raw scores.
-        """
+        """Give the raw scores (M, R) of every embedding of one set against every one of another."""
         enrolled, tests = self._transform_both(enrol, test, occupancy)
         return self.matrix(self.enrol(enrolled, np.arange(len(enrolled))), tests)
 

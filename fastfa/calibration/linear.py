@@ -43,37 +43,14 @@ class Calibration(Estimator):
         return len(self.weights_)
 
     def fit(self, scores: ArrayLike, is_target: ArrayLike) -> Self:
-        """Learn the weights and the offset.
-
-        Parameters
-        ----------
-        scores : (N,) or (N, M)
-            Those of one system, or of several.
-        is_target : (N,)
-            Whether each trial has one speaker on both sides.
-
-        Returns
-        -------
-        Self
-        """
+        """Learn from the scores of one system (N,) or of several (N, M), and the trials' labels."""
         x = _columns(scores, "M")
         weights = logistic_regression(x, as_targets(is_target, len(x)), prior=self.prior)
         self.weights_, self.offset_ = weights[:-1], float(weights[-1])
         return self
 
     def transform(self, scores: ArrayLike) -> Array:
-        """Calibrate scores.
-
-        Parameters
-        ----------
-        scores : (N,) or (N, M)
-            From the systems of training.
-
-        Returns
-        -------
-        array (N,)
-            Natural-log likelihood ratios.
-        """
+        """Turn scores like those of ``fit`` into natural-log likelihood ratios (N,)."""
         return _columns(scores, len(self.weights_)) @ self.weights_ + self.offset_
 
 

@@ -12,22 +12,20 @@ import numpy as np
 from fastfa.by_sex import SexDependentVerifier
 from fastfa.cli.common import cost_of, given, main_corpus, read_corpus, run_options
 from fastfa.compute.threads import use_threads
-from fastfa.errors import FastfaError, some
+from fastfa.errors import FastfaError
 from fastfa.evaluation.metrics import Cost
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.files import MODEL, check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
-from fastfa.inference.matching import names_in
+from fastfa.inference.matching import Enrolment, names_in
 from fastfa.inference.verdict import Verdict
 from fastfa.io.corpus.corpus import Corpus
-from fastfa.io.kaldi.archives import read_binary_integers
 from fastfa.io.lists.label_files import read_enrolment
 from fastfa.io.lists.scores import write_scores
 from fastfa.io.lists.trials import Trials
-from fastfa.io.tables.fields import parse_numbers
 from fastfa.io.vectors import SIZES, Vectors
-from fastfa.io.vectors.kaldi_files import is_named_as_means
+from fastfa.io.vectors.kaldi_files import is_named_as_means, read_num_utts
 from fastfa.loading import load
 from fastfa.model_file import model_path
 from fastfa.printable import printable
@@ -110,7 +108,7 @@ def run_score(options: Namespace) -> None:
     enrol_from = options.enrol_from and read_corpus(options, options.enrol_from, None, names)
     cohort = options.cohort and read_corpus(options, options.cohort)
     if options.num_utts:
-        _count_recordings(options.num_utts, enrol_from or data, trials)
+        _count_recordings(options.num_utts, enrol_from or data, trials, enrolment)
     elif (
         isinstance(enrol_from, Vectors)
         and SIZES not in enrol_from.arrays
@@ -143,24 +141,17 @@ def run_score(options: Namespace) -> None:
         )
 
 
-def _count_recordings(path: str, means: Corpus | Vectors, trials: Trials) -> None:
+def _count_recordings(
+    path: str, means: Corpus | Vectors, trials: Trials, enrolment: Enrolment | None
+) -> None:
     """Mark vectors as the means of the numbers of recordings that a list gives."""
     if not isinstance(means, Vectors):
         raise FastfaError("--num-utts is for vectors that are speakers' means, and not for audio")
-    if binary := read_binary_integers(path):
-        texts = [binary.get(name, "") for name in means.ids]
-    else:
-        texts = means.labels.column_from(path, "count", partial=True)
-    enrolled = (trials.names[k] for k in np.flatnonzero(np.bincount(trials.enrol)).tolist())
-    rows = (row for row in map(means.labels.index.find, enrolled) if row is not None)
-    if missing := [means.ids[row] for row in rows if not texts[row]]:
-        raise FastfaError(f"{path} has no count for {some(missing)}: add a line for each")
-    if not any(texts):
-        raise FastfaError(f"{path} names none of the vectors in {means.labels.source}")
-    counts = parse_numbers([text or "1" for text in texts])
-    means.arrays = Vectors(means.arrays["vectors"], extras={SIZES: counts}, source=path).arrays | {
-        name: array for name, array in means.arrays.items() if name != SIZES
-    }
+    models = [trials.names[k] for k in np.unique(trials.enrol).tolist()]
+    enrolled = (name for model in models for name in (enrolment or {}).get(model, [model]))
+    rows = set(map(means.labels.index.find, enrolled))
+    unneeded = (name for row, name in enumerate(means.ids) if row not in rows)
+    means.arrays[SIZES] = read_num_utts(path, means.ids, unneeded)
 
 
 def run_verify(options: Namespace) -> None:

@@ -64,18 +64,7 @@ class Checkpoint:
         self.path = path
 
     def restore(self, stage: Estimator) -> bool:
-        """Give a stage the values that it had after its last finished iteration.
-
-        Parameters
-        ----------
-        stage
-            A stage that is about to be trained.
-
-        Returns
-        -------
-        bool
-            False if there are none, or if they are damaged, and training must start anew.
-        """
+        """Give a stage its values from its last finished iteration, and say if there were any."""
         if self.path is None:
             return False
         try:
@@ -88,13 +77,7 @@ class Checkpoint:
         return bool(values)
 
     def save(self, stage: Estimator) -> None:
-        """Record a finished iteration.
-
-        Parameters
-        ----------
-        stage
-            The stage in training.
-        """
+        """Record a stage's finished iteration."""
         if self.path is not None:
             arrays: dict[str, Any] = dict(map(_stored, learned_values(stage).items()))
             with write_whole(self.path) as file:

@@ -57,79 +57,27 @@ class Chunks(Generic[Held]):
 
     @staticmethod
     def of(chunks: Sequence[Mapped]) -> "Chunks[Mapped]":
-        """Wrap chunks that are already in memory.
-
-        Parameters
-        ----------
-        chunks
-            The chunks, in order.
-
-        Returns
-        -------
-        Chunks
-        """
+        """Wrap chunks that are already in memory."""
         return Chunks(len(chunks), chunks.__getitem__)
 
     def map(self, step: Callable[[Held], Mapped]) -> "Chunks[Mapped]":
-        """Apply a step to each chunk, anew whenever it is used.
-
-        Parameters
-        ----------
-        step
-            A function of one chunk. On a cluster it must be picklable.
-
-        Returns
-        -------
-        Chunks
-            Its results.
-        """
+        """Apply a step to each chunk, anew whenever it is used. A cluster pickles the step."""
         return Chunks(self.count, lambda index: step(self.make(index)))
 
     def only(self, indices: Sequence[int]) -> "Chunks[Held]":
-        """Choose some of the chunks.
-
-        Parameters
-        ----------
-        indices
-            Their places.
-
-        Returns
-        -------
-        Chunks
-        """
+        """Choose some of the chunks by their places."""
         return Chunks(len(indices), lambda index: self.make(indices[index]))
 
     def each(self, label: str | None = None) -> Iterator[Held]:
-        """Bring the chunks into this process one at a time.
-
-        Parameters
-        ----------
-        label
-            The title of a progress bar, if one is wanted.
-
-        Returns
-        -------
-        iterator
-            The chunks, in order.
-        """
+        """Bring the chunks into this process in order. With a ``label`` there is a progress bar."""
         for index in track(range(self.count), label):
             yield self.make(index)
 
     def sum(self, accumulate: Callable[[Held, Any], Any], label: str | None = None) -> Any:
         """Add up statistics over all the chunks, wherever those are.
 
-        Parameters
-        ----------
-        accumulate
-            ``accumulate(chunk, total)`` returns the total with that chunk added. The first total
-            is None. Totals must add with ``+``, as arrays and ``Sums`` do.
-        label
-            The title of a progress bar, if one is wanted.
-
-        Returns
-        -------
-        object
-            The total.
+        ``accumulate(chunk, total)`` returns the total with that chunk added, and the first total is
+        None. Totals must add with ``+``, as arrays and ``Sums`` do. ``label`` is as in ``each``.
         """
         total = None
         with blas_threads(1):
@@ -142,18 +90,7 @@ class Chunks(Generic[Held]):
     def sum_later(
         self, accumulate: Callable[[Held, Any], Any], label: str | None = None
     ) -> Callable[[], Any]:
-        """Start a ``sum``. A cluster works on it while the caller goes on.
-
-        Parameters
-        ----------
-        accumulate, label
-            As in ``sum``.
-
-        Returns
-        -------
-        callable
-            Waits for the total, and returns it.
-        """
+        """Start a ``sum``, and give a function that waits for it. A cluster works meanwhile."""
         return partial(self.sum, accumulate, label)
 
     def release(self) -> None:

@@ -15,17 +15,7 @@ _shown: ContextVar[bool | None] = ContextVar("fastfa_progress", default=None)
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Turn progress bars on or off inside a ``with`` block. By default a terminal gets them.
-
-    Parameters
-    ----------
-    shown
-        Whether to show them.
-
-    Returns
-    -------
-    context manager
-    """
+    """Turn progress bars on or off inside a ``with`` block. By default a terminal gets them."""
     token = _shown.set(shown)
     try:
         yield

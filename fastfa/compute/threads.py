@@ -50,15 +50,8 @@ def thread_count() -> int:
 def use_threads(count: int | None) -> Iterator[None]:
     """Limit the threads that fastfa and BLAS use inside a ``with`` block.
 
-    Parameters
-    ----------
-    count
-        The most threads. None keeps the present limit, which is at first every core, or
-        fewer if ``OMP_NUM_THREADS`` or ``SLURM_CPUS_PER_TASK`` says so.
-
-    Returns
-    -------
-    context manager
+    None keeps the present limit. That is at first every core, or fewer if ``OMP_NUM_THREADS`` or
+    ``SLURM_CPUS_PER_TASK`` says so.
     """
     check_count("threads", count)
     token = _limit.set(count or _limit.get())

@@ -38,19 +38,7 @@ class FactorModel(Embedding):
 
     @blas_threads(1)  # the kernels use the threads; what is left for NumPy is small
     def iterate(self, stats: Chunks[Stats], ubm: UBM, resume: Checkpoint, count: int) -> Self:
-        """Start training, and stop after some of its iterations.
-
-        Parameters
-        ----------
-        stats, ubm, resume
-            As in ``fit_chunks``.
-        count
-            The number of EM iterations.
-
-        Returns
-        -------
-        Self
-        """
+        """Start training as ``fit_chunks`` does, and stop after ``count`` iterations of EM."""
         if not resume.restore(self):
             self.precisions_, self.history_ = self._precisions_of(ubm), []
             self._start(stats, ubm)
@@ -65,51 +53,15 @@ class FactorModel(Embedding):
         return means[0] if len(means) == 1 else np.concatenate(means)
 
     def set_parameters(self, loadings: ArrayLike, ubm: UBM) -> Self:
-        """Use loadings from elsewhere instead of training.
-
-        Parameters
-        ----------
-        loadings
-            In the shape of ``loadings_``.
-        ubm
-            The UBM that they belong to.
-
-        Returns
-        -------
-        Self
-        """
+        """Take ``loadings_`` from elsewhere, with the UBM that they belong to, and do not train."""
         raise NotImplementedError
 
     def accumulate(self, stats: Stats, total: Any = None) -> Any:
-        """The E-step for one batch.
-
-        Parameters
-        ----------
-        stats
-            Statistics in float32, which are not checked.
-        total
-            Sums to add to; by default, new ones.
-
-        Returns
-        -------
-        Sums
-            What ``update`` needs.
-        """
+        """The E-step: add the sums of float32 statistics, which are not checked, to a total."""
         raise NotImplementedError
 
     def update(self, total: Any) -> Any:
-        """The M-step, with minimum divergence.
-
-        Parameters
-        ----------
-        total
-            What ``accumulate`` gave for all the recordings.
-
-        Returns
-        -------
-        array (J, J)
-            The matrix by which it changed the axes of the latent variables.
-        """
+        """The M-step, with minimum divergence. Returns the matrix (J, J) that changed the axes."""
         raise NotImplementedError
 
     def _batches(self, stats: Stats) -> list[Stats]:

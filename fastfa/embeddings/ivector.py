@@ -130,18 +130,7 @@ class TotalVariability(FactorModel):
         return self._solve(stats, second=False)[0]
 
     def posterior(self, stats: Stats) -> tuple[Array, Array]:
-        """Compute the posterior of each recording's latent variable: equations 4 and 5.
-
-        Parameters
-        ----------
-        stats
-            The recordings' statistics.
-
-        Returns
-        -------
-        ivectors : (R, J)
-        covariances : (R, J, J)
-        """
+        """Give each recording's i-vector (R, J) and its covariance (R, J, J): equations 4 and 5."""
         parts = [self._solve(batch, second=True, outer=0.0) for batch in self._batches(stats)]
         means, packed, _ = map(np.concatenate, zip(*parts, strict=True))
         return means, _unpack(packed, self.rank)

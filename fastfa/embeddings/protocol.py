@@ -124,38 +124,16 @@ class Embedding(Estimator):
         check_choice("holding_out", cls.holding_out, ways)
 
     def shape(self, components: int, dim: int) -> tuple[int, ...]:
-        """Give the shape of one recording's values, or refuse sizes that cannot work.
-
-        Parameters
-        ----------
-        components, dim
-            The UBM's Gaussians and features.
-
-        Returns
-        -------
-        tuple of int
-        """
+        """Give the shape of one recording's values for a UBM's sizes, or refuse those sizes."""
         raise NotImplementedError
 
     def fit_chunks(
         self, stats: Chunks[Stats], ubm: UBM, speakers: Array | None, resume: Checkpoint
     ) -> Self:
-        """Train on statistics that need not fit in memory.
+        """Train on chunks of a UBM's statistics, which need not fit in memory together.
 
-        Parameters
-        ----------
-        stats
-            Chunks of the training set's statistics.
-        ubm
-            The UBM that gave them.
-        speakers : (R,) or None
-            Each recording's speaker, from 0. Those of a chunk are ``speakers[chunk.rows]``.
-        resume
-            Keeps progress, if ``restore`` is called at the start and ``save`` after each pass.
-
-        Returns
-        -------
-        Self
+        ``speakers`` (R,) count from 0, and those of a chunk are ``speakers[chunk.rows]``. To keep
+        progress, call ``resume.restore`` at the start and ``resume.save`` after each pass.
         """
         raise NotImplementedError
 
@@ -179,35 +157,11 @@ class Embedding(Estimator):
         return 4 * values if self.holding_out == "refit" else 0
 
     def transform(self, stats: Stats) -> Array:
-        """Embed recordings.
-
-        Parameters
-        ----------
-        stats
-            Their statistics, from the UBM of training.
-
-        Returns
-        -------
-        array (R, ...)
-        """
+        """Embed (R, ...) recordings, from their statistics under the UBM of training."""
         raise NotImplementedError
 
     def fit(self, stats: Stats, ubm: UBM, speakers: ArrayLike | None = None) -> Self:
-        """Train on statistics in memory.
-
-        Parameters
-        ----------
-        stats
-            The training recordings' statistics.
-        ubm
-            The UBM that gave them.
-        speakers : (R,), optional
-            Each recording's speaker, for an embedding that uses them.
-
-        Returns
-        -------
-        Self
-        """
+        """Train on a UBM's statistics in memory, with each recording's speaker if it uses those."""
         if not len(stats):
             raise FastfaError("there are no statistics to train on")
         check_stats(stats, *ubm.means_.shape)
@@ -216,42 +170,16 @@ class Embedding(Estimator):
         return self.fit_chunks(Chunks.of(in_batches(stats)), ubm, codes, NO_CHECKPOINT)
 
     def memory(self, components: int, dim: int, batch: int) -> float:
-        """Estimate the memory that ``transform`` needs, the model included.
+        """Estimate the bytes that the model and ``transform`` need, for ``batch`` recordings.
 
-        Parameters
-        ----------
-        components, dim
-            The UBM's Gaussians and features.
-        batch
-            The recordings in a chunk, whose statistics are counted elsewhere.
-
-        Returns
-        -------
-        float
-            Bytes.
+        Their statistics are counted elsewhere.
         """
         return 2 * 8 * batch * (components * dim + math.prod(self.shape(components, dim)))
 
     def training_memory(self, components: int, dim: int, batch: int) -> float:
-        """Estimate the memory that ``fit_chunks`` needs.
-
-        Parameters
-        ----------
-        components, dim, batch
-            As in ``memory``.
-
-        Returns
-        -------
-        float
-            Bytes.
-        """
+        """Estimate the bytes that ``fit_chunks`` needs, as ``memory`` does for ``transform``."""
         return 2 * self.memory(components, dim, batch)
 
     def describe(self) -> str:
-        """Name the embedding and its size.
-
-        Returns
-        -------
-        str
-        """
+        """Name the embedding and its size."""
         return type(self).__name__

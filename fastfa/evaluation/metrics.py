@@ -45,18 +45,7 @@ class Cost:
         return math.log(self.false_alarm * (1 - self.prior) / (self.miss * self.prior))
 
     def normalised(self, misses: ArrayLike, false_alarms: ArrayLike) -> Array:
-        """Weigh two error rates.
-
-        Parameters
-        ----------
-        misses, false_alarms
-            The rates, as fractions.
-
-        Returns
-        -------
-        array
-            Their cost, where 1 is that of the best fixed decision.
-        """
+        """Weigh two error rates into one cost, where 1 is that of the best fixed decision."""
         weights = self.miss * self.prior, self.false_alarm * (1 - self.prior)
         total = weights[0] * np.asarray(misses) + weights[1] * np.asarray(false_alarms)
         return total / min(weights)
@@ -151,19 +140,9 @@ def score_bins(scores: ArrayLike, is_target: ArrayLike) -> tuple[Array, Array]:
 
 
 def eer(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """Compute the equal error rate of the ROC convex hull.
+    """Compute the equal error rate, as a fraction, from scores (N,) and the trials' labels.
 
-    Parameters
-    ----------
-    scores : (N,)
-        Higher for speakers who are more alike.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-
-    Returns
-    -------
-    float
-        A fraction.
+    It is that of the ROC convex hull. Higher scores must mean speakers who are more alike.
 
     Examples
     --------
@@ -174,97 +153,33 @@ def eer(scores: ArrayLike, is_target: ArrayLike) -> float:
 
 
 def min_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
-    """Compute the normalised detection cost at the best threshold.
-
-    Parameters
-    ----------
-    scores : (N,)
-        Higher for speakers who are more alike.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    cost
-        The application.
-
-    Returns
-    -------
-    float
-    """
+    """Compute the normalised detection cost of scores (N,) at their best threshold."""
     return Roc.of(scores, is_target).min_dcf(cost)
 
 
 def actual_dcf(scores: ArrayLike, is_target: ArrayLike, cost: Cost = DCF08) -> float:
-    """Compute the normalised detection cost at the Bayes threshold.
-
-    Parameters
-    ----------
-    scores : (N,)
-        Natural-log likelihood ratios.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    cost
-        The application.
-
-    Returns
-    -------
-    float
-    """
+    """Compute the normalised detection cost of natural-log ratios (N,) at the Bayes threshold."""
     values, labels = _checked(scores, is_target)
     accepted = values >= cost.threshold
     return float(cost.normalised(1 - accepted[labels].mean(), accepted[~labels].mean()))
 
 
 def cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """Compute the cost of likelihood ratios, in bits. Always saying 0 costs 1.
-
-    Parameters
-    ----------
-    scores : (N,)
-        Natural-log likelihood ratios.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-
-    Returns
-    -------
-    float
-    """
+    """Compute the cost of natural-log likelihood ratios (N,), in bits. Always saying 0 costs 1."""
     values, labels = _checked(scores, is_target)
     loss = np.logaddexp(0, -values[labels]).mean() + np.logaddexp(0, values[~labels]).mean()
     return float(loss / (2 * math.log(2)))
 
 
 def min_cllr(scores: ArrayLike, is_target: ArrayLike) -> float:
-    """Compute Cllr after the best monotonic calibration of these very scores.
-
-    Parameters
-    ----------
-    scores : (N,)
-        Higher for speakers who are more alike.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-
-    Returns
-    -------
-    float
-    """
+    """Compute Cllr after the best monotonic calibration of these very scores."""
     return Roc.of(scores, is_target).min_cllr()
 
 
 def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) -> dict[str, float]:
-    """Compute all the metrics.
+    """Compute all the metrics of scores (N,), by the names that ``fastfa eval --json`` gives.
 
-    Parameters
-    ----------
-    scores : (N,)
-        Higher for speakers who are more alike.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    cost
-        An application, for which ``min_dcf`` and ``act_dcf`` are added.
-
-    Returns
-    -------
-    dict
-        Each metric by the name that ``fastfa eval --json`` gives it.
+    With a ``cost``, its ``min_dcf`` and ``act_dcf`` are added.
 
     Examples
     --------
@@ -284,21 +199,9 @@ def evaluate(scores: ArrayLike, is_target: ArrayLike, cost: Cost | None = None) 
 
 
 def negative_eer(estimator: Any, data: Any, speakers: ArrayLike) -> float:
-    """Judge a trained stage on all pairs of some recordings, as scikit-learn's ``scoring``.
+    """Give minus the EER on all pairs of some recordings, as scikit-learn's ``scoring``.
 
-    Parameters
-    ----------
-    estimator
-        Anything with ``score_matrix``, or a ``Pipeline`` that ends in it.
-    data
-        What that takes, such as vectors (R, D) or a list of files.
-    speakers : (R,)
-        Each recording's speaker.
-
-    Returns
-    -------
-    float
-        Minus the EER, as scikit-learn looks for the highest score.
+    The estimator is anything with ``score_matrix``, or a ``Pipeline`` that ends in it.
     """
     if not hasattr(estimator, "score_matrix"):
         *steps, estimator = [x for _, x in estimator.steps if x not in (None, "passthrough")]

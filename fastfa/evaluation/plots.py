@@ -34,17 +34,7 @@ _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 
 
 def new_figure(width: float = 5.5, height: float = 5.0) -> "Figure":
-    """A figure that needs no display.
-
-    Parameters
-    ----------
-    width, height
-        In inches.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-    """
+    """Make a matplotlib figure that needs no display. Its sizes are in inches."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -53,15 +43,7 @@ def new_figure(width: float = 5.5, height: float = 5.0) -> "Figure":
 
 
 def save_figure(figure: "Figure", path: PathLike) -> None:
-    """Write a figure in the format that the path's suffix names.
-
-    Parameters
-    ----------
-    figure
-        A matplotlib figure.
-    path
-        A file that ends in .png, .pdf, .svg, .jpg or .eps.
-    """
+    """Write a figure as .png, .pdf, .svg, .jpg or .eps, as the path's suffix says."""
     suffix = _format_of(path)
     with write_whole(path) as file:
         figure.savefig(file, format=suffix, dpi=130)
@@ -74,13 +56,7 @@ def _format_of(path: PathLike) -> str:
 
 
 def check_plot_output(path: PathLike) -> None:
-    """Fail now, rather than after long work, if a plot cannot be drawn or written.
-
-    Parameters
-    ----------
-    path
-        As in ``save_figure``.
-    """
+    """Fail now, rather than after long work, if a plot cannot be drawn or written."""
     _format_of(path)
     check_writable(path)
     new_figure()
@@ -115,20 +91,10 @@ def _label(axes: "Axes", entries: list[tuple[Any, str]], title: str, x: str, y: 
 
 
 def plot_det(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """Misses against false alarms on normal-deviate scales, with each EER marked.
+    """Plot misses against false alarms on normal-deviate scales, with each EER marked.
 
-    Parameters
-    ----------
-    scores
-        One system's scores (N,), or a mapping from names to those of several.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    axes
-        Where to draw; by default, on a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
+    ``scores`` are one system's (N,), or a mapping from names to those of several. It draws on
+    ``axes``, or else on a new figure, and returns the axes.
     """
     axes, entries = axes or new_figure().subplots(), []
     for name, colour, values, labels in _systems(scores, is_target):
@@ -147,21 +113,7 @@ def plot_det(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) 
 
 
 def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """Histograms of the target and of the non-target scores.
-
-    Parameters
-    ----------
-    scores
-        One system's scores (N,), or a mapping from names to those of several.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    axes
-        Where to draw; by default, on a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-    """
+    """Plot histograms of target and non-target scores. The arguments are those of ``plot_det``."""
     axes, entries = axes or new_figure().subplots(), []
     for name, colour, style, values in _kinds(scores, is_target):
         density, edges = np.histogram(values, 60, density=True)
@@ -171,21 +123,7 @@ def plot_distributions(scores: Systems, is_target: ArrayLike, axes: "Axes | None
 
 
 def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """The share of each kind of trial whose likelihood ratio is at least a value.
-
-    Parameters
-    ----------
-    scores
-        One system's scores (N,), or a mapping from names to those of several.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    axes
-        Where to draw; by default, on a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-    """
+    """Plot the share of each kind of trial above each ratio. The arguments are ``plot_det``'s."""
     axes, entries = axes or new_figure().subplots(), []
     shares = np.linspace(0, 1, 1001)
     for name, colour, style, values in _kinds(scores, is_target):
@@ -196,21 +134,7 @@ def plot_tippett(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = No
 
 
 def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" = None) -> "Axes":
-    """The actual and the minimum normalised cost over a range of priors.
-
-    Parameters
-    ----------
-    scores
-        One system's scores (N,), or a mapping from names to those of several.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-    axes
-        Where to draw; by default, on a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-    """
+    """Plot the actual and the minimum cost against the prior. The arguments are ``plot_det``'s."""
     axes, entries = axes or new_figure().subplots(), []
     log_odds = np.linspace(-7, 7, 281)
     weights = np.stack([expit(log_odds), expit(-log_odds)]) / expit(-np.abs(log_odds))
@@ -230,19 +154,7 @@ def plot_bayes_error(scores: Systems, is_target: ArrayLike, axes: "Axes | None" 
 
 
 def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
-    """All four plots in one figure.
-
-    Parameters
-    ----------
-    scores
-        One system's scores (N,), or a mapping from names to those of several.
-    is_target : (N,)
-        Whether each trial has one speaker on both sides.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-    """
+    """Draw all four plots of some scores, given as for ``plot_det``, and return the figure."""
     figure = new_figure(11, 9)
     plots = plot_det, plot_distributions, plot_tippett, plot_bayes_error
     for plot, axes in zip(plots, figure.subplots(2, 2).flat, strict=True):
@@ -251,16 +163,9 @@ def plot_report(scores: Systems, is_target: ArrayLike) -> "Figure":
 
 
 def plot_timeline(turns: Iterable[Turn] | PathLike) -> "Figure":
-    """Who spoke when, with a row for each speaker and a panel for each of up to 20 recordings.
+    """Draw who spoke when, from what ``diarise`` gave or an RTTM file, and return the figure.
 
-    Parameters
-    ----------
-    turns
-        What ``diarise`` gave, or an RTTM file.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
+    It has a row for each speaker, and a panel for each of up to 20 recordings.
     """
     recordings = by_recording(turns)
     if not 0 < len(recordings) <= _MOST_TIMELINES:

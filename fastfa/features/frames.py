@@ -19,20 +19,7 @@ def _frames(frames: ArrayLike, window: int) -> Array:
 
 
 def add_deltas(frames: ArrayLike, order: int = 2, window: int = 2) -> Array:
-    """Append time derivatives to features.
-
-    Parameters
-    ----------
-    frames : (T, F)
-    order
-        How many derivatives to append.
-    window
-        The frames on either side that a derivative is fitted to.
-
-    Returns
-    -------
-    array (T, F × (order + 1))
-    """
+    """Append ``order`` time derivatives to frames (T, F), fitted to ``window`` frames each side."""
     check_count("order", order, least=0)
     x = _frames(frames, window)
     if not len(x):
@@ -52,53 +39,22 @@ def delta_taps(order: int, window: int) -> Array:
 
 
 def energy_vad(log_energy: ArrayLike, level: float = 0.25) -> Array:
-    """Mark the frames that are loud enough to hold speech. Gain changes nothing.
+    """Mark the frames that are loud enough for speech, by their natural-log energies (T,).
 
-    Parameters
-    ----------
-    log_energy : (T,)
-        The natural logarithm of each frame's energy.
-    level
-        How far the threshold lies on the way from the recording's quiet frames to its loud ones.
-        It is kept between 10 and 45 dB below the loud ones.
-
-    Returns
-    -------
-    array (T,) of bool
+    The threshold lies the share ``level`` of the way from the quiet frames to the loud ones, and
+    between 10 and 45 dB below the loud ones. So gain changes nothing.
     """
     energy = as_array(log_energy, "log_energy", "T", dtype=np.float32)
     return kernels.loud_frames(energy, level, -np.inf, *VAD_TAILS, *VAD_DECIBELS)
 
 
 def sliding_mean_normalise(frames: ArrayLike, window: int = 300) -> Array:
-    """Subtract from each frame the mean of those around it.
-
-    Parameters
-    ----------
-    frames : (T, F)
-    window
-        How many frames the mean is over.
-
-    Returns
-    -------
-    array (T, F)
-    """
+    """Subtract from each frame (T, F) the mean of the ``window`` frames around it."""
     return kernels.subtract_sliding_mean(_frames(frames, window), window)
 
 
 def warp_features(frames: ArrayLike, window: int = 300) -> Array:
-    """Short-time Gaussianisation: map each value's rank in its window to a normal quantile.
-
-    Parameters
-    ----------
-    frames : (T, F)
-    window
-        How many frames a value is ranked among.
-
-    Returns
-    -------
-    array (T, F)
-    """
+    """Gaussianise frames (T, F): map each value's rank in its ``window`` to a normal quantile."""
     x = _frames(frames, window)
     count = max(1, min(window, len(x)))
     quantiles = ndtri(np.arange(1, 2 * count) / (2 * count))

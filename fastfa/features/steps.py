@@ -65,44 +65,15 @@ class FrameSteps(Estimator):
         return 0
 
     def describe(self) -> str:
-        """Say what the features are.
-
-        Returns
-        -------
-        str
-        """
+        """Say what the features are."""
         raise NotImplementedError
 
     def completed(self, usual: int | None) -> Self:
-        """Fill in what was left for the corpus to decide.
-
-        Parameters
-        ----------
-        usual
-            The corpus's most common sample rate, or number of stored features.
-
-        Returns
-        -------
-        Self
-            A copy.
-        """
+        """Make a copy that knows the corpus's ``usual`` sample rate, or number of features."""
         raise NotImplementedError
 
     def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
-        """Read one of a corpus's recordings, and compute its frames.
-
-        Parameters
-        ----------
-        recording
-            An item of ``Corpus.recordings``.
-        channel, upsample
-            The corpus's options for audio.
-
-        Returns
-        -------
-        Features
-            The voiced frames, and the recording's profile.
-        """
+        """Read an item of ``Corpus.recordings``, with the corpus's options, and analyse it."""
         raise NotImplementedError
 
     def for_speech(self) -> "FrontEnd":
@@ -155,18 +126,7 @@ class GivenFeatures(FrameSteps):
         return Features(self.transform(*recording.read()), np.empty(0, np.float32))
 
     def transform(self, frames: ArrayLike, voiced: Array | None = None) -> Array:
-        """Prepare a recording's stored features.
-
-        Parameters
-        ----------
-        frames : (T, size)
-        voiced : (T,) of bool
-            The frames to keep; by default, all.
-
-        Returns
-        -------
-        array (T, F)
-        """
+        """Prepare a recording's stored frames (T, size). It keeps the ``voiced``, or else all."""
         if not np.size(frames):
             raise FastfaError("empty: it has no frames")
         static = as_array(frames, "features", "T", self.size or "F", dtype=np.float32)

@@ -58,17 +58,9 @@ class Mixture(Estimator):
         return stackwise(np.linalg.inv, self.covariances_)
 
     def posteriors(self, frames: ArrayLike) -> Posteriors:
-        """Align frames with the Gaussians.
+        """Align frames (T, F) with the Gaussians.
 
-        Parameters
-        ----------
-        frames : (T, F)
-
-        Returns
-        -------
-        Posteriors
-            In sparse form. ``dense(C)`` gives them as (T, C), and ``logliks`` (T,) has each
-            frame's log-likelihood.
+        The result is sparse. Its ``dense(C)`` is (T, C), and its ``logliks`` (T,) are the frames'.
         """
         x = self._frames(frames)
         parts = [vars(self._align(x[slab])) for slab in self._slabs(len(x))]
@@ -76,35 +68,13 @@ class Mixture(Estimator):
         return Posteriors(**joined)
 
     def score(self, frames: ArrayLike, y: None = None) -> float:
-        """Measure how well the mixture fits some frames.
-
-        Parameters
-        ----------
-        frames : (T, F)
-        y
-            Ignored, as in scikit-learn.
-
-        Returns
-        -------
-        float
-            The mean log-likelihood of a frame.
-        """
+        """Give the mean log-likelihood of some frames (T, F). ``y`` is ignored."""
         x = self._frames(frames)
         total = sum(self._align(x[slab]).logliks.sum() for slab in self._slabs(len(x)))
         return float(total / len(x))
 
     def stats(self, recordings: Sequence[ArrayLike] | Array) -> Stats:
-        """Collect Baum-Welch statistics.
-
-        Parameters
-        ----------
-        recordings
-            A list of frames (T, F), one for each recording, or one such array.
-
-        Returns
-        -------
-        Stats
-        """
+        """Collect the Baum-Welch statistics of a list of recordings' frames (T, F), or of one."""
         if isinstance(recordings, np.ndarray) and recordings.ndim == 2:
             recordings = [recordings]
         parts = [self._frames(frames) for frames in recordings]
@@ -112,17 +82,9 @@ class Mixture(Estimator):
         return self.stats_of_joined(frames, np.cumsum([0, *map(len, parts)]))
 
     def stats_of_joined(self, frames: Array, edges: Array) -> Stats:
-        """Collect the statistics of recordings that lie end to end, with no copy and no checks.
+        """Collect statistics where recording r is ``frames[edges[r] : edges[r + 1]]``.
 
-        Parameters
-        ----------
-        frames : (T, F) of float32
-        edges : (R + 1,)
-            Recording r is ``frames[edges[r] : edges[r + 1]]``.
-
-        Returns
-        -------
-        Stats
+        The frames must be float32. They are neither copied nor checked.
         """
         n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
         f = np.zeros((*n.shape, frames.shape[1]), np.float32)
@@ -142,18 +104,10 @@ class Mixture(Estimator):
         return Stats(n, f)
 
     def misfit(self, stats: Stats) -> Array:
-        """Measure how unlike the model some recordings are.
+        """Measure how unlike the model some recordings are, by two log distances (R, 2).
 
-        Parameters
-        ----------
-        stats
-            Their statistics.
-
-        Returns
-        -------
-        array (R, 2)
-            The logarithms of two distances: of their means from the model's, and of their
-            occupancies from its weights.
+        One is that of their means from the model's, and one that of their occupancies from its
+        weights.
         """
         out = np.empty((len(stats), 2))
         misfit(
@@ -166,20 +120,9 @@ class Mixture(Estimator):
         return out
 
     def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:
-        """The E-step: collect the sums that ``UBM.update`` needs.
+        """The E-step: add the sums of float32 frames (T, F), which are not checked, to a total.
 
-        Parameters
-        ----------
-        frames : (T, F) of float32
-            They are not checked.
-        total
-            Sums to add to; by default, new ones.
-        full
-            Sum outer products, and not only squares.
-
-        Returns
-        -------
-        Moments
+        With ``full`` it sums outer products, and not only squares.
         """
         count, dim = self.means_.shape
         if total is None:

@@ -35,18 +35,7 @@ class Stats:
 
     @classmethod
     def of(cls, n: ArrayLike, f: ArrayLike) -> Self:
-        """Check and wrap statistics that were computed elsewhere.
-
-        Parameters
-        ----------
-        n : (R, C)
-        f : (R, C, F)
-
-        Returns
-        -------
-        Stats
-            In float32.
-        """
+        """Check and wrap statistics ``n`` (R, C) and ``f`` (R, C, F) from elsewhere."""
         occupancy = as_array(n, "n", "R", "C", dtype=np.float32)
         if (occupancy < 0).any():
             raise FastfaError("n holds a negative number of frames")

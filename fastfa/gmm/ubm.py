@@ -109,20 +109,10 @@ class UBM(Mixture):
         workspace: Workspace | None = None,
         resume: Checkpoint = NO_CHECKPOINT,
     ) -> Self:
-        """Train the mixture.
+        """Train on frames (T, F), or a list of such arrays. ``y`` is ignored.
 
-        Parameters
-        ----------
-        frames
-            An array (T, F), or a list of them.
-        y
-            Ignored, as in scikit-learn.
-        workspace, resume
-            Where a ``Verifier`` runs the passes, and keeps their progress.
-
-        Returns
-        -------
-        Self
+        A ``Verifier`` gives ``workspace`` and ``resume``, to run the passes and keep their
+        progress.
         """
         pieces = self._pieces(frames)
         if not resume.restore(self):
@@ -131,20 +121,7 @@ class UBM(Mixture):
         return self._train(pieces, steps, workspace, resume)
 
     def with_covariance(self, covariance: str, frames: ArrayLike | Sequence[ArrayLike]) -> Self:
-        """Go on from diagonal covariances to full ones.
-
-        Parameters
-        ----------
-        covariance
-            "whitened" or "full".
-        frames
-            An array (T, F) to estimate them on, or a list of such arrays.
-
-        Returns
-        -------
-        UBM
-            A copy.
-        """
+        """Make a copy with "whitened" or "full" covariances, estimated on frames as in ``fit``."""
         check_choice("covariance", covariance, ("whitened", "full"))
         ubm = copy(self)
         ubm.covariance = covariance
@@ -189,13 +166,7 @@ class UBM(Mixture):
         return self
 
     def update(self, total: Moments) -> None:
-        """The M-step.
-
-        Parameters
-        ----------
-        total
-            The ``moments`` of some frames.
-        """
+        """The M-step, from the ``moments`` of some frames."""
         self.history_ = [*self.history_, float(total.loglik / total.n.sum())]
         n = np.maximum(total.n, 1e-10)[:, None]
         shifts, full = total.f / n, total.s.ndim == 3
@@ -287,20 +258,9 @@ class UBM(Mixture):
     def from_parameters(
         cls, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, **options: float | None
     ) -> Self:
-        """Make a UBM from parameters that were trained elsewhere.
+        """Make a UBM from parameters that were trained elsewhere, and any options of the class.
 
-        Parameters
-        ----------
-        weights : (C,)
-        means : (C, F)
-        covariances : (C, F) or (C, F, F)
-            Variances, or full covariances.
-        **options
-            Any options of the class, such as ``prune``.
-
-        Returns
-        -------
-        UBM
+        The weights are (C,), the means (C, F), and the covariances (C, F) or (C, F, F).
         """
         centres = as_array(means, "means", "C", "F")
         count, dim = centres.shape
@@ -320,17 +280,7 @@ class UBM(Mixture):
 
     @classmethod
     def from_kaldi(cls, path: PathLike) -> Self:
-        """Read a UBM of Kaldi's.
-
-        Parameters
-        ----------
-        path
-            A final.dubm or a final.ubm, binary or text.
-
-        Returns
-        -------
-        UBM
-        """
+        """Read Kaldi's final.dubm or final.ubm, binary or text."""
         weights, scaled_means, precisions = read_kaldi_gmm(path)
         try:
             count, dim = as_array(scaled_means, "means", "C", "F").shape

@@ -83,30 +83,15 @@ class Extractor:
         return provenance_of(self.identity, self.roster)
 
     def describe(self) -> str:
-        """Name the stages and their sizes.
-
-        Returns
-        -------
-        str
-        """
+        """Name the stages and their sizes."""
         ubm = [f"{self.ubm.components} Gaussians ({self.ubm.covariance})"] if self.ubm else []
         embeddings = [embedding.describe() for embedding in self.embeddings.values()]
         return ", ".join([self.front_end.describe(), *ubm, *embeddings])
 
     def frames(self, data: Data, **run: Any) -> Iterator[Array]:
-        """Compute features, to work on with the stages themselves.
+        """Give the voiced frames (T, F) of each recording in turn, to work on with the stages.
 
-        Parameters
-        ----------
-        data
-            A corpus, its path, or a list of audio.
-        **run
-            As in ``Verifier.fit``.
-
-        Returns
-        -------
-        iterator
-            The voiced frames (T, F) of each recording, in order.
+        ``data`` and ``run`` are as in ``Verifier.embed``.
         """
         corpus = as_corpus(data)
         with running(**run) as workspace:

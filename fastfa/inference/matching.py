@@ -114,23 +114,10 @@ class MatchedTrials:
 def match_trials(
     data: Corpus | Vectors, trials: Trials, *, skip_unusable: bool = False
 ) -> tuple[Corpus | Vectors, Trials]:
-    """Find the recordings that a trial list names, by path, stem or side, as scoring does.
+    """Find the recordings that a list of trials names, by path, stem or side, as scoring does.
 
-    Parameters
-    ----------
-    data
-        Audio or vectors.
-    trials
-        The list.
-    skip_unusable
-        Leave out the trials whose vectors are absent, instead of refusing the list.
-
-    Returns
-    -------
-    recordings : Corpus or Vectors
-        Only those that the list needs.
-    trials : Trials
-        The same trials. Their ``names`` are the ids of those recordings, in order.
+    Returns those recordings, and the same trials with their ids as the ``names``. With
+    ``skip_unusable``, a trial whose vectors are absent is left out and not refused.
     """
     matched = MatchedTrials.of(trials, data, skip_unusable=skip_unusable)
     if not (found := (matched.left != MISSING) & (matched.right != MISSING)).all():

@@ -71,10 +71,6 @@ def audit(
         Audio or vectors with speakers.
     skip_unusable, **run
         As in ``Verifier.fit``.
-
-    Returns
-    -------
-    Audit
     """
     model = as_system(model)
     if not model.calibrated:

@@ -134,11 +134,6 @@ class Gallery:
             if it is unknown.
         skip_unusable, **run
             As in ``Verifier.fit``.
-
-        Returns
-        -------
-        Gallery
-            This gallery, changed.
         """
         data = as_data(data, skip_unusable=skip_unusable)
         if name is not None:
@@ -154,18 +149,7 @@ class Gallery:
             return self if new is None else self._change(new.added_to)
 
     def remove(self, *names: str) -> Self:
-        """Forget speakers.
-
-        Parameters
-        ----------
-        *names
-            Each must be in the gallery.
-
-        Returns
-        -------
-        Gallery
-            This gallery, changed.
-        """
+        """Forget some speakers, who must be in the gallery, and return the gallery."""
         with _one_change_at_a_time:
             return self._change(partial(without_speakers, self._known(names)))
 
@@ -242,13 +226,9 @@ class Gallery:
     def save(self, path: PathLike) -> None:
         """Write the gallery to one file, which is replaced whole or not at all.
 
-        If the gallery was loaded from that file or saved to it, only the changes since are made.
-        So nothing is lost that others have enrolled or removed in the meantime.
-
-        Parameters
-        ----------
-        path
-            The file. A new one can be read by its owner alone.
+        If the gallery was loaded from that file or saved to it, only the changes since are made. So
+        nothing is lost that others have enrolled or removed in the meantime. A new file can be read
+        by its owner alone.
         """
         with only_writer(path), _one_change_at_a_time:
             vectors, file = self._vectors, Path(path).resolve()
@@ -262,20 +242,9 @@ class Gallery:
 
     @classmethod
     def load(cls, path: PathLike, model: System | PathLike, *, missing_ok: bool = False) -> Self:
-        """Read a gallery.
+        """Read a gallery for the model that made it, which may have been recalibrated since.
 
-        Parameters
-        ----------
-        path
-            What ``save`` or ``fastfa enrol`` wrote.
-        model
-            The system that made it, which may have been recalibrated since.
-        missing_ok
-            If there is no such file, start an empty gallery that belongs there.
-
-        Returns
-        -------
-        Gallery
+        With ``missing_ok``, a file that does not exist gives an empty gallery that belongs there.
         """
         gallery = cls(model)
         gallery._unsaved[Path(path).resolve()] = []

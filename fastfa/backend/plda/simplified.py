@@ -173,18 +173,7 @@ class PLDA(LinearPLDA):
 
     @classmethod
     def from_covariances(cls, mean: ArrayLike, between: ArrayLike, within: ArrayLike) -> Self:
-        """Make a model from its parameters.
-
-        Parameters
-        ----------
-        mean : (D,)
-        between, within : (D, D)
-            The covariances between speakers and within them.
-
-        Returns
-        -------
-        PLDA
-        """
+        """Make a model from its mean (D,), and the covariances between and within speakers."""
         centre = as_array(mean, "mean", "D")
         matrices = (
             as_array(x, "a covariance", len(centre), len(centre)) for x in (between, within)
@@ -199,17 +188,8 @@ class PLDA(LinearPLDA):
     def from_diagonal(cls, mean: ArrayLike, projection: ArrayLike, between: ArrayLike) -> Self:
         """Make a model from its diagonal form, as Kaldi stores it.
 
-        Parameters
-        ----------
-        mean : (D,)
-        projection : (Q, D)
-            Takes the within-speaker covariance to the identity.
-        between : (Q,)
-            The between-speaker variances after it.
-
-        Returns
-        -------
-        PLDA
+        ``projection`` (Q, D) takes the within-speaker covariance to the identity, and ``between``
+        (Q,) are the between-speaker variances after it.
         """
         plda = cls(shrinkage=0.0)
         plda.mean_ = as_array(mean, "the mean", "D")
@@ -221,35 +201,18 @@ class PLDA(LinearPLDA):
         return plda
 
     def covariances(self) -> tuple[Array, Array]:
-        """Give the two covariances of a model of full rank.
-
-        Returns
-        -------
-        between, within : (D, D)
-        """
+        """Give the between- and the within-speaker covariance (D, D) of a model of full rank."""
         if self.projection_.shape[0] != self.projection_.shape[1]:
             raise FastfaError("a PLDA of lower rank keeps only what its scores need")
         inverse = np.linalg.inv(self.projection_)
         return (inverse * self.between_) @ inverse.T, inverse @ inverse.T
 
     def adapted(self, vectors: ArrayLike, within: float = 0.3, between: float = 0.7) -> Self:
-        """Adapt to a new domain, as Kaldi's ivector-adapt-plda does.
+        """Make a copy for a new domain from unlabelled vectors (R, D), as ivector-adapt-plda does.
 
-        It takes the new mean. Where the vectors vary more than the model expects, about its old
-        mean, two shares of the excess are added to the two covariances. That does harm unless the
-        vectors are of many speakers; ``Verifier.adapted`` allows for their number.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-            Unlabelled vectors from there.
-        within, between
-            The shares.
-
-        Returns
-        -------
-        Self
-            A copy.
+        It takes the new mean. Where the vectors vary more than the model expects, the shares
+        ``within`` and ``between`` of the excess are added to the two covariances. That does harm
+        unless the vectors are of many speakers; ``Verifier.adapted`` allows for their number.
         """
         x = as_array(vectors, "vectors", "R", len(self.mean_))
         if len(x) < 2 or within < 0 or between < 0:

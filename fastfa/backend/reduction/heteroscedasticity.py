@@ -43,17 +43,9 @@ class Heteroscedasticity(NamedTuple):
         return _running_share(self.eigenvalues)
 
     def useful_dim(self, share: float = 0.9) -> int:
-        """Choose HLDA's p.
+        """Choose HLDA's p: the fewest dimensions with a ``share`` of the eigenvalues above chance.
 
-        Parameters
-        ----------
-        share
-            Of the eigenvalues that are above chance.
-
-        Returns
-        -------
-        int
-            The fewest dimensions that hold that share, or 0 if nothing is above chance.
+        It is 0 if nothing is above chance.
         """
         real = self.unbiased[self.unbiased > self.ceiling]
         return int(min(np.searchsorted(_running_share(real), share) + 1, np.count_nonzero(real)))
@@ -66,22 +58,10 @@ def _running_share(values: Array) -> Array:
 def heteroscedasticity(
     vectors: ArrayLike, speakers: ArrayLike, *, random_state: int = 0
 ) -> Heteroscedasticity:
-    """The mean over speakers of (Σj - Sw)(Σj - Sw)', and the same for shuffled speakers.
+    """Measure how much the speakers' covariances differ, from vectors (R, D) and their speakers.
 
-    A speaker with one recording has no covariance, and is left out.
-
-    Parameters
-    ----------
-    vectors : (R, D)
-    speakers : (R,)
-        Each vector's speaker, by any labels.
-    random_state
-        The seed of the shuffles.
-
-    Returns
-    -------
-    Heteroscedasticity
-        With the ``matrix``, its ``eigenvalues``, the ``shuffled`` ones, and ``useful_dim()``.
+    This is the mean over speakers of (Σj - Sw)(Σj - Sw)', beside the same for shuffled speakers. A
+    speaker with one recording has no covariance, and is left out.
     """
     x = as_array(vectors, "vectors", "R", "D")
     scatter = Scatter.of(x, speakers)

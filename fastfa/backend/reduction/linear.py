@@ -30,45 +30,17 @@ class Projection(Estimator):
         return len(self.mean_)
 
     def transform(self, vectors: ArrayLike) -> Array:
-        """Apply the map.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-
-        Returns
-        -------
-        array (R, Q)
-        """
+        """Map vectors (R, D) to (R, Q)."""
         x = as_array(vectors, "vectors", "R", len(self.mean_))
         return (x - self.mean_) @ self.projection_.T
 
     def fit_transform(self, vectors: ArrayLike, speakers: ArrayLike | None = None) -> Array:
-        """Learn the map, and apply it to the same vectors.
-
-        Parameters
-        ----------
-        vectors, speakers
-            As in ``fit``.
-
-        Returns
-        -------
-        array (R, Q)
-        """
+        """Learn the map, and apply it to the same vectors."""
         return self.fit(vectors, speakers).transform(vectors)  # type: ignore[attr-defined]
 
 
 def length_normalise(vectors: ArrayLike) -> Array:
-    """Scale each vector to length 1. A zero vector stays zero.
-
-    Parameters
-    ----------
-    vectors : (R, D)
-
-    Returns
-    -------
-    array (R, D)
-    """
+    """Scale each vector (R, D) to length 1. A zero vector stays zero."""
     x = as_array(vectors, "vectors", "R", "D")
     lengths = np.sqrt(np.einsum("rd,rd->r", x, x))[:, None]
     return x / np.where(lengths > 0, lengths, 1)
@@ -91,18 +63,7 @@ class Whitener(Projection):
     shrink: bool = False
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike | None = None) -> Self:
-        """Learn the map.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-        speakers
-            Ignored, as ``y`` is in scikit-learn.
-
-        Returns
-        -------
-        Self
-        """
+        """Learn the map from vectors (R, D). The speakers are ignored."""
         x = as_array(vectors, "vectors", "R", "D")
         count, dim = x.shape
         if count < 2 or not 0 < dim <= MAX_DIM:
@@ -183,35 +144,11 @@ class Reduction(Projection):
         check_count("dim", self.dim)
 
     def find_rows(self, vectors: Array, speakers: Array, dim: int) -> Array:
-        """Find the rows of the projection.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-        speakers : (R,)
-            Each vector's speaker, from 0.
-        dim
-            How many rows are wanted.
-
-        Returns
-        -------
-        array (dim, D)
-        """
+        """Find the projection's rows (dim, D), from vectors (R, D) and their speakers from 0."""
         raise NotImplementedError
 
     def fit(self, vectors: ArrayLike, speakers: ArrayLike) -> Self:
-        """Learn the map.
-
-        Parameters
-        ----------
-        vectors : (R, D)
-        speakers : (R,)
-            Each vector's speaker, by any labels.
-
-        Returns
-        -------
-        Self
-        """
+        """Learn the map from vectors (R, D), and each one's speaker by any labels."""
         x = as_array(vectors, "vectors", "R", "D")
         codes = as_codes(speakers, len(x))
         check_speakers(np.bincount(codes))
@@ -222,54 +159,22 @@ class Reduction(Projection):
         return self
 
     def output_dim(self, size: int, speakers: int) -> int:
-        """Give ``dim``, or its default for some data.
-
-        Parameters
-        ----------
-        size, speakers
-            The dimension of its vectors, and its number of speakers.
-
-        Returns
-        -------
-        int
-        """
+        """Give ``dim``, or its default for vectors of this ``size`` from so many speakers."""
         return self.dim or min(_USUAL_DIM, self._largest_dim(size, speakers))
 
     def check_sizes(self, size: int, speakers: int) -> None:
-        """Refuse sizes that some data cannot carry, naming the largest that would work.
-
-        Parameters
-        ----------
-        size, speakers
-            As in ``output_dim``.
-        """
+        """Refuse sizes that such data cannot carry, and name the largest that would work."""
         name, largest = f"{type(self).__name__}'s dimension", self._largest_dim(size, speakers)
         check_dim(name, self.dim, largest, f"with {size} input dimensions and {speakers} speakers")
 
     def for_fold(self, size: int, speakers: int) -> Self:
-        """Make calibration's copy, with ``dim`` lowered to what its data can carry.
-
-        Parameters
-        ----------
-        size, speakers
-            As in ``output_dim``.
-
-        Returns
-        -------
-        Self
-            An untrained copy.
-        """
+        """Make an untrained copy for calibration, with a ``dim`` that fewer speakers can carry."""
         if self.dim is None:
             return clone(self)
         return clone(self, dim=min(self.dim, self._largest_dim(size, speakers)))
 
     def describe(self) -> str:
-        """Name the trained map and its size.
-
-        Returns
-        -------
-        str
-        """
+        """Name the trained map and its size."""
         return f"{type(self).__name__} to {len(self.projection_)}"
 
     def _largest_dim(self, size: int, speakers: int) -> int:

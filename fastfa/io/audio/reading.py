@@ -72,19 +72,9 @@ def probe_audio(audio: Audio) -> tuple[int, float]:
 
 
 def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array, int]:
-    """Decode an audio file whole.
+    """Decode a file, or an item of ``Corpus.recordings``, to float32 samples (N,) and their rate.
 
-    Parameters
-    ----------
-    source
-        A file, or an item of ``Corpus.recordings``.
-    channel
-        For channels that differ: the number of one, from 1, or "mix". Identical ones are mono.
-
-    Returns
-    -------
-    samples : (N,) of float32
-    rate : int
+    For channels that differ, ``channel`` is the number of one, from 1, or "mix".
 
     Examples
     --------

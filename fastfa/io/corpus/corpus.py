@@ -92,43 +92,19 @@ class Corpus:
         return {*self.lists, *(path for x in self.recordings for path in files_of(x))}
 
     def duration(self) -> float:
-        """Measure the corpus, from the headers of an even sample of up to 5,000 recordings.
-
-        Returns
-        -------
-        float
-            Seconds, silence included.
-        """
+        """Estimate the seconds, silence included, from the headers of up to 5,000 recordings."""
         sample = self.recordings[:: math.ceil(len(self) / _PROBED)]
         return sum(probe(recording).seconds for recording in sample) * len(self) / len(sample)
 
     def subset(self, rows: ArrayLike) -> Self:
-        """Choose some of the recordings.
-
-        Parameters
-        ----------
-        rows
-            Their indices, or a mask.
-
-        Returns
-        -------
-        Corpus
-        """
+        """Choose some of the recordings, by their indices or a mask."""
         recordings = [self.recordings[row] for row in as_rows(rows, len(self))]
         return replace(self, recordings=recordings, labels=self.labels.subset(rows))
 
     def relabelled(self, **labels: Any) -> Self:
-        """Make a copy with other labels.
+        """Make a copy with other ``ids``, ``speakers``, ``sessions`` or ``sexes``.
 
-        Parameters
-        ----------
-        **labels
-            Any of ``ids``, ``speakers``, ``sessions`` and ``sexes``, each a list of text; or
-            ``source``, which is what messages call the recordings.
-
-        Returns
-        -------
-        Self
+        Each is a list of text. ``source`` sets what messages call the recordings.
         """
         return replace(self, labels=replace(self.labels, **labels))
 
@@ -143,21 +119,9 @@ class Corpus:
         channel: Channel = None,
         upsample: bool = False,
     ) -> Self:
-        """Make a corpus of audio files, or of audio in memory.
+        """Make a corpus of audio files or of pairs (samples, rate), with any labels that are known.
 
-        Parameters
-        ----------
-        paths
-            Files, whose paths become their ids; or pairs of samples and their rate, whose ids
-            are their places in the list.
-        speakers, sessions, sexes
-            Each recording's labels, where they are known.
-        channel, upsample
-            As for the class.
-
-        Returns
-        -------
-        Corpus
+        A file's id is its path, and a pair's is its place in the list.
         """
         ids, recordings = [], list[Recording]()
         for number, sound in enumerate(paths):
@@ -198,10 +162,6 @@ class Corpus:
             As for the class.
         ids, only, skip_unusable
             For vectors, as in ``Vectors.read``.
-
-        Returns
-        -------
-        Corpus or Vectors
         """
         path = Path(path)
         if not path.exists():

@@ -16,7 +16,7 @@ from fastfa.io.audio import Audio
 from fastfa.io.lists.label_files import HEADINGS, PATH_HEADING, warn_of_near_twins
 from fastfa.io.lists.labels import Labels
 from fastfa.io.tables.fields import parse_numbers, parse_sex
-from fastfa.io.tables.layout import Form, matching_columns
+from fastfa.io.tables.layout import Form, roles_in
 from fastfa.io.tables.reading import open_table
 from fastfa.io.tables.text import read_lines
 
@@ -124,12 +124,7 @@ def _json_entries(path: Path) -> Iterator[tuple[str, Entry]]:
 @lru_cache(maxsize=64)
 def _roles(keys: tuple[str, ...]) -> dict[str, str]:
     """The key of a JSON object that has each role."""
-    found = {role: matching_columns(keys, x) for role, x in _MANIFEST.headings.items()}
-    owners: dict[str, str] = {}  # the first role that fits each key
-    for role, columns in found.items():
-        if columns:
-            owners.setdefault(keys[columns[0]], role)
-    return {role: key for key, role in owners.items()}
+    return {role: keys[k] for role, k in roles_in(keys, _MANIFEST).items()}
 
 
 def _find(written: str, manifest: Path) -> str:

@@ -110,21 +110,11 @@ def read_spk2gender(path: PathLike) -> dict[str, str]:
 
 
 def read_enrolment(path: PathLike) -> dict[str, list[str]]:
-    """Read lines of a model's name and its recordings, as in Kaldi's spk2utt.
+    """Read the names of each model's recordings, from lines such as those of Kaldi's spk2utt.
 
-    A model may take several lines. Blanks, tabs, commas or semicolons may separate the names.
-    A table may have a header that names its model and recording columns, and a column of sides,
-    which gives names such as "call:b".
-
-    Parameters
-    ----------
-    path
-        The list.
-
-    Returns
-    -------
-    dict
-        The names of each model's recordings.
+    A model may take several lines. Blanks, tabs, commas or semicolons may separate the names. A
+    table may have a header that names its model and recording columns, and a column of sides, which
+    gives names such as "call:b".
     """
     models: dict[str, list[str]] = {}
     with open_table(path, _ENROLMENT) as table:

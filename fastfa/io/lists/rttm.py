@@ -40,17 +40,7 @@ class Turn(NamedTuple):
 
 
 def read_rttm(path: PathLike) -> list[Turn]:
-    """Read the SPEAKER lines of an RTTM file.
-
-    Parameters
-    ----------
-    path
-        The file.
-
-    Returns
-    -------
-    list of Turn
-    """
+    """Read the SPEAKER lines of an RTTM file."""
     turns = []
     for where, line in read_lines(path):
         separator = re.match(r'[\w"/-]*([\t,;]?)', line)[1]  # type: ignore[index]
@@ -86,15 +76,7 @@ def _in_their_places(fields: list[str]) -> bool:
 
 
 def write_rttm(path: PathLike, turns: Iterable[Turn]) -> None:
-    """Write an RTTM file. The format has no quotes, so blanks in a name become underscores.
-
-    Parameters
-    ----------
-    path
-        The file.
-    turns
-        Its lines.
-    """
+    """Write an RTTM file. The format has no quotes, so blanks in a name become underscores."""
     written: dict[str, str] = {}
 
     def field(name: str) -> str:

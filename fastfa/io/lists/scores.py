@@ -66,21 +66,9 @@ def _check_score_column(table: Table) -> None:
 
 
 def read_scores(path: PathLike, trials: TrialsLike, *, skip_missing: bool = False) -> Array:
-    """Read a score file, and match its scores to trials by name.
+    """Read a score file's scores (N,) for a list of trials, its path, or pairs of names.
 
-    Parameters
-    ----------
-    path
-        The score file.
-    trials
-        A list, its path, or pairs of names.
-    skip_missing
-        Give NaN to a trial that has no score, instead of refusing the file.
-
-    Returns
-    -------
-    array (N,)
-        In the list's order.
+    With ``skip_missing``, a trial that has no score gets NaN and is not refused.
     """
     scored, scores = read_score_file(path)
     trials = as_trials(trials)
@@ -138,16 +126,7 @@ def _codes_in(scored: Trials, trials: Trials) -> Array:
 
 
 def write_scores(path: PathLike, trials: TrialsLike, scores: ArrayLike) -> None:
-    """Write one ``enrol test score`` line for each trial, in the list's order.
-
-    Parameters
-    ----------
-    path
-        The file to write.
-    trials
-        A list, its path, or pairs of names.
-    scores : (N,)
-    """
+    """Write an ``enrol test score`` line for each trial of a list, its path, or pairs of names."""
     trials = as_trials(trials)
     values = as_array(scores, "scores", len(trials))
     if len(values) and max(values.max(), -values.min()) >= _MAX_SCORE:

@@ -119,31 +119,11 @@ class Trials:
         return self.labels
 
     def describe(self, rows: Iterable[int]) -> str:
-        """Name some trials, for a message.
-
-        Parameters
-        ----------
-        rows
-            Their indices.
-
-        Returns
-        -------
-        str
-        """
+        """Name the trials in some rows, for a message."""
         return some(f"'{self.names[self.enrol[i]]} {self.names[self.test[i]]}'" for i in rows)
 
     def subset(self, rows: ArrayLike) -> Self:
-        """Choose some of the trials.
-
-        Parameters
-        ----------
-        rows
-            Their indices, or a mask.
-
-        Returns
-        -------
-        Trials
-        """
+        """Choose some of the trials, by their indices or a mask."""
         rows = np.asarray(rows)
         labels = None if self.labels is None else self.labels[rows]
         used = np.zeros(len(self.names), bool)
@@ -158,19 +138,7 @@ class Trials:
     def from_pairs(
         cls, pairs: Iterable[tuple[str, str]], is_target: ArrayLike | None = None
     ) -> Self:
-        """Make a list in memory.
-
-        Parameters
-        ----------
-        pairs
-            The names ``(enrol, test)`` of each trial.
-        is_target
-            Their labels, if known.
-
-        Returns
-        -------
-        Trials
-        """
+        """Make a list from the names ``(enrol, test)`` of each trial, and any labels."""
         known: dict[str, int] = {}
         codes = []
         for pair in pairs:
@@ -185,17 +153,7 @@ class Trials:
 
     @classmethod
     def read(cls, path: PathLike) -> "Trials":
-        """Read Kaldi's form, VoxCeleb's, or a table with a header, with labels or without.
-
-        Parameters
-        ----------
-        path
-            The list.
-
-        Returns
-        -------
-        Trials
-        """
+        """Read Kaldi's form, VoxCeleb's, or a table with a header, with labels or without."""
         collector = TrialCollector()
         with open_table(path, TRIAL_LIST) as table:
             for block in table.blocks():
@@ -203,13 +161,7 @@ class Trials:
         return collector.trials(path)
 
     def write(self, path: PathLike) -> None:
-        """Write the list in Kaldi's form.
-
-        Parameters
-        ----------
-        path
-            The file to write.
-        """
+        """Write the list in Kaldi's form."""
         names, pairs, labels = self.full_names, (self.enrol, self.test), self.labels
         if labels is None:
             write_pairs(path, names, pairs, TRIAL_LIST, ("enrol", "test"))

@@ -1,6 +1,7 @@
 """Work out what a table's columns mean, from its header or else from what they hold."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -40,6 +41,9 @@ class Form:
         For the roles that are not free text, how well a field suits each.
     headed_fits
         The same below a heading, for roles whose fields may then take more forms.
+    is_data
+        For tables with any number of columns: tells a row of data from a title or a header, given
+        the table's usual width.
     """
 
     description: str
@@ -48,6 +52,7 @@ class Form:
     orders: Sequence[Sequence[str]] = ()
     fits: Mapping[str, Callable[[str], Fit]] = field(default_factory=dict)
     headed_fits: Mapping[str, Callable[[str], Fit]] = field(default_factory=dict)
+    is_data: Callable[[Row, int], bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Layout:
     columns
         The column of each role.
     header, header_row
-        The headings, if there are any, and their row.
+        The headings, if there are any, and the last row above the data.
     evidence
         Readings are compared by this, and the greatest is taken.
     ambiguous
@@ -89,22 +94,44 @@ def matching_columns(header: Sequence[str], patterns: Sequence[str]) -> list[int
     return list(dict.fromkeys(found))
 
 
+def roles_in(header: Sequence[str], form: Form, below: Sequence[Row] = ()) -> dict[str, int]:
+    """The column of each role that a header names, given any rows below it."""
+    columns: dict[str, int] = {}
+    for role, patterns in form.headings.items():
+        free = [k for k in matching_columns(header, patterns) if k not in columns.values()]
+        if role in form.fits:  # a heading as vague as "type" counts only if its fields fit
+            certain = matching_columns(header, patterns[:1])
+            fit = form.headed_fits.get(role, form.fits[role])
+            free = [k for k in free if k in certain or _holds(below, k, fit)]
+        if free:
+            columns[role] = free[0]
+    return columns
+
+
 def find_layout(rows: Sequence[Row], form: Form) -> Layout:
     """The layout that suits the first rows of a table best."""
+    if form.is_data and rows:
+        return _from_rows_above_data(rows, form, form.is_data)
     return _from_header(rows, form) or _from_fields(rows, form)
+
+
+def _from_rows_above_data(
+    rows: Sequence[Row], form: Form, is_data: Callable[[Row, int], bool]
+) -> Layout:
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    above = rows[: next((k for k, row in enumerate(rows) if is_data(row, width)), 0)]
+    # R gives its column of row names no heading.
+    headers = [[""] * (width - len(row)) + row for row in above if 0 <= width - len(row) <= 1]
+    if not headers:
+        return Layout({}, width, None, len(above) - 1)
+    header = max(reversed(headers), key=lambda row: len(roles_in(row, form)))
+    return Layout(roles_in(header, form), width, header, len(above) - 1)
 
 
 def _from_header(rows: Sequence[Row], form: Form) -> Layout | None:
     for number, header in enumerate(rows[:_HEADER_WITHIN]):
-        below, columns = rows[number + 1 :], dict[str, int]()
-        for role, patterns in form.headings.items():
-            free = [k for k in matching_columns(header, patterns) if k not in columns.values()]
-            if role in form.fits:  # a heading as vague as "type" counts only if its fields fit
-                certain = matching_columns(header, patterns[:1])
-                fit = form.headed_fits.get(role, form.fits[role])
-                free = [k for k in free if k in certain or _holds(below, k, fit)]
-            if free:
-                columns[role] = free[0]
+        below = rows[number + 1 :]
+        columns = roles_in(header, form, below)
         if not all(role in columns for role in form.required):
             continue
         # Recordings may be called "enrol" or "test": then the row is data.

@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 _SEPARATORS = "\t;,| "  # a space stands for any run of blanks
 _QUOTED = re.compile(r'"([^"]|"")*"')
-_SAMPLE_ROWS = 200  # decide the separator and the layout
+_LEAST_ROWS, _SAMPLE_ROWS = 10, 200  # decide the separator and the layout
 
 
 class Line(NamedTuple):
@@ -114,18 +114,22 @@ class Table:
 
     def __init__(self, file: TextIO, path: PathLike, form: Form) -> None:
         self._file, self.path, self._form = file, path, form
-        self._head = read_block(file, path, 1)
-        self._next_line = 1
+        self._head, self._next_line = "", 1
+        while (count := self._head.count("\n")) < _LEAST_ROWS and (
+            text := read_block(file, path, count + 1)
+        ):
+            self._head += text
         self.separator, self.layout, lines = self._choose_layout()
         self.columns = self.layout.columns
         if not lines:
             raise FastfaError(f"{path} is empty")
         header_row, self._first_line = self.layout.header_row, lines[0].number
-        self._header_line = lines[header_row].number if self.layout.header else 0
+        self._header_line = lines[header_row].number if header_row >= 0 else 0
         self.sample = [line.fields for line in lines[header_row + 1 :]]
         if not self.sample:
             raise FastfaError(f"{path} has a header and no rows")
-        if any(len(line.fields) == self.layout.width for line in lines[: max(header_row, 0)]):
+        title = [x.fields for x in lines[: max(header_row, 0)] if x.fields != self.layout.header]
+        if any(len(fields) == self.layout.width for fields in title):
             log.warning(f"{path}: took the {header_row} line(s) above its header for a title")
         if self.layout.ambiguous:
             raise self.error(lines[0], "has two fields that could be its label: add a header")

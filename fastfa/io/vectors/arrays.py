@@ -8,6 +8,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import DiskArray
+from fastfa.errors import FastfaError
 
 Arrays = dict[str, Any]  # ``ids`` and any labels as lists, ``vectors``, and any extras
 
@@ -15,6 +16,7 @@ MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
 LABELS = ("speakers", "sessions", "sexes")
 SIZES = "recordings"  # the number that each vector is the mean of
 TWO_VOICES = "two_voices"  # marks those of an enrolment's recordings
+_MOST_IN_A_MEAN = 100_000
 IMPLIED = {SIZES: 1, TWO_VOICES: 0}  # the values of vectors that lack these arrays
 # Any other array of an .npz is ignored, unless "extras" lists its name.
 STANDARD_ARRAYS = ("ids", "vectors", "seconds", "counts", "profile", "lvm", SIZES, *LABELS)
@@ -70,3 +72,10 @@ def wanted_rows(arrays: Arrays, only: Container[str] | None) -> Arrays:
 def first_values(vectors: Array) -> Array:
     """The first few values of each vector, by which it is known again."""
     return np.asarray(vectors).reshape(len(vectors), -1)[:, :2]
+
+
+def check_sizes(sizes: Array, source: object) -> None:
+    """Refuse numbers that cannot be those of the recordings in a mean."""
+    are_counts = (sizes >= 1) & (sizes <= _MOST_IN_A_MEAN) & (sizes == sizes.round())
+    if sizes.ndim > 1 or not are_counts.all():
+        raise FastfaError(f"{source}: each mean must be of 1 to {_MOST_IN_A_MEAN} {SIZES}")

@@ -1,6 +1,6 @@
 """Vectors in Kaldi's archives, with the files that fastfa writes beside them."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,20 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import row_slices
-from fastfa.errors import FastfaError
+from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
 from fastfa.io.kaldi.archives import read_ark, read_binary_integers, read_scp, read_script
+from fastfa.io.lists.label_files import read_pairs
 from fastfa.io.tables.fields import parse_numbers
-from fastfa.io.vectors.arrays import EXTRAS, SIZES, Arrays, first_values, is_provenance, some_rows
+from fastfa.io.vectors.arrays import (
+    EXTRAS,
+    SIZES,
+    Arrays,
+    check_sizes,
+    first_values,
+    is_provenance,
+    some_rows,
+)
 from fastfa.io.vectors.numpy_files import read_npz_vectors, stacked
 
 # The index in a data folder, as Kaldi's recipes, WeSpeaker and ESPnet name it.
@@ -25,9 +34,10 @@ def read_kaldi_vectors(path: Path, only: Container[str] | None) -> Arrays:
     if not (arrays := stacked(read(path, only), path)):
         return {}
     if (sidecar := path.with_suffix(".utt2speech")).exists():
-        arrays["seconds"] = read_numbers(sidecar, arrays["ids"], path)
+        texts = {key: text for _, key, text in read_script(sidecar, set(arrays["ids"]))}
+        arrays["seconds"] = _numbers_for(arrays["ids"], texts, sidecar, "seconds")
     if is_named_as_means(path) and (sidecar := path.with_name("num_utts.ark")).exists():
-        arrays[SIZES] = read_numbers(sidecar, arrays["ids"], path)
+        arrays[SIZES] = read_num_utts(sidecar, arrays["ids"])
     return _beside_archive(path, arrays) | arrays
 
 
@@ -36,17 +46,18 @@ def is_named_as_means(path: PathLike) -> bool:
     return Path(path).name.startswith("spk_")
 
 
-def read_numbers(path: PathLike, ids: Sequence[str], vectors: PathLike) -> Array:
-    """The number that a list of ``key number`` lines gives each id of some vectors."""
-    texts = read_binary_integers(path) or {
-        key: text for _, key, text in read_script(Path(path), set(ids))
-    }
+def read_num_utts(path: PathLike, ids: Sequence[str], unneeded: Iterable[str] = ()) -> Array:
+    """The number of recordings that each id is the mean of. ``unneeded`` ids may lack a line."""
+    texts = read_binary_integers(path) or read_pairs(path, "recording", "count")
+    sizes = _numbers_for(ids, dict.fromkeys(unneeded, "1") | texts, path, "count")
+    check_sizes(sizes, path)
+    return sizes
+
+
+def _numbers_for(ids: Sequence[str], texts: Mapping[str, str], path: PathLike, what: str) -> Array:
     values = parse_numbers([texts.get(key, "") for key in ids]).astype(np.float32)
-    if np.isnan(values).any():
-        key = ids[int(np.isnan(values).argmax())]
-        raise FastfaError(
-            f"{path} has no number for {key} of {vectors}: add it, or remove that file"
-        )
+    if missing := [ids[row] for row in np.flatnonzero(np.isnan(values)).tolist()]:
+        raise FastfaError(f"{path} has no {what} for {some(missing)}: add a line for each")
     return values
 
 

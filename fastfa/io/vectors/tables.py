@@ -1,13 +1,10 @@
 """Vectors in a table of text: a row for each recording, with its id and then its numbers."""
 
-import csv
 import logging
 import re
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Container, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +13,8 @@ from fastfa.errors import FastfaError, some
 from fastfa.io.lists.label_files import HEADINGS
 from fastfa.io.lists.names import without_suffix
 from fastfa.io.tables.fields import parse_numbers, score_fit
-from fastfa.io.tables.layout import Fit, Row, matching_columns
+from fastfa.io.tables.layout import Fit, Form, Row
+from fastfa.io.tables.reading import Table, open_table
 from fastfa.io.tables.text import read_lines
 from fastfa.io.vectors.arrays import Arrays
 from fastfa.io.vectors.numpy_files import stacked
@@ -25,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 50
 _SURELY_A_VECTOR = 8  # fractions in a row; a manifest has a few, such as times
-_ROLES = {
+_HEADINGS = {
     "speakers": HEADINGS["speaker"],
     "ids": (*HEADINGS["recording"], "key|name"),
     "sessions": HEADINGS["session"],
@@ -33,95 +31,59 @@ _ROLES = {
     "seconds": ("seconds|duration|dur",),
 }
 _IN_A_LIST = re.compile(r"[^\s,\[\]]+")  # each number of a field like "[0.1, 0.2]"
+_WORD = re.compile(r'[^\s,;|"]+')
 _NUMBERED = re.compile(r"(.{0,100}?)(\d{1,9})\W?")  # a heading such as dim_12
 _UNNAMED = re.compile(r"\AUnnamed: [\d.]+\Z")  # what pandas makes of an empty heading
 _FRACTION = re.compile(r"\d[.,]\d+(?![\w.])|\de-\d")
 
 
-class _Layout(NamedTuple):
-    labels: dict[str, int]  # the column of each of ``_ROLES`` that is there
-    numbers: list[int]
-    width: int
-
-
 def is_vector_table(path: Path) -> bool:
     """Tell a table of vectors from a manifest of audio."""
-    rows = [fields for _, fields in islice(_rows(path), _SAMPLE_ROWS)]
-    fractions = max((len(_FRACTION.findall(" ".join(row))) for row in rows), default=0)
-    if fractions >= _SURELY_A_VECTOR:
-        return True
-    names_audio = any(without_suffix(field) != field for row in rows for field in row)
-    return fractions > 1 and not names_audio
+    lines = [text for _, text in islice(read_lines(path), _SAMPLE_ROWS)]
+    fractions = max((len(_FRACTION.findall(text)) for text in lines), default=0)
+    words = (word for text in lines for word in _WORD.findall(text))
+    return fractions >= _SURELY_A_VECTOR or (
+        fractions > 1 and all(without_suffix(word) == word for word in words)
+    )
 
 
 def read_vector_table(path: Path, only: Container[str] | None) -> Arrays:
     """Read the table. Without a header, the columns before the numbers are id, speaker, session."""
-    rows = _rows(path)
-    sample = list(islice(rows, _SAMPLE_ROWS))
-    if not sample:
-        return {}
-    first, layout = _find_layout([fields for _, fields in sample], path)
-    labels: dict[str, list[str]] = {role: [] for role in layout.labels}
+    form = Form("an id and its numbers", _HEADINGS, required=(), is_data=_is_data)
+    with open_table(path, form) as table:
+        roles, numbers = _columns(table, path)
+        labels: dict[str, list[str]] = {role: [] for role in roles}
 
-    def entries() -> Iterator[tuple[str, Array]]:
-        for where, fields in chain(sample[first:], rows):
-            if len(fields) != layout.width:
-                raise FastfaError(
-                    f"{where} has {len(fields)} field(s), and the other rows have {layout.width}"
-                )
-            if not (name := fields[layout.labels["ids"]]):
-                raise FastfaError(f"{where} has no id: fill it in")
-            if only is None or name in only:
-                for role, column in layout.labels.items():
-                    labels[role].append(fields[column])
-                yield name, _vector([fields[k] for k in layout.numbers], where)
+        def entries() -> Iterator[tuple[str, Array]]:
+            for number, fields in table.lines():
+                where, width = f"{path}, line {number}", table.layout.width
+                if len(fields) != width:
+                    raise FastfaError(
+                        f"{where} has {len(fields)} field(s), and the other rows have {width}"
+                    )
+                if not (name := fields[roles["ids"]]):
+                    raise FastfaError(f"{where} has no id: fill it in")
+                if only is None or name in only:
+                    for role, column in roles.items():
+                        labels[role].append(fields[column])
+                    yield name, _vector([fields[k] for k in numbers], where)
 
-    arrays = stacked(entries(), path)
+        arrays = stacked(entries(), path)
     if "seconds" in labels:
         arrays["seconds"] = parse_numbers(labels.pop("seconds"))
     return arrays | labels if "ids" in arrays else {}
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """The fields of each line, after its place for messages."""
-    lines = read_lines(path, strip=" \r")
-    sample = list(islice(lines, _SAMPLE_ROWS))
-    outside_lists = [re.sub(r"\[.*\]", "", text) for _, text in sample]
-    separator = next(
-        (x for x in "\t;,|" if 2 * sum(x in t for t in outside_lists) > len(sample)), " "
-    )
-    for where, text in chain(sample, lines):
-        if separator == " ":
-            text = text.replace("[", " ").replace("]", " ")  # as in Kaldi's text archives
-        if '"[' in text and "]" not in text:
-            raise FastfaError(
-                f"{where} has an array that was printed over several lines, and perhaps cut short: "
-                "save its numbers in columns, or as a list, with tolist()"
-            )
-        try:
-            (row,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
-        except csv.Error as error:
-            raise FastfaError(f"{where} cannot be read: {error}") from None
-        while row and not row[-1].strip():
-            row.pop()
-        if row:
-            yield where, [field.strip() for field in row]
-
-
-def _find_layout(rows: Sequence[Row], path: Path) -> tuple[int, _Layout]:
-    """The first row of data, below any title and header, and what its columns are."""
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    first = next((k for k, row in enumerate(rows) if _is_data(row, width)), None)
-    if first is None:
-        raise FastfaError(f"{path} holds no vectors: each row should be an id and its numbers")
-    data = [row for row in rows[first:] if len(row) == width]
+def _columns(table: Table, path: Path) -> tuple[dict[str, int], list[int]]:
+    """The column of each label, and the columns of the vectors' numbers."""
+    width, header, roles = table.layout.width, table.layout.header, dict(table.columns)
+    data = [row for row in table.sample if len(row) == width]
     fractional = [k for k in range(width) if any(_has_fractions(row[k]) for row in data)]
     if not fractional:
         raise FastfaError(
-            f"{path} has rows of {width} and of {len(rows[first])} fields: give every row an id "
-            "and the same number of values"
+            f"{path} holds no vectors: give every row an id and the same number of values"
         )
-    if first == 0 or len(rows[first - 1]) not in (width, width - 1):
+    if header is None:
         start = fractional[0]
         while start > 1 and all(row[start - 1] == "0" for row in data):
             start -= 1
@@ -129,18 +91,9 @@ def _find_layout(rows: Sequence[Row], path: Path) -> tuple[int, _Layout]:
             problem = "has no ids" if start == 0 else f"has {start} columns before its numbers"
             raise FastfaError(f"{path} {problem}: start each row with an id, or add a header")
         roles = dict(zip(("ids", "speakers", "sessions"), range(start), strict=False))
-        return first, _Layout(roles, list(range(start, width)), width)
-    headers = [
-        [""] * (width - len(row)) + row for row in rows[:first] if 0 <= width - len(row) <= 1
-    ]
-    header = max(reversed(headers), key=lambda row: len(_roles(row)))
-    return first, _layout_under([_UNNAMED.sub("", x) for x in header], fractional, path)
-
-
-def _layout_under(header: Row, fractional: list[int], path: Path) -> _Layout:
-    """The layout that a header gives. ``fractional`` are the columns that hold fractions."""
-    roles = _roles(header)
-    others = [k for k in range(len(header)) if k not in roles.values()]
+        return roles, list(range(start, width))
+    header = [_UNNAMED.sub("", heading) for heading in header]
+    others = [k for k in range(width) if k not in roles.values()]
     numbers = _numbered_columns(header, others, fractional, path)
     if not (numbers := numbers or [k for k in others if k in fractional]):
         raise FastfaError(f"{path} has no columns of numbers: name them like x0, x1 and so on")
@@ -151,7 +104,7 @@ def _layout_under(header: Row, fractional: list[int], path: Path) -> _Layout:
         roles["ids"] = next((k for k in unused if header[k]), unused[0])  # before a row number
     if ignored := [header[k] for k in unused if header[k] and k != roles["ids"]]:
         log.warning(f"{path}: the column(s) {some(ignored)} are no part of the vectors")
-    return _Layout(roles, numbers, len(header))
+    return roles, numbers
 
 
 def _numbered_columns(
@@ -182,14 +135,6 @@ def _numbered_columns(
     return candidates[0] if candidates else []
 
 
-def _roles(header: Row) -> dict[str, int]:
-    roles: dict[str, int] = {}
-    for role, patterns in _ROLES.items():
-        if free := [k for k in matching_columns(header, patterns) if k not in roles.values()]:
-            roles[role] = free[0]
-    return roles
-
-
 def _is_data(row: Row, width: int) -> bool:
     fractions = sum(map(_has_fractions, row))
     return fractions > 1 or (fractions == 1 and len(row) == width)
@@ -200,8 +145,10 @@ def _has_fractions(field: str) -> bool:
 
 
 def _vector(fields: Row, where: str) -> Array:
-    if len(fields) == 1:
-        fields = _IN_A_LIST.findall(fields[0])
+    if fields[0].startswith("["):  # a list in one field, or Kaldi's text archive
+        fields = _IN_A_LIST.findall(" ".join(fields))
+    if "..." in fields:
+        raise FastfaError(f"{where} has an array that printing cut short: save it with tolist()")
     values = parse_numbers(fields)
     for place in np.flatnonzero(np.isnan(values)).tolist():
         if fields[place].lower() != "nan":  # which is reported with the other unusable vectors

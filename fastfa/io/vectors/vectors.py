@@ -25,6 +25,7 @@ from fastfa.io.vectors.arrays import (
     LEAVE_ON_DISK,
     MALE,
     SIZES,
+    check_sizes,
     pop_provenance,
     take,
 )
@@ -34,8 +35,6 @@ from fastfa.io.vectors.reading import index_in, read_arrays
 from fastfa.io.vectors.writing import write_vectors
 
 log = logging.getLogger(__name__)
-
-_MOST_IN_A_MEAN = 100_000
 
 
 class Vectors:
@@ -99,12 +98,7 @@ class Vectors:
         for name, array in self.arrays.items():
             if array.shape[:1] != (len(names),):
                 raise FastfaError(f"{source} has {len(names)} ids, but {name} of {array.shape}")
-        sizes = np.asarray(self.arrays.get(SIZES, 1))
-        if (
-            sizes.ndim > 1
-            or not ((sizes >= 1) & (sizes <= _MOST_IN_A_MEAN) & (sizes == sizes.round())).all()
-        ):
-            raise FastfaError(f"{source}: each mean must be of 1 to {_MOST_IN_A_MEAN} {SIZES}")
+        check_sizes(np.asarray(self.arrays.get(SIZES, 1)), source)
         self.labels = Labels.of(names, source, speakers=speakers, sessions=sessions, sexes=sexes)
         usable = self._usable(skip_unusable)
         if not usable.all():
@@ -161,35 +155,14 @@ class Vectors:
         return usable
 
     def subset(self, rows: ArrayLike) -> Self:
-        """Choose some of the recordings.
-
-        Parameters
-        ----------
-        rows
-            Their indices, or a mask.
-
-        Returns
-        -------
-        Vectors
-        """
+        """Choose some of the recordings, by their indices or a mask."""
         part, chosen = copy(self), np.array(as_rows(rows, len(self)), np.intp)
         part.labels = self.labels.subset(chosen)
         part.arrays = {name: take(array, chosen) for name, array in self.arrays.items()}
         return part
 
     def relabelled(self, **labels: Any) -> Self:
-        """Make a copy with other labels.
-
-        Parameters
-        ----------
-        **labels
-            Any of ``ids``, ``speakers``, ``sessions`` and ``sexes``, each a list of text; or
-            ``source``, which is what messages call the recordings.
-
-        Returns
-        -------
-        Self
-        """
+        """Make a copy with other labels, as ``Corpus.relabelled`` does."""
         other = copy(self)
         other.labels, other.arrays = replace(self.labels, **labels), dict(self.arrays)
         return other
@@ -220,10 +193,6 @@ class Vectors:
             Names, as a trial list has them. Recordings that none could stand for are left out.
         skip_unusable
             As for the class.
-
-        Returns
-        -------
-        Vectors
         """
         path, wanted = Path(path), None if only is None else Wanted(only)
         if path.is_dir():
@@ -246,17 +215,7 @@ class Vectors:
 
     @classmethod
     def join(cls, parts: Iterable["Vectors"]) -> Self:
-        """Join sets of vectors from one extractor. Speakers of the same name are one person.
-
-        Parameters
-        ----------
-        parts
-            The sets, in order. No id may be in two of them.
-
-        Returns
-        -------
-        Vectors
-        """
+        """Join one extractor's sets, which share no id. Speakers of one name are one person."""
         if not (sets := list(parts)):
             raise FastfaError("there are no vectors to join")
         source = " + ".join(part.labels.source for part in sets)
@@ -280,13 +239,7 @@ class Vectors:
         return joined
 
     def write(self, path: PathLike) -> None:
-        """Write an .npz, an .ark, or an .scp with its .ark.
-
-        Parameters
-        ----------
-        path
-            The file to write.
-        """
+        """Write an .npz, an .ark, or an .scp with its .ark."""
         numbered = self.arrays | {"rows": np.arange(len(self))}
         batches = (
             {name: array[rows] for name, array in numbered.items()}
