@@ -1,4 +1,4 @@
-"""Checks of arrays and options, which every room shares.
+"""Checks of arrays and options, which the whole package shares.
 
 Shapes use these letters: T frames, F features, C Gaussians, J latent size, R recordings,
 S speakers, D the size of a vector, Q or K its size after a projection, and N trials.

@@ -77,7 +77,7 @@ class Variants(Protocol):
 class Frames:
     """A chunk of a corpus: utterance ``rows[r]`` has ``values[edges[r] : edges[r + 1]]``.
 
-    The utterances are numbered so that each recording is followed by room for its variants.
+    The utterances are numbered so that each recording is followed by places for its variants.
     """
 
     values: Array  # (T, F)
