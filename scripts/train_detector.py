@@ -26,6 +26,7 @@ from fastfa.synthetic import Voice
 RATE, SCENE = 16000, 8 * 16000
 BLOCK = round(BLOCK_FRAMES * HOP_SECONDS * RATE)
 WIDTH = 32
+_GRAIN = 320  # samples, in overlap-add
 Generator = np.random.Generator
 
 
@@ -75,6 +76,19 @@ def pulsing_noise(rng: Generator) -> np.ndarray:
     return unit_power(noise * (1 + rng.uniform(0.5, 1) * rng.choice([pulses, np.sign(pulses)])))
 
 
+def raised(samples: np.ndarray, factor: float) -> np.ndarray:
+    """Speech at a higher pitch and the same pace: it is sped up, then stretched by overlap-add."""
+    fast = np.pad(resample(samples, 500 * round(factor * RATE / 500), RATE), 2 * _GRAIN)
+    out, follows = np.zeros(len(samples) + _GRAIN, np.float32), _GRAIN
+    for start in range(0, len(samples), _GRAIN // 2):
+        first = min(_GRAIN + int(start / factor), len(fast) - 3 * _GRAIN)
+        likeness = np.correlate(fast[first : first + 3 * _GRAIN // 2], fast[follows:][:_GRAIN])
+        place = first + int(likeness.argmax())
+        out[start : start + _GRAIN] += fast[place : place + _GRAIN] * np.hanning(_GRAIN)
+        follows = place + _GRAIN // 2
+    return out[: len(samples)]
+
+
 def where_spoken(samples: np.ndarray) -> np.ndarray:
     """Mark the blocks of clean speech, with its short pauses."""
     power = (samples[: len(samples) // BLOCK * BLOCK].reshape(-1, BLOCK) ** 2).mean(axis=1)
@@ -93,15 +107,17 @@ class Scenes:
         if rng.random() < 0.08:
             voice = Voice.random(rng, rng.choice(["f", "m"]))
             return unit_power(voice.speak(rng.uniform(1, 8), rng))
-        folder = self.speech[0 if rng.random() < 0.6 else rng.integers(len(self.speech))]
+        folder = self.speech[0 if rng.random() < 0.3 else rng.integers(len(self.speech))]
         samples = folder[rng.integers(len(folder))][:SCENE]
-        if rng.random() < 0.25:  # a word or two, between silences
+        if len(samples) > 2 * RATE and rng.random() < 0.2:  # a word or two, between silences
             start, pause = rng.integers(len(samples)), np.zeros(rng.integers(RATE), np.float32)
             words = np.resize(np.roll(samples, -start), rng.integers(RATE // 3, 3 * RATE // 2))
             samples = np.concatenate(
                 [pause, words * np.hanning(len(words)) ** 0.25, pause], dtype=np.float32
             )
             samples += rng.normal(0, 10 ** rng.uniform(-3.5, -1.5), len(samples))
+        if rng.random() < 0.2:  # as children speak, and people who shout or are afraid
+            return raised(samples, rng.uniform(1.2, 2))
         return resample(samples, RATE + 1000 * int(rng.integers(-3, 5)), RATE)
 
     def unspoken(self, rng: Generator) -> np.ndarray:
@@ -136,7 +152,8 @@ class Scenes:
             sound[place * BLOCK :][: len(part)] = part * 10 ** (level / 20)
             if is_speech and len(part):
                 labels[place : place + len(part) // BLOCK] = where_spoken(part)
-            place += len(part) // BLOCK
+            place += len(part) // BLOCK + rng.choice([0, 0, rng.integers(15)])
+        sound += rng.normal(0, 10 ** rng.uniform(-4, -1.5), SCENE)
         if rng.random() < 0.45:
             sound += self.unspoken(rng) * np.float32(10 ** (-rng.uniform(-1, 35) / 20))
         spoken = labels > 0
@@ -144,9 +161,8 @@ class Scenes:
         if rng.random() < 0.6:
             number = int(rng.integers(2000))
             sound = np.resize(self.damage.apply(sound, number, rng), SCENE)
-            if (
-                list(CONDITIONS)[condition_of(np.array(number))] == "babble"
-            ):  # which is speech too, of a kind
+            condition = list(CONDITIONS)[condition_of(np.array(number))]
+            if condition == "babble":  # which is speech too, of a kind
                 labels[labels == 0] = -1
         rate = RATE if rng.random() < 0.8 else 8000
         sound = unit_power(resample(sound, RATE, rate))

@@ -156,6 +156,12 @@ def test_the_same_file_twice_adds_nothing(trained, files):
     assert twice.enrol == pytest.approx(once.enrol)
 
 
+def test_recordings_of_one_length_all_count_as_speech(trained, files):
+    vectors = trained.embed(files[:3])
+    vectors.arrays["seconds"][:] = 2
+    assert trained.verify(vectors, files[3]).enrol.seconds == 6
+
+
 @pytest.mark.parametrize("name", ["v.npz", "v.ark"])
 def test_another_models_vectors_are_refused(trained, plain, voices, trials, tmp_path, name):
     trained.embed_to(tmp_path / name, voices / "test")

@@ -202,3 +202,17 @@ def test_a_stray_number_is_no_dimension(here, stray):
     (here / "x.csv").write_text(table(["id", *range(10), stray], rows))
     with pytest.raises(FastfaError, match=f"the column {stray} next after"):
         Vectors.read("x.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,embedding,snr\na,"[0.5, 0.25]",25.5\nb,"[1.5, -0.25]",3.5\n',
+        "a [0.5 0.25]\nb [ 1.5 -0.25]\n",
+        '"Best" embeddings\nid,x0,x1\na,0.5,0.25\nb,1.5,-0.25\n',
+    ],
+    ids=["a list beside a number", "NumPy's padding", "a quoted title"],
+)
+def test_only_the_vector_of_a_row_is_read(tmp_path, text):
+    (tmp_path / "v.csv").write_text(text)
+    assert Vectors.read(tmp_path / "v.csv").vectors.tolist() == [[0.5, 0.25], [1.5, -0.25]]

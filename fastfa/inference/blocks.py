@@ -23,7 +23,7 @@ from fastfa.inference.scorer import Scorer
 from fastfa_kernels.scoring import keep_best
 
 _BLOCK_VALUES = 2**22
-_SAME = 0.01  # the distance between two rows of one recording, as a share of their length
+SAME_RECORDING = 0.01  # the most distance between two rows of one, as a share of their length
 _COPIES = 10  # of a block, while it is scored
 _MATRIX_ROWS, _MATRIX_COLUMNS = 1024, 4096  # in one block of a matrix
 
@@ -118,7 +118,7 @@ class BlockScorer:
             rows = np.concatenate(some)
             models = np.repeat(np.arange(len(some)), [len(group) for group in some])
             if len(rows) > len(some):
-                distinct = first_rows_of(models, repeat_groups(side.parts[0][rows], _SAME))
+                distinct = first_rows_of(models, repeat_groups(side.parts[0][rows], SAME_RECORDING))
                 rows, models = rows[distinct], models[distinct]
             parts = self._enrolled(
                 [part[rows] for part in side.parts], side.info.sizes[rows], models

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastfa.backend.asnorm import TOP, normalise_scores
-from fastfa.base import Array
+from fastfa.base import Array, first_rows_of, repeat_groups
 from fastfa.calibration.calibrator import fused
 from fastfa.calibration.held_out_trials import SideInfo, TrialSides
 from fastfa.compute.threads import thread_map
@@ -17,7 +17,7 @@ from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
 from fastfa.inference import two_voices
 from fastfa.inference.batches import as_arrays, batches_of, collect_vectors, shapes_in
-from fastfa.inference.blocks import BlockScorer, Projected, scoring_memory
+from fastfa.inference.blocks import SAME_RECORDING, BlockScorer, Projected, scoring_memory
 from fastfa.inference.extractor import Extractor, extract, require_extractor
 from fastfa.inference.matching import MatchedTrials
 from fastfa.inference.memory import EACH_ID, PROGRAM
@@ -123,7 +123,8 @@ class Engine:
         if (seconds := side.arrays.get("seconds")) is None:
             return Heard(None)
         is_mixed = bool(np.any(side.arrays.get(TWO_VOICES, False)))
-        heard = Heard(float(np.unique(seconds).sum()), two_voices=is_mixed)
+        distinct = first_rows_of(repeat_groups(np.asarray(side.arrays["vectors"]), SAME_RECORDING))
+        heard = Heard(float(seconds[distinct].sum()), two_voices=is_mixed)
         by_condition = self.scorer.by_condition
         if by_condition is None or "profile" not in side.arrays:
             return heard

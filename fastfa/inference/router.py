@@ -68,7 +68,7 @@ class Router:
         return vectors
 
     def heard(self, side: Vectors) -> Heard:
-        sex = side.labels.sexes[0]
+        sex = side.labels.sexes[-1]
         heard = self._engines[sex].heard(self.view(sex, side))  # type: ignore[arg-type]
         return heard._replace(two_voices=bool(np.any(side.arrays.get(TWO_VOICES, False))))
 

@@ -143,7 +143,7 @@ def _unmet_needs(options: Options, scope: Scope, is_audio: bool) -> dict[str, st
         ("front_end", scope.front_end, "training on audio, with no given front end"),
         ("profile", scope.front_end or not is_audio, "a front end that is not given"),
         ("copies noise rooms", scope.copies, "training on audio, with augmentation"),
-        ("components covariance prune", scope.ubm, "a UBM to train"),
+        ("components covariance prune", scope.ubm, "a UBM to train, and not a given one"),
         ("embedding", not options.branches, "no `branches`, which describe the embeddings"),
         ("rank", has_rank, "i-vectors to train, or the LVM alone with no `lvm_rank`"),
         ("iterations", trained - {"map"}, "i-vectors, the LVM or JFA to train"),

@@ -84,7 +84,9 @@ def _embed_what_is_needed(
     as_targets(trials.is_target, len(trials), trials.source)
     dev, trials = match_trials(dev, trials, skip_unusable=skip_unusable)
     vectors = engine.embed(dev, skip_unusable)
-    return match_trials(vectors, trials, skip_unusable=skip_unusable)  # type: ignore[return-value]
+    is_usable = np.isin(trials.names, vectors.ids)
+    trials = trials.subset(is_usable[trials.enrol] & is_usable[trials.test])
+    return match_trials(vectors, trials)  # type: ignore[return-value]
 
 
 def _cohort_rows(

@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 _SEPARATORS = "\t;,| "  # a space stands for any run of blanks
 _QUOTED = re.compile(r'"([^"]|"")*"')
-_LEAST_ROWS, _SAMPLE_ROWS = 10, 200  # decide the separator and the layout
+_LEAST_ROWS, _SAMPLE_ROWS = 50, 200  # decide the separator and the layout
 
 
 class Line(NamedTuple):
@@ -190,6 +190,8 @@ class Table:
 
     def _lines_of(self, text: str) -> list[Line]:
         texts, first = [x + "\n" for x in text[:-1].split("\n")], self._next_line
+        title = texts[: max(0, self._header_line - first + 1)]
+        texts[: len(title)] = ["\n"] * len(title)
         # A quoted field may run on into the lines after this block.
         rows = _csv_rows(chain(texts, self._file), self.separator, strict=True)
         found = []
@@ -201,7 +203,7 @@ class Table:
             line = Line(number, [texts[number - first]])
             raise self.error(line, f"has a stray or unclosed quote ({error})") from None
         self._next_line += rows.line_num
-        return [line for line in found if line.fields and line.number > self._header_line]
+        return [line for line in found if line.fields]
 
     def _is_row(self, line: Line) -> bool:
         """False for a comment with no blank after its "#". A row of the wrong width is refused."""
@@ -249,6 +251,8 @@ def _first_lines(texts: Iterable[str], separator: str) -> list[Line]:
 
 def _tidy(row: Row, separator: str) -> Row:
     fields = [field.strip() for field in row]
+    if separator == " ":  # Kaldi and NumPy print brackets around a vector
+        fields = [field for field in fields if field not in ("[", "]")]
     while fields and not fields[-1]:
         fields.pop()
     if separator == "\t":

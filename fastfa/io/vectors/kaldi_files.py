@@ -11,7 +11,7 @@ from fastfa.compute.disk_arrays import row_slices
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
 from fastfa.io.kaldi.archives import read_ark, read_binary_integers, read_scp, read_script
-from fastfa.io.lists.label_files import read_pairs
+from fastfa.io.lists.labels import Labels
 from fastfa.io.tables.fields import parse_numbers
 from fastfa.io.vectors.arrays import (
     EXTRAS,
@@ -48,7 +48,10 @@ def is_named_as_means(path: PathLike) -> bool:
 
 def read_num_utts(path: PathLike, ids: Sequence[str], unneeded: Iterable[str] = ()) -> Array:
     """The number of recordings that each id is the mean of. ``unneeded`` ids may lack a line."""
-    texts = read_binary_integers(path) or read_pairs(path, "recording", "count")
+    texts = read_binary_integers(path)
+    if not texts:
+        column = Labels.of(ids, "the means").column_from(path, "count", partial=True)
+        texts = {name: text for name, text in zip(ids, column, strict=True) if text}
     sizes = _numbers_for(ids, dict.fromkeys(unneeded, "1") | texts, path, "count")
     check_sizes(sizes, path)
     return sizes
@@ -57,7 +60,9 @@ def read_num_utts(path: PathLike, ids: Sequence[str], unneeded: Iterable[str] = 
 def _numbers_for(ids: Sequence[str], texts: Mapping[str, str], path: PathLike, what: str) -> Array:
     values = parse_numbers([texts.get(key, "") for key in ids]).astype(np.float32)
     if missing := [ids[row] for row in np.flatnonzero(np.isnan(values)).tolist()]:
-        raise FastfaError(f"{path} has no {what} for {some(missing)}: add a line for each")
+        raise FastfaError(
+            f"{path} has no {what} for {some(missing)}: give each a line with a number"
+        )
     return values
 
 

@@ -94,7 +94,10 @@ def _columns(table: Table, path: Path) -> tuple[dict[str, int], list[int]]:
         return roles, list(range(start, width))
     header = [_UNNAMED.sub("", heading) for heading in header]
     others = [k for k in range(width) if k not in roles.values()]
-    numbers = _numbered_columns(header, others, fractional, path)
+    lists = [k for k in others if data[0][k].startswith("[")]
+    if len(lists) > 1:
+        raise FastfaError(f"{path} has lists in {some(header[k] for k in lists)}: keep one column")
+    numbers = lists or _numbered_columns(header, others, fractional, path)
     if not (numbers := numbers or [k for k in others if k in fractional]):
         raise FastfaError(f"{path} has no columns of numbers: name them like x0, x1 and so on")
     unused = sorted(set(others) - set(numbers))
@@ -145,8 +148,10 @@ def _has_fractions(field: str) -> bool:
 
 
 def _vector(fields: Row, where: str) -> Array:
-    if fields[0].startswith("["):  # a list in one field, or Kaldi's text archive
+    if fields[0].startswith("[") and not any("]" in field for field in fields[:-1]):
         fields = _IN_A_LIST.findall(" ".join(fields))
+    elif fields[-1].endswith("]"):  # its "[" stood alone
+        fields = [*fields[:-1], fields[-1][:-1]]
     if "..." in fields:
         raise FastfaError(f"{where} has an array that printing cut short: save it with tolist()")
     values = parse_numbers(fields)
