@@ -8,6 +8,7 @@ from .backend.lvm.tied import TiedPLDA as TiedPLDA
 from .backend.plda.shrunk import ShrunkPLDA as ShrunkPLDA
 from .backend.plda.simplified import PLDA as PLDA
 from .backend.plda.subspace import SubspacePLDA as SubspacePLDA
+from .backend.profile import ProfileBackend as ProfileBackend
 from .backend.protocol import Backend as Backend
 from .backend.reduction.heteroscedasticity import Heteroscedasticity as Heteroscedasticity
 from .backend.reduction.heteroscedasticity import heteroscedasticity as heteroscedasticity

@@ -250,7 +250,11 @@ def test_an_edited_stage_does_not_resume_the_old_ones_work():
 def test_one_embedding_is_chosen_from_a_fused_extractor(voices):
     fused = Verifier(components=4, embedding="ivector+lvm", extractor_only=True)
     fused.fit(voices / "train")
-    for embedding, names in {None: "ivector lvm", "ivector": "ivector", "lvm": "lvm"}.items():
+    for embedding, names in {
+        None: "ivector lvm",
+        "ivector": "ivector",
+        "lvm": "lvm profile",
+    }.items():
         model = Verifier(embedding=embedding, augment=False).fit(voices / "train", extractor=fused)
         assert model.branch_names == names.split()
 

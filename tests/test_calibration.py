@@ -5,7 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fastfa
 from fastfa import Calibration
-from fastfa.calibration.trial_lists import Kind, Utterances, assign_folds, draw_folds, most_trials
+from fastfa.calibration.folds import assign_folds
+from fastfa.calibration.trial_lists import Kind, Utterances, draw_folds, most_trials
 from fastfa.io.lists.labels import Labels
 
 

@@ -73,7 +73,7 @@ def test_score_files_are_fused_by_name(here, cli, trials, rng):
 
 def test_a_model_is_adapted_and_then_calibrated_again(here, cli):
     assert cli("adapt", "model.npz", "test", "-o", "a.npz").endswith(" uncalibrated\n")
-    assert cli("recalibrate", "a.npz", "test", "-o", "b.npz").endswith(" calibrated\n")
+    assert " calibrated on 12 new speakers\n" in cli("recalibrate", "a.npz", "test", "-o", "b.npz")
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def info_of(seconds, sizes=1.0, **others):
 
 def trials_of(columns, is_target, info, left, right):
     sides = TrialSides(info, info, left.astype(np.int32), right.astype(np.int32))
-    return HeldOutTrials(columns, columns, is_target, np.zeros(len(left), int), sides, (40,))
+    return HeldOutTrials(columns, columns, is_target, *np.zeros((2, len(left)), int), sides, (40,))
 
 
 def true_ratios(rng, is_target):

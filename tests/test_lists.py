@@ -1,6 +1,7 @@
 """Trial lists, score files and label files."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import fastfa.io.tables.text
 from fastfa import FastfaError, Trials, Vectors, read_scores, write_scores
-from fastfa.io.lists.label_files import read_enrolment, read_pairs, read_spk2gender
+from fastfa.io.lists.label_files import read_enrolment, read_pairs
 from fastfa.io.lists.scores import read_score_file
 
 EXPECTED = [("a", "b", True), ("a", "c", False), ("é", "b", False)]
@@ -19,6 +20,9 @@ EXPECTED = [("a", "b", True), ("a", "c", False), ("é", "b", False)]
 def rows(trials):
     pairs = zip(trials.enrol, trials.test, trials.is_target, strict=True)
     return [(trials.names[a], trials.names[b], label) for a, b, label in pairs]
+
+
+read_spk2gender = partial(read_pairs, key="speaker", value="sex")
 
 
 @pytest.fixture(scope="module")

@@ -45,29 +45,25 @@ def test_every_stored_class_is_in_a_kept_model():
     assert [tag for tag in TABLE if f'"class": "{tag}"' not in headers] == []
 
 
-def test_the_starter_gives_its_released_scores():
+def test_the_starter_gives_its_kept_scores():
     trials, expected = read_score_file(KEPT / "starter/audio.scores")
     assert_allclose(fastfa.load("starter").score(KEPT / "audio", trials), expected, atol=5e-3)
 
 
-def test_the_starter_gives_its_released_scores_on_real_speech(shared):
+def test_the_starter_gives_its_kept_scores_on_real_speech(shared):
     trials, expected = read_score_file(KEPT / "starter/libri.scores")
     scores = fastfa.load("starter").score(shared / "corpora/libri/eval", trials)
     assert_allclose(scores, expected, atol=2e-2)
 
 
-def test_a_released_gallery_of_the_starter_gives_its_scores():
+def test_the_starter_gives_the_vectors_in_a_gallery_of_its_first_release():
     gallery = fastfa.Gallery.load(KEPT / "starter/gallery.npz", "starter")
     assert gallery.sizes == {"Ann": 1, "Bob": 1}
-    trials, expected = read_score_file(KEPT / "starter/gallery.scores")
-    pairs = [
-        (trials.names[a], trials.names[b]) for a, b in zip(trials.enrol, trials.test, strict=True)
-    ]
-    scores = [
-        gallery.model.verify(gallery[name], KEPT / f"audio/{test[:3]}/{test}.wav").score
-        for name, test in pairs
-    ]
-    assert_allclose(scores, expected, atol=5e-3)
+    for name in gallery.speakers:
+        again = gallery.model.embed(sorted((KEPT / "audio" / name.lower()).iterdir())[:1])
+        assert again.extractor == gallery[name].extractor
+        for array, values in gallery[name].arrays.items():
+            assert_allclose(again.arrays[array], values, atol=2e-3)
 
 
 def test_a_model_of_the_present_version_is_kept():
@@ -109,7 +105,7 @@ def test_constants_are_stored_and_older_files_get_those_of_their_time(voices, tr
     ("path", "key", "value"),
     [
         ("extractor_ front_end", "speech_band", [0.3, 0.5]),
-        ("extractor_ front_end speech_detector", "least_odds", 4.0),
+        ("extractor_ front_end speech_detectors 0", "least_odds", 4.0),
         ("scorer_ calibration", "bend", 6.0),
         ("scorer_ calibration by_condition_", "unusual", 3.5),
         ("scorer_ calibration by_condition_ conditions_", "temperature", 50.0),
@@ -117,7 +113,9 @@ def test_constants_are_stored_and_older_files_get_those_of_their_time(voices, tr
 )
 def test_a_model_scores_with_the_constants_in_its_file(trained, voices, tmp_path, path, key, value):
     def retuned(header, _):
-        stage = reduce(getitem, path.split(), header["model"])
+        stage = reduce(
+            getitem, [int(x) if x.isdigit() else x for x in path.split()], header["model"]
+        )
         assert key in stage
         stage[key] = value
 

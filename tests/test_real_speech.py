@@ -85,3 +85,10 @@ def test_more_recordings_of_one_sitting_give_better_ratios(model, vectors):
         results.append(fastfa.evaluate(scores, trials.is_target))
     assert results[1]["cllr"] < results[0]["cllr"]
     assert results[1]["cllr"] < results[1]["min_cllr"] + 0.08
+
+
+@pytest.mark.parametrize(("embedding", "most"), [("lvm", 0.087), ("ivector+lvm", 0.072)])
+def test_the_lvm_keeps_its_accuracy(libri, embedding, most):
+    model = fastfa.Verifier(embedding=embedding, augment=False).fit(libri / "train")
+    trials = fastfa.Trials.read(libri / "eval.trials")
+    assert fastfa.eer(model.score(libri / "eval", trials), trials.is_target) < most

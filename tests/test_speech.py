@@ -1,5 +1,6 @@
 """Finding speech, and measuring it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -91,18 +92,18 @@ def test_resampling_keeps_a_tone_and_always_gives_the_same_bits(rates):
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 22050])
-@pytest.mark.parametrize("hertz", [85, 140, 240])
+@pytest.mark.parametrize("hertz", [85, 140, 240, 300, 380, 520])
 def test_the_pitch_of_a_harmonic_sound_is_found(rate, hertz):
     times = np.arange(rate) / rate
-    samples = sum(np.sin(2 * np.pi * hertz * k * times) / k for k in range(1, 12))
+    samples = sum(np.sin(2 * np.pi * hertz * k * times) / k for k in range(1, 8))
     rows = voicing.analyse_voicing(samples.astype(np.float32), rate, 1.0)[3:-3]
-    assert_allclose(62 * 2 ** rows[:, voicing.PITCH], hertz, rtol=0.03)
+    assert_allclose(62 * 2 ** rows[:, voicing.TRUE_PITCH], hertz, rtol=0.03)
 
 
 def test_voicing_matches_naive(speech):
     x = speech.astype(float)
     low = np.convolve(x, voicing._low_pass(4), "same")[::4]
-    window, hop, *_, edges, combs = voicing._tables()
+    window, hop, *_, edges, combs, _, _ = voicing._tables()
     frames = np.array([low[t * hop - 78 :][:256] for t in range(1, 150)])
     power = np.abs(np.fft.rfft((frames - frames.mean(1)[:, None]) * window)[:, :128]) ** 2
     power[:, 0] = 0
@@ -126,7 +127,7 @@ def test_the_detector_matches_naive(speech):
     rows = voicing.analyse_voicing(speech, RATE, 1.0)
     peaks, span = np.exp(rows[:, : voicing.BANDS].max(1).astype(float)), np.ones(41)
     levels = np.log(np.convolve(peaks, span, "same") / np.convolve(peaks * 0 + 1, span, "same"))
-    x, energies = rows.astype(float), slice(voicing.BANDS + 1)
+    x, energies = rows[:, : voicing.TRUE_PITCH].astype(float), slice(voicing.BANDS + 1)
     x[:, energies] = (x[:, energies] - levels[:, None]).clip(min=-12) / 4 + 1
     steps = np.diff(x[:, voicing.PITCH], prepend=x[0, voicing.PITCH])
     x[:, voicing.PITCH] = np.sqrt(4 * np.abs(steps).clip(max=0.25))
@@ -154,7 +155,9 @@ def test_stretches_match_naive(values):
 def test_the_profiles_moments_match_naive(speech, rng):
     static, voiced = 20 + rng.normal(size=(200, 5)).astype(np.float32), rng.random(200) < 0.6
     rows, levels = voicing.analyse_voicing(speech, RATE, 1.0), rng.random(30)
-    found = np.split(profile_of(static, voiced, levels, rows), np.cumsum([4, 5, 2, 5, 6, 6, 6, 7]))
+    found = np.split(
+        profile_of(static, voiced, levels, rows, True), np.cumsum([4, 5, 2, 5, 6, 6, 6, 7])
+    )
     means, deviations, _, contour, _, background, restlessness, edges, _ = found
     steps, ordered = np.diff(static, axis=0, prepend=static[:1]), np.sort(static[:, 0])
     quiet = static[static[:, 0] <= ordered[30]]
@@ -170,7 +173,8 @@ def test_the_profiles_moments_match_naive(speech, rng):
 
 def test_the_profile_has_the_voices_pitch(rng):
     front_end = FrontEnd()
-    for voice in (Voice.random(rng, sex) for sex in "fm"):
+    woman, man = (Voice.random(rng, sex) for sex in "fm")
+    for voice in (woman, man, replace(woman, pitch=330.0), replace(woman, pitch=450.0)):
         found = front_end.analyse(Sound.of(voice.speak(6, rng), RATE)).profile
         assert 62 * 2 ** found[2 * front_end.cepstra - 1] == pytest.approx(voice.pitch, rel=0.04)
 
@@ -192,3 +196,24 @@ def test_the_spectral_floor_hides_a_faint_noise(speech, rng):
         a, b = (front_end.transform(x, RATE)[:, 1:19] for x in (speech, noisy))
         moved.append(np.std(a - b) / np.std(a))
     assert moved[0] < moved[1] / 2
+
+
+@pytest.mark.parametrize("pitch", [320.0, 420.0, 520.0])
+def test_a_high_voice_is_speech(rng, pitch):
+    voice = replace(Voice.random(rng, "f"), pitch=pitch)
+    sound = Sound.of(voice.speak(4, rng), RATE)
+    assert detector.packaged_detector().find_speech(sound.voicing).mean() > 0.9
+
+
+def test_a_second_detector_is_asked_only_if_the_first_finds_nothing(speech):
+    usual = detector.packaged_detector()
+    strict, deaf = (
+        replace(usual, least_odds=7.0, evidence=0.1, margin=0),
+        replace(usual, evidence=1e9),
+    )
+    deaf = replace(deaf, least_mean_odds=1e9)
+
+    def frames(*detectors):
+        return len(FrontEnd(speech_detectors=detectors).transform(speech, RATE))
+
+    assert frames(strict, usual) == frames(strict) < frames(usual) == frames(deaf, usual)

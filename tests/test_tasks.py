@@ -38,6 +38,7 @@ def here(voices, trained, tmp_path, monkeypatch):
 @pytest.mark.parametrize("shortlist", [100, 5])
 def test_probabilities_follow_bayes_rule(rng, model, monkeypatch, shortlist):
     monkeypatch.setattr(gallery, "_SHORTLIST", shortlist)
+    monkeypatch.setattr(gallery.Line, "fit", lambda *_: gallery.Line())
     everyone = people(rng, 30, 3)
     known, tests = (
         everyone.subset([k for k in range(60) if k % 3]),

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfa
 import naive
 from fastfa import Corpus, Cost, FastfaError, Trials, UnusableRecordingsError, Vectors, Verifier
-from fastfa.calibration.trial_lists import Utterances, assign_folds, draw_folds
+from fastfa.calibration.folds import assign_folds
+from fastfa.calibration.trial_lists import Utterances, draw_folds
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import CrossFitting

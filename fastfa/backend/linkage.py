@@ -41,4 +41,8 @@ class Linkage(NamedTuple):
 
     def above(self, threshold: float) -> Array:
         """The same, after every merge whose mean score is above a threshold."""
-        return self.into(1 + int(np.count_nonzero(self.heights <= threshold)))
+        return self.into(self.count_above(threshold))
+
+    def count_above(self, threshold: float) -> int:
+        """The number of clusters that ``above`` gives."""
+        return 1 + int(np.count_nonzero(self.heights <= threshold))

@@ -20,19 +20,22 @@ UNFAMILIAR = "unfamiliar"
 _PULL_TO_COMMON = 1e-4  # a penalty on how far each pair of conditions lies from the common weights
 _PULL_TO_PRESENT = 3e-3  # one on what recalibration changes, so that absent groups stay as they are
 _CALLED_UNFAMILIAR = 2.5  # the novelty from which users are told so
+_MOST_REPORTED = 4.0  # novelty
 _NEW_DOMAIN = 0.6  # the mean novelty from which recalibration's recordings become a domain
-# The factor and the shift for a ratio: a familiar, an unusual and an unfamiliar side, against each
-# of those. Two strangers in one strange channel sound alike, so that is the dangerous trial. A
-# system that was trained on one condition is fooled far more.
+# The factor and the shift for a log ratio: a familiar, an unusual and an unfamiliar side, against
+# each of those. Two strangers in one strange channel sound alike, and the more so the stranger it
+# is. A shift allows for that, and spoils the scores' order far less than a small factor would. A
+# system that was trained on one condition is fooled far more. Both tables were fitted on corpora
+# and kinds of damage that the models had not met, and then rounded.
 _CAUTION_WITH_COPIES = [
-    [(1, 0), (0.9, 0), (0.6, 0)],
-    [(0.9, 0), (0.17, -0.5), (0.15, -0.5)],
-    [(0.6, 0), (0.15, -0.5), (0.13, -0.5)],
+    [(1, 0), (0.4, 0), (0.3, 0)],
+    [(0.4, 0), (0.6, -2), (0.45, -2)],
+    [(0.3, 0), (0.45, -2), (0.3, -1.6)],
 ]
 _CAUTION_WITHOUT = [
-    [(1, 0), (0.4, 0.2), (0.1, 0.1)],
-    [(0.4, 0.2), (0.05, -0.2), (0.03, -0.2)],
-    [(0.1, 0.1), (0.03, -0.2), (0.02, -0.2)],
+    [(1, 0), (0.25, 0), (0.12, 0.1)],
+    [(0.25, 0), (0.25, -1), (0.06, -0.3)],
+    [(0.12, 0.1), (0.06, -0.3), (0.02, -0.2)],
 ]
 
 
@@ -49,8 +52,9 @@ class ConditionCalibration(Estimator):
 
     Parameters
     ----------
-    unusual, unfamiliar
-        The novelties at which a recording is wholly in those two groups.
+    familiar, unusual, unfamiliar
+        The novelty up to which a recording is wholly familiar, and those at which it is wholly in
+        the other two groups.
     in_domain
         The novelties, measured within a domain, between which a recording leaves that domain.
 
@@ -67,8 +71,9 @@ class ConditionCalibration(Estimator):
         then the unusual and the unfamiliar.
     """
 
-    unusual: float = 2.0
-    unfamiliar: float = 4.0
+    familiar: float = 0.3
+    unusual: float = 3.0
+    unfamiliar: float = 8.0
     in_domain: Sequence[float] = (1.5, 3.0)
     conditions_: ConditionModel = learned()
     domains_: list[ConditionModel] = learned()
@@ -79,7 +84,9 @@ class ConditionCalibration(Estimator):
     @classmethod
     def start(cls, conditions: ConditionModel) -> Self:
         """Make one that can ``assess`` recordings, and is otherwise untrained."""
-        calibration = cls()
+        calibration = (
+            cls() if len(conditions.names) > 1 else cls(familiar=0.0, unusual=2.0, unfamiliar=4.0)
+        )
         calibration.conditions_, calibration.domains_ = conditions, []
         return calibration
 
@@ -104,10 +111,16 @@ class ConditionCalibration(Estimator):
         self.trust_ = caution[np.ix_(levels, levels)]
         return self
 
+    def weaken(self, factors: Sequence[float]) -> None:
+        """Set the factors of step 2. They do some of step 3's work, so that becomes milder."""
+        self.durations_.factors_, for_positive = factors, factors[1]
+        self.trust_[..., 0] = np.minimum(self.trust_[..., 0] / for_positive, 1)
+        self.trust_[..., 1] *= for_positive
+
     def assess(self, profiles: Array, seconds: Array) -> tuple[Array, Array]:
         """Each recording's posteriors of the conditions (R, K), and its shares in the groups."""
         posteriors, novelty = self.conditions_.assess(profiles, seconds)
-        beyond_familiar = _ramp(novelty, 0, self.unusual)
+        beyond_familiar = _ramp(novelty, self.familiar, self.unusual)
         unfamiliar = _ramp(novelty, self.unusual, self.unfamiliar)
         groups, outside = [posteriors * (1 - beyond_familiar[:, None])], np.ones(len(novelty))
         for domain in self.domains_:
@@ -119,7 +132,7 @@ class ConditionCalibration(Estimator):
 
     def novelty(self, groups: Array) -> Array:
         """The novelty that shares in the groups leave outside every domain."""
-        return groups[..., -2:] @ [self.unusual, self.unfamiliar]
+        return np.minimum(groups[..., -2:] @ [self.unusual, self.unfamiliar], _MOST_REPORTED)
 
     def is_unfamiliar(self, groups: Array) -> Array:
         """Mark the recordings that users are to be warned of."""

@@ -28,14 +28,19 @@ class DurationCalibration(Estimator):
     The recordings of one enrolment are not independent, so the ratio r for n of them becomes
     r + (1 - 1/n) (e0 r + e1).
 
+    Last, negative and positive log ratios each get a factor, which allows for new domains.
+
     Attributes
     ----------
+    factors_
+        Those two factors.
     weights_, range_
         w0 to w3, and the range of u, which is None if durations are not used.
     enrolment_
         e0 and e1.
     """
 
+    factors_: Sequence[float] = learned()
     weights_: Array = learned("W")
     range_: Array | None = learned("B")
     enrolment_: Sequence[float] = learned()
@@ -49,7 +54,7 @@ class DurationCalibration(Estimator):
         """Learn from one score (N,) for each of some trials."""
         is_single = trials.sides.enrolment_sizes() == 1
         self._fit_line(scores[is_single], trials.subset(is_single))
-        self.enrolment_ = [0.0, 0.0]
+        self.enrolment_, self.factors_ = [0.0, 0.0], [1.0, 1.0]
         if (several := trials.subset(~is_single)).has_both_labels():
             self._fit_enrolments(scores[~is_single], several)
         return self
@@ -86,6 +91,8 @@ class DurationCalibration(Estimator):
         if (sides.enrol.sizes > 1).any():
             factor, shift = self.enrolment_
             ratios += (1 - 1 / sides.enrolment_sizes()) * (factor * ratios + shift)
+        if (factors := self.factors_)[0] != 1 or factors[1] != 1:
+            ratios *= np.where(ratios < 0, *factors)
         return ratios
 
 

@@ -1,6 +1,7 @@
 """The one object that turns a system's raw scores into likelihood ratios."""
 
-from copy import copy
+from collections.abc import Mapping
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,12 +13,13 @@ from fastfa.calibration.by_condition import ConditionCalibration
 from fastfa.calibration.by_duration import DurationCalibration
 from fastfa.calibration.conditions import ConditionModel
 from fastfa.calibration.held_out_trials import HeldOutTrials, Kind, SideInfo, TrialSides
-from fastfa.calibration.logistic import logistic_regression
+from fastfa.calibration.logistic import logistic_regression, minimise_cross_entropy
 from fastfa.calibration.quality import LENGTH, Quality
 from fastfa.embeddings.protocol import Embedded
 from fastfa.estimator import Estimator, learned
 from fastfa.evaluation.metrics import cllr, eer
 
+_LEAST_FACTOR = 0.5  # for new domains, since it weakens the ratios of known ones too
 _REPORTED = {"clean": [Kind.CLEAN], "degraded": [Kind.ONE_SIDE_DAMAGED, Kind.SAME_CONDITION]}
 
 
@@ -55,7 +57,11 @@ class Calibrator(Estimator):
     limits_
         The least and the greatest log ratio. Models from 0.2.0 have none.
     held_out_
-        The EER and Cllr of the trials that it learned from, "clean" and "degraded".
+        The EER and Cllr of the trials that it learned from, "clean" and "degraded". With
+        several domains, "domain NAME" has those of each under a model that has not seen it.
+    recalibration_
+        If it was calibrated again: the number of ``speakers``, whether they had ``sessions``, and
+        their ``eer`` and ``cllr`` under cross-validation, each also with ``_before``.
     """
 
     bend: float = 2.0
@@ -64,6 +70,7 @@ class Calibrator(Estimator):
     by_duration_: DurationCalibration = learned()
     limits_: Array | None = learned("B")
     held_out_: dict[str, dict[str, float]] | None = learned()
+    recalibration_: dict[str, float] | None = learned()
 
     @classmethod
     def start(cls, conditions: ConditionModel | None, cohort: Array | None = None) -> Self:
@@ -97,40 +104,77 @@ class Calibrator(Estimator):
             self.by_condition_.fit(trials)
         labels = trials.with_single_enrolments().is_target
         self.limits_ = supported_ratios(labels, trials.speaker_counts)
-        self.held_out_ = self._errors(trials, weights)
+        self.held_out_, self.recalibration_ = self._errors(trials, weights), None
         return self
 
+    def allow_for_new_domains(
+        self, trials: HeldOutTrials, left_out: Mapping[str, HeldOutTrials], weights: Array
+    ) -> None:
+        """Weaken the ratios as far as domains that were left out of training need.
+
+        ``trials`` are those of ``fit``. ``left_out`` has each domain's again, by its name, as back
+        ends score them that never met the domain. They are calibrated on the other domains.
+        """
+        ratios, everything = {}, HeldOutTrials.join(list(left_out.values()))
+        for name, own in left_out.items():
+            other = deepcopy(self).fit(trials.subset(trials.domains != own.domains[0]), weights)
+            ratios[name] = other._familiar_ratios(own, weights)
+        joined = np.concatenate(list(ratios.values()))
+        halves = np.column_stack([joined.clip(max=0), joined.clip(min=0)])
+        found = minimise_cross_entropy(
+            halves, everything.is_target, everything.weights(), np.zeros(2)
+        )
+        factors = found.clip(_LEAST_FACTOR, 1).tolist()
+        self.by_duration_.factors_ = factors
+        if self.by_condition_:
+            self.by_condition_.weaken(factors)
+        self.held_out_ = self._errors(trials, weights)
+        for name, own in left_out.items():
+            if own.subset(clean := own.kinds == Kind.CLEAN).has_both_labels():
+                weakened = ratios[name] * np.where(ratios[name] < 0, *factors)
+                self.held_out_[f"domain {name}"] = errors_of(weakened[clean], own.is_target[clean])
+
     def refit(self, trials: HeldOutTrials) -> Self:
-        """Make a copy that is calibrated anew for the conditions of some trials, and no others."""
+        """Make a copy that is calibrated anew for the conditions of some trials, and no others.
+
+        Its limits are those of these trials.
+        """
         assert self.by_condition_ is not None
         other = copy(self)
         other.by_condition_ = self.by_condition_.refit(trials)
+        labels = trials.with_single_enrolments().is_target
+        other.limits_ = supported_ratios(labels, trials.speaker_counts)
         return other
 
     def transform(self, scores: Array, weights: Array, sides: TrialSides) -> Array:
-        """Turn each branch's scores (N, branches) into natural-log likelihood ratios (N,)."""
+        """Turn each branch's scores (N, branches) into natural-log ratios (N,), for ``bound``."""
         if self.by_condition_ and sides.enrol.conditions.size and sides.test.conditions.size:
-            ratios = self.by_condition_.transform(scores, sides)
-        else:
-            ratios = self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
+            return self.by_condition_.transform(scores, sides)
+        return self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
+
+    def bound(self, ratios: Array) -> Array:
+        """Keep log ratios within the limits."""
         return ratios if self.limits_ is None else bounded(ratios, self.limits_, self.bend)
 
     def _corrected(self, scores: Array, weights: Array, sides: TrialSides) -> Array:
         raw = fused(scores, weights)
         return raw if self.quality_ is None else self.quality_.transform(raw, sides)
 
+    def _familiar_ratios(self, trials: HeldOutTrials, weights: Array) -> Array:
+        """The ratios with no caution about unfamiliar audio."""
+        if self.by_condition_:
+            return self.by_condition_.familiar_ratios(trials.scores, trials.sides)
+        return self.bound(self.transform(trials.scores, weights, trials.sides))
+
     def _errors(self, trials: HeldOutTrials, weights: Array) -> dict[str, dict[str, float]]:
-        errors = {}
-        for name, kinds in _REPORTED.items():
-            part = trials.subset(np.isin(trials.kinds, kinds))
-            if not part.has_both_labels():
-                continue
-            if self.by_condition_:
-                ratios = self.by_condition_.familiar_ratios(part.scores, part.sides)
-            else:
-                ratios = self.transform(part.scores, weights, part.sides)
-            errors[name] = {
-                "eer": eer(ratios, part.is_target),
-                "cllr": cllr(ratios, part.is_target),
-            }
-        return errors
+        parts = {name: trials.subset(np.isin(trials.kinds, x)) for name, x in _REPORTED.items()}
+        return {
+            name: errors_of(self._familiar_ratios(part, weights), part.is_target)
+            for name, part in parts.items()
+            if part.has_both_labels()
+        }
+
+
+def errors_of(ratios: Array, is_target: Array) -> dict[str, float]:
+    """The EER and the Cllr of some log ratios."""
+    return {"eer": eer(ratios, is_target), "cllr": cllr(ratios, is_target)}

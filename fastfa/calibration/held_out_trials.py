@@ -90,27 +90,33 @@ class HeldOutTrials:
     ----------
     scores, scores_without_profiles : (N, branches)
         Each branch's raw scores, and the same as if the recordings had no profiles.
-    kinds : (N,)
-        Each trial's ``Kind``.
+    kinds, domains : (N,)
+        Each trial's ``Kind``, and the number of its domain.
     speaker_counts
-        The number of speakers in each fold that the trials come from.
+        The number of speakers in each fold and domain that the trials come from.
+    domain_weights
+        How much each domain's trials count together.
     """
 
     scores: Array
     scores_without_profiles: Array
     is_target: Array
     kinds: Array
+    domains: Array
     sides: TrialSides
     speaker_counts: tuple[int, ...]
+    domain_weights: tuple[float, ...] = (1.0,)
 
-    _BY_TRIAL = ("scores", "scores_without_profiles", "is_target", "kinds")
+    _BY_TRIAL = ("scores", "scores_without_profiles", "is_target", "kinds", "domains")
 
     def weights(self) -> Array:
-        """Each trial's weight. Within a kind, targets and non-targets weigh the same."""
-        cells = 2 * self.kinds + self.is_target
-        sizes = np.bincount(cells, minlength=2 * len(Kind))
+        """Each trial's weight. Within a kind and a domain, targets and others weigh the same."""
+        group_weights = np.outer(self.domain_weights, _KIND_WEIGHTS).ravel()
+        groups = len(Kind) * self.domains + self.kinds
+        cells = 2 * groups + self.is_target
+        sizes = np.bincount(cells, minlength=2 * len(group_weights))
         has_both = sizes.reshape(-1, 2).all(axis=1)
-        weights = (_KIND_WEIGHTS * has_both)[self.kinds] / sizes[cells]
+        weights = (group_weights * has_both)[groups] / sizes[cells]
         return weights / weights.sum()
 
     def has_both_labels(self) -> bool:
@@ -143,4 +149,5 @@ class HeldOutTrials:
         )
         arrays = {k: np.concatenate([getattr(fold, k) for fold in folds]) for k in cls._BY_TRIAL}
         counts = tuple(count for fold in folds for count in fold.speaker_counts)
-        return cls(**arrays, sides=sides, speaker_counts=counts)
+        weights = folds[0].domain_weights
+        return cls(**arrays, sides=sides, speaker_counts=counts, domain_weights=weights)

@@ -1,4 +1,4 @@
-"""Hold speakers out of training, and draw the trials that calibration learns from."""
+"""Draw the trials that calibration learns from, among speakers who are held out."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -7,19 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfa.base import Array, as_codes
+from fastfa.calibration.folds import FOLDS, MIN_SPEAKERS, Domain, assign_folds, domains_in
 from fastfa.calibration.held_out_trials import Kind
 from fastfa.errors import FastfaError, some
 from fastfa.evaluation.drawing import draw_pairs, draw_trials
-from fastfa.evaluation.folds import NO_FOLD, deal_speakers, with_two_sessions
+from fastfa.evaluation.folds import NO_FOLD, with_two_sessions
 from fastfa.io.lists.labels import Labels
 from fastfa.io.lists.trials import Trials
 
 log = logging.getLogger(__name__)
 
-MIN_SPEAKERS = 12
-FOLDS = 4
-_FOLD_SIZES = (4, 250)  # the least and the most speakers
-_MOST_RECORDINGS = 1000  # in a fold's trials
+_MOST_RECORDINGS = 1000  # in a fold's trials; with many domains, up to twice that
 _MOST_EACH = 60  # of one speaker's recordings
 _ENROLMENT_SIZES = (2, 4, 10)
 _LEAST_LISTED = 50  # target trials in a user's list, and non-target ones
@@ -100,7 +98,9 @@ class Fold:
     left, right
         Each trial's enrolment, and its test utterance.
     speakers
-        The number of speakers.
+        Each of the ``rows``' speaker.
+    domains, domain_of
+        The corpus's domains, and each of the ``rows``' place among them.
     """
 
     held_out: Array
@@ -110,52 +110,60 @@ class Fold:
     right: Array
     is_target: Array
     kinds: Array
-    speakers: int
+    speakers: Array
+    domains: list[Domain]
+    domain_of: Array
 
-
-def assign_folds(
-    labels: Labels, random_state: int, seen: Array | None = None, folds: int = FOLDS
-) -> Array:
-    """Each recording's fold, or ``NO_FOLD``, which all get if the speakers are too few.
-
-    ``seen`` marks the recordings of speakers that a trained part has seen. They stay out.
-    """
-    fold_of = np.full(len(labels), NO_FOLD)
-    unseen = np.arange(len(labels)) if seen is None else np.flatnonzero(~seen)
-    if len(unseen) and all(labels.speakers):
-        labels, rng = labels.subset(unseen), np.random.default_rng(random_state)
-        speakers, sessions = labels.speaker_codes(), _sessions(labels)
-        if len(with_two_sessions(speakers, sessions)) >= MIN_SPEAKERS:
-            sexes = as_codes(labels.sexes, len(labels))
-            fold_of[unseen] = deal_speakers(
-                speakers, sessions, rng, folds=folds, fold_sizes=_FOLD_SIZES, strata=sexes
-            )
-    return fold_of
+    def speaker_counts(self) -> tuple[int, ...]:
+        """The number of speakers in the trials of each domain."""
+        pairs = np.unique([self.domain_of[self.right], self.speakers[self.right]], axis=1)
+        return tuple(np.bincount(pairs[0]).tolist())
 
 
 def draw_folds(utterances: Utterances, fold_of: Array, random_state: int) -> list[Fold]:
     """Draw each fold's trials. ``fold_of`` is what ``assign_folds`` gave for these recordings.
 
-    Target trials cross sessions and non-target trials stay within a sex, wherever the labels
-    allow: the others are too easy.
+    Target trials cross sessions, and non-target trials stay within a sex and a domain, wherever
+    the labels allow: the others are too easy.
     """
+    if (fold_of == NO_FOLD).all():
+        return []
     rng, folds = np.random.default_rng(random_state), []
-    speakers, sessions = utterances.labels.speaker_codes(), _sessions(utterances.labels)
+    domains = domains_in(utterances.labels, fold_of != NO_FOLD)
+    sessions, domain_of = np.zeros((2, len(fold_of)), int)
+    for k, domain in enumerate(domains):
+        sessions[domain.rows], domain_of[domain.rows] = domain.sessions, k
+    most = _MOST_RECORDINGS * min(len(domains), 2) // len(domains)
     for k in range(fold_of.max() + 1):
-        inside = np.flatnonzero(fold_of == k)
-        members = with_two_sessions(speakers[inside], sessions[inside])
-        if len(members) < 2:  # the others' recordings were skipped
+        drawn = [rows for x in domains for rows in _recordings_for(x, fold_of == k, most, rng)]
+        if not drawn:  # most of the recordings were skipped
             continue
-        each = min(_MOST_EACH, _MOST_RECORDINGS // len(members))
-        drawn = [
-            _across_sessions(inside[speakers[inside] == x], sessions, each, rng) for x in members
-        ]
         recordings = np.sort(np.concatenate(drawn))
-        chosen = utterances.subset(recordings)
-        labels = replace(chosen.labels, sessions=sessions[recordings].astype(str).tolist())
-        rows = (utterances.each * recordings[:, None] + np.arange(utterances.each)).ravel()
-        folds.append(_draw_trials(chosen._replace(labels=labels), rng, fold_of == k, rows))
+        chosen, each = utterances.subset(recordings), utterances.each
+        labels = replace(
+            chosen.labels,
+            sessions=sessions[recordings].astype(str).tolist(),
+            domains=domain_of[recordings].astype(str).tolist(),
+        )
+        rows = (each * recordings[:, None] + np.arange(each)).ravel()
+        trials = _draw_trials(chosen._replace(labels=labels), rng)
+        sides = chosen.speakers(), domains, domain_of[recordings].repeat(each)
+        folds.append(Fold((fold_of == k).repeat(each), rows, *trials, *sides))
     return folds
+
+
+def _recordings_for(
+    domain: Domain, in_fold: Array, most: int, rng: np.random.Generator
+) -> list[Array]:
+    """Draw up to ``most`` of a domain's recordings in one fold, evenly over its speakers."""
+    inside, drawn = in_fold[domain.rows], []
+    members = with_two_sessions(domain.speakers[inside], domain.sessions[inside])
+    for speaker in members if len(members) > 1 else []:
+        own = rng.permutation(np.flatnonzero(inside & (domain.speakers == speaker)))
+        other = int(np.argmax(domain.sessions[own] != domain.sessions[own[0]]))
+        own[[1, other]] = own[[other, 1]]  # so that there are at least two sessions
+        drawn.append(domain.rows[own[: np.clip(most // len(members), 2, _MOST_EACH)]])
+    return drawn
 
 
 def most_trials(each: int, recordings: int) -> int:
@@ -208,34 +216,19 @@ def listed_fold(trials: Trials, speakers: Array, seen: Array) -> Fold:
             f"{trials.source} is too small to calibrate on: it needs {_LEAST_LISTED} target and "
             f"{_LEAST_LISTED} non-target trials, of speakers that the model was not trained on"
         )
-    kinds, count = np.full(len(left), Kind.CLEAN), len(np.unique(speakers[right]))
-    return Fold(~seen, rows, list(rows[:, None]), left, right, is_target, kinds, count)
-
-
-def _sessions(labels: Labels) -> Array:
-    """Each recording's session. If too few speakers have two, each recording is one."""
-    sessions = as_codes(labels.sessions, len(labels))
-    enough = len(with_two_sessions(labels.speaker_codes(), sessions)) >= MIN_SPEAKERS
-    return sessions if enough else labels.originals()
-
-
-def _across_sessions(rows: Array, sessions: Array, count: int, rng: np.random.Generator) -> Array:
-    """Draw some of a speaker's recordings, from at least two sessions."""
-    rows = rng.permutation(rows)
-    other = int(np.argmax(sessions[rows] != sessions[rows[0]]))
-    rows[[1, other]] = rows[[other, 1]]
-    return rows[:count]
+    kinds, domains = np.full(len(left), Kind.CLEAN), [Domain("", rows, speakers, rows, True)]
+    enrolments = list(rows[:, None])
+    return Fold(~seen, rows, enrolments, left, right, is_target, kinds, speakers, domains, 0 * rows)
 
 
 def _draw_trials(
-    utterances: Utterances, rng: np.random.Generator, held_out: Array, rows: Array
-) -> Fold:
-    """Draw trials among some utterances, which are the ``rows`` of the ``held_out`` recordings."""
+    utterances: Utterances, rng: np.random.Generator
+) -> tuple[list[Array], Array, Array, Array, Array]:
+    """Draw trials among some utterances: a ``Fold``'s fields from ``enrolments`` to ``kinds``."""
     labels, each = utterances.labels, utterances.each
     speakers, count = utterances.speakers(), utterances.channels.size
-    sessions, sexes = (
-        as_codes(x, len(labels)).repeat(each) for x in (labels.sessions, labels.sexes)
-    )
+    sessions = as_codes(labels.sessions, len(labels)).repeat(each)
+    peers = labels.peer_groups().repeat(each)
     clean = draw_trials(labels, *_MOST_TRIALS[Kind.CLEAN], rng)
     left, right = each * clean.enrol, each * clean.test
     pairs = {Kind.CLEAN: (left, right)}
@@ -249,14 +242,14 @@ def _draw_trials(
             Kind.SAME_CHANNEL: utterances.channels,
         }
         for kind, values in shared.items():
-            columns = (x[damaged] for x in (values.ravel(), speakers, sessions, sexes))
+            columns = (x[damaged] for x in (values.ravel(), speakers, sessions, peers))
             pairs[kind] = tuple(damaged[_pairs_sharing(rng, _MOST_TRIALS[kind], *columns)])
 
     originals = np.flatnonzero(utterances.originals())
     groups = _enrolments(originals, speakers, sessions, rng)
     firsts = np.array([*range(count), *(group[0] for group in groups)])
     if groups:
-        allowed = sexes[firsts[count:], None] == sexes[originals]
+        allowed = peers[firsts[count:], None] == peers[originals]
         same_speaker = speakers[firsts[count:], None] == speakers[originals]
         for k, group in enumerate(groups):
             allowed[k] &= ~(same_speaker[k] & np.isin(sessions[originals], sessions[group]))
@@ -270,8 +263,7 @@ def _draw_trials(
     left, right = np.hstack(list(pairs.values())).astype(np.int32)
     kinds = np.repeat(list(pairs), [len(tests) for _, tests in pairs.values()])
     is_target = speakers[firsts[left]] == speakers[right]
-    enrolments, people = [*np.arange(count)[:, None], *groups], len(np.unique(speakers[right]))
-    return Fold(held_out.repeat(each), rows, enrolments, left, right, is_target, kinds, people)
+    return [*np.arange(count)[:, None], *groups], left, right, is_target, kinds
 
 
 def _pairs_sharing(
@@ -280,7 +272,7 @@ def _pairs_sharing(
     values: Array,
     speakers: Array,
     sessions: Array,
-    sexes: Array,
+    peers: Array,
 ) -> Array:
     """Target and non-target pairs (2, N) whose sides have the same value."""
 
@@ -288,7 +280,7 @@ def _pairs_sharing(
         return as_codes(values * (codes.max() + 1) + codes, len(values))
 
     targets = draw_pairs(within(speakers), sessions, most[0], rng)
-    nontargets = draw_pairs(within(sexes), speakers, most[1], rng)
+    nontargets = draw_pairs(within(peers), speakers, most[1], rng)
     return np.array(np.divmod(np.concatenate([targets, nontargets]), len(values)))
 
 

@@ -39,7 +39,7 @@ def build_parser() -> Parser:
         ("embed", "models", _embed, "write the vector of each recording"),
         ("trials", "scores", _trials, "draw a labelled trial list from a corpus"),
         ("score", "models", _score, "score a trial list"),
-        ("verify", "models", _verify, "compare a speaker's recordings with one test recording"),
+        ("verify", "verify", _verify, "compare a speaker's recordings with one test recording"),
         ("enrol", "tasks", _enrol, "add speakers to a gallery, or remove them"),
         ("identify", "tasks", _identify, "say which of a gallery's speakers each recording holds"),
         ("cluster", "tasks", _cluster, "group unlabelled recordings by speaker"),

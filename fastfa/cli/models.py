@@ -1,25 +1,24 @@
 """The commands that make or use a model."""
 
-import json
 import logging
-import math
 import zipfile
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
 from fastfa.by_sex import SexDependentVerifier
-from fastfa.cli.common import cost_of, given, main_corpus, read_corpus, run_options
-from fastfa.compute.threads import use_threads
+from fastfa.cli.common import given, main_corpus, read_corpus, run_options
 from fastfa.errors import FastfaError
-from fastfa.evaluation.metrics import Cost
 from fastfa.features.front_end import FrontEnd
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.files import MODEL, check_writable, note_inputs
 from fastfa.gmm.ubm import UBM
 from fastfa.inference.matching import Enrolment, names_in
-from fastfa.inference.verdict import Verdict
+from fastfa.inference.router import SEXES
+from fastfa.inference.scorer import Scorer
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.lists.label_files import read_enrolment
 from fastfa.io.lists.scores import write_scores
@@ -30,8 +29,8 @@ from fastfa.loading import load
 from fastfa.model_file import model_path
 from fastfa.printable import printable
 from fastfa.system import System
-from fastfa.tasks.gallery import Gallery
 from fastfa.training.options import Options
+from fastfa.training.stages import build_front_end
 from fastfa.verifier import Verifier
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ def run_train(options: Namespace) -> None:
     corpus = main_corpus(options)
     dev = options.dev and read_corpus(options, options.dev, options.dev_utt2spk)
     cohort = options.cohort and read_corpus(options, options.cohort)
-    verifier.front_end = _front_end(options, corpus)
+    verifier.front_end = _front_end(options, corpus, verifier)
     ubm = options.ubm
     if ubm and not zipfile.is_zipfile(model_path(ubm)):  # as a model is
         ubm = UBM.from_kaldi(ubm)
@@ -57,22 +56,43 @@ def run_train(options: Namespace) -> None:
     save_and_describe(
         model.fit(corpus, dev=dev, ubm=ubm, cohort=cohort, **settings), options.output
     )
-    if isinstance(model, Verifier):
-        _print_held_out(model, "speakers")
-    else:
-        _print_held_out(model["f"], "women")
-        _print_held_out(model["m"], "men")
+    _print_held_out(model)
 
 
-def _print_held_out(model: Verifier, people: str) -> None:
-    if model.scorer_ is None or model.scorer_.held_out is None:
-        return
-    for kind, errors in model.scorer_.held_out.items():
-        trials = f"held-out {people}, {kind}" if model.takes_audio else f"held-out {people}"
-        print(f"{trials}: EER {errors['eer']:.1%}, Cllr {errors['cllr']:.2f}")
+def _print_held_out(model: System) -> None:
+    for people, scorer in _scorers(model).items():
+        for kind, errors in (scorer.held_out or {}).items():
+            is_plain = not model.takes_audio and kind == "clean"
+            print(
+                printable(f"held-out {people}{'' if is_plain else f', {kind}'}: {_errors(errors)}")
+            )
 
 
-def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | None:
+def _print_worth(model: System) -> None:
+    """Say what a new calibration gained, and how far it can be trusted."""
+    for people, scorer in _scorers(model).items():
+        if (worth := scorer.recalibration) is None or scorer.limits is None:
+            continue
+        if "eer_before" in worth:
+            print(f"held-out {people}, before: {_errors(worth, '_before')}")
+        print(f"held-out {people}, after: {_errors(worth)}")
+        against, towards = np.exp(np.abs(scorer.limits))
+        print(f"these trials support ratios from 1 to {against:,.0f} up to {towards:,.0f} to 1")
+
+
+def _scorers(model: System) -> dict[str, Scorer]:
+    """A system's scorers, by the people that each is for."""
+    systems: dict[str, Any] = {"speakers": model}
+    if isinstance(model, SexDependentVerifier):
+        systems = {people: model[sex] for sex, people in SEXES.items()}
+    return {people: x.scorer_ for people, x in systems.items() if x.scorer_ is not None}
+
+
+def _errors(errors: Mapping[str, float], suffix: str = "") -> str:
+    return f"EER {errors['eer' + suffix]:.1%}, Cllr {errors['cllr' + suffix]:.2f}"
+
+
+def _front_end(options: Namespace, corpus: Corpus | Vectors, model: Options) -> FrameSteps | None:
     settings = given(options, "sample_rate", "detector", "cepstra", "deltas", "normalisation")
     if not settings:
         return None
@@ -82,7 +102,7 @@ def _front_end(options: Namespace, corpus: Corpus | Vectors) -> FrameSteps | Non
                 "--sample-rate, --cepstra and --detector apply to audio, not to a feats.scp"
             )
         return GivenFeatures(**settings)
-    return FrontEnd(filters=max(FrontEnd.filters, options.cepstra or 0), **settings)
+    return build_front_end(model, filters=max(FrontEnd.filters, options.cepstra or 0), **settings)
 
 
 def save_and_describe(model: System, path: str) -> None:
@@ -154,52 +174,6 @@ def _count_recordings(
     means.arrays[SIZES] = read_num_utts(path, means.ids, unneeded)
 
 
-def run_verify(options: Namespace) -> None:
-    cost, model = cost_of(options) or Cost(), load(options.model)
-    enrol = options.enrol
-    if options.gallery:
-        if len(enrol) > 1:
-            raise FastfaError("with --gallery, give one speaker's name and then the test")
-        enrol = Gallery.load(options.gallery, model)[enrol[0]]
-    with use_threads(options.threads):
-        audio = given(options, "channel", "upsample", "sex")
-        verdict = model.verify(enrol, options.test, cost=cost, raw=options.raw, **audio)
-    decision = {True: "same speaker", False: "different speakers", None: None}[verdict.same]
-    sides = {"enrol": verdict.enrol, "test": verdict.test}
-    if options.json:
-        heard = {name: side._asdict() for name, side in sides.items()}
-        print(json.dumps(verdict._asdict() | {"decision": decision} | heard | vars(cost)))
-        return
-    if verdict.calibrated:
-        ratio = math.exp(min(abs(verdict.score), 700))
-        favoured = "the same speaker" if verdict.score >= 0 else "different speakers"
-        print(f"score     {verdict.score:.3f} (natural-log likelihood ratio)")
-        print(f"evidence  {ratio:.3g} to 1 for {favoured}")
-        print(
-            f"decision  {decision} (threshold {cost.threshold:.3f} for prior {cost.prior:g}, "
-            f"miss cost {cost.miss:g}, false-alarm cost {cost.false_alarm:g})"
-        )
-    else:
-        print(f"score     {verdict.score:.3f} (uncalibrated: higher is more alike)")
-        print("decision  none, as only a calibrated score has a threshold")
-    for name, side in sides.items():
-        condition = f", {side.condition}" if side.condition else ""
-        condition += ", but it seems to hold two people" if side.two_voices else ""
-        if side.seconds is not None:
-            print(f"{name:10}{side.seconds:.1f} s of speech{condition}")
-    if verdict.calibrated and (why := _reason_for_caution(verdict)):
-        print(f"caution   {why} unlike the training audio, so the ratio is moved towards 1")
-
-
-def _reason_for_caution(verdict: Verdict) -> str | None:
-    enrol, test = verdict.enrol.novelty or 0, verdict.test.novelty or 0
-    if min(enrol, test) > 1:
-        return "both sides are"
-    if max(enrol, test) >= 2:
-        return "the enrolment is" if enrol > test else "the test is"
-    return None
-
-
 def _system_and_corpus(options: Namespace) -> tuple[System, Corpus | Vectors]:
     model, corpus = load(options.model), main_corpus(options)
     check_writable(options.output, MODEL)
@@ -219,3 +193,4 @@ def run_recalibrate(options: Namespace) -> None:
     model, corpus = _system_and_corpus(options)
     settings = given(options, "skip_unusable") | run_options(options)
     save_and_describe(model.calibrate(corpus, trials, cohort=cohort, **settings), options.output)
+    _print_worth(model)

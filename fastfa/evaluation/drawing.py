@@ -24,7 +24,7 @@ def draw_trials(
 ) -> Trials:
     """Draw distinct trials, and only hard ones where the labels allow.
 
-    Target trials cross sessions, and non-target trials stay within a sex.
+    Target trials cross sessions, and non-target trials stay within a sex and a domain.
 
     Parameters
     ----------
@@ -53,7 +53,7 @@ def draw_trials(
     rng, speakers = np.random.default_rng(random_state), labels.speaker_codes()
     recordings = labels.originals()
     everyone = np.zeros(len(labels), np.intp)
-    sexes, sessions = as_codes(labels.sexes, len(labels)), as_codes(labels.sessions, len(labels))
+    sessions = as_codes(labels.sessions, len(labels))
     sessions = np.where(np.array(labels.sessions) == "", -1 - recordings, sessions)
 
     same = draw_pairs(speakers, sessions, targets, rng)
@@ -62,7 +62,7 @@ def draw_trials(
             f"{labels.source} has one session for each speaker, so every target trial lies within "
             "a session, and is easier than in real use"
         )
-    different = draw_pairs(sexes, speakers, nontargets, rng)
+    different = draw_pairs(labels.peer_groups(), speakers, nontargets, rng)
     if not len(different):
         different = draw_pairs(everyone, speakers, nontargets, rng)
     for kind, keys in (("target", same), ("non-target", different)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.features.voicing import BANDS, COLUMNS, HOP_SECONDS
+from fastfa.features.voicing import BANDS, HOP_SECONDS, TRUE_PITCH
 from fastfa_kernels import detector as kernels
 
 BLOCK_FRAMES = 4
@@ -50,7 +50,7 @@ class SpeechDetector:
     word_blocks: int = 4
 
     def __post_init__(self) -> None:
-        inputs = COLUMNS
+        inputs = TRUE_PITCH  # it takes the columns before that one
         for (taps, *_), weights, biases in zip(LAYERS, self.weights, self.biases, strict=True):
             if weights.shape != (taps, inputs, len(biases)):
                 raise FastfaError("the speech detector's layers do not fit together")
@@ -88,9 +88,12 @@ class SpeechDetector:
 
 
 @cache
-def packaged_detector() -> SpeechDetector:
-    """The detector of detector.npz. That file never changes, as older models do not store it."""
-    file = resources.files(__package__).joinpath("detector.npz")
+def packaged_detector(number: int = 2) -> SpeechDetector:
+    """One of the package's detectors. Their files never change, as older models store neither.
+
+    The first is that of 0.3.0, which misses many high voices.
+    """
+    file = resources.files(__package__).joinpath(f"detector{number}.npz")
     with file.open("rb") as stream, np.load(stream) as arrays:
         layers = range(len(LAYERS))
         return SpeechDetector(

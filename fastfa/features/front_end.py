@@ -68,8 +68,10 @@ class FrontEnd(FrameSteps):
     speech_band
         The part of the filter bank whose energy sets the spectral floor, as shares of the bank. By
         default it is about 200 to 3,300 Hz at 16 kHz.
-    speech_detector
-        The detector's weights and thresholds.
+    high_pitch
+        Read a pitch above 260 Hz rightly. Extractors from 0.3.0 take it for a half or a third.
+    speech_detectors
+        Each detector's weights and thresholds. The first that finds any speech decides.
 
     Examples
     --------
@@ -102,7 +104,10 @@ class FrontEnd(FrameSteps):
     lifter: float = Analysis.lifter
     energy_floor: float = 1e-4
     speech_band: Sequence[float] = (0.07, 0.7)
-    speech_detector: SpeechDetector = field(default_factory=packaged_detector)
+    high_pitch: bool = True
+    speech_detectors: Sequence[SpeechDetector] = field(
+        default_factory=lambda: [packaged_detector()]
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -187,10 +192,10 @@ class FrontEnd(FrameSteps):
         """Apply the speech detector to what ``prepare`` gave."""
         if self.detector == "off" or self.vad is None:
             return sound
-        speech = sound.speech(self.speech_detector)
-        if speech is None:
-            raise FastfaError(NO_SPEECH)
-        return speech if self.detector == "select" else sound
+        for detector in self.speech_detectors:
+            if (speech := sound.speech(detector)) is not None:
+                return speech if self.detector == "select" else sound
+        raise FastfaError(NO_SPEECH)
 
     def analyse(self, sound: Sound) -> Features:
         """Compute the frames and the profile of what ``select`` gave."""
@@ -209,7 +214,7 @@ class FrontEnd(FrameSteps):
         static = tables.cepstra(energies, self.energy_floor, mel_floor)
         profile = np.empty(0, np.float32)
         if self.profile:
-            profile = profile_of(static, voiced, levels, sound.voicing)
+            profile = profile_of(static, voiced, levels, sound.voicing, self.high_pitch)
         return Features(self._from_static(static, voiced), profile)
 
     def _voiced(self, log_energy: Array) -> Array:

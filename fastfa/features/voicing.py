@@ -14,9 +14,9 @@ from fastfa_kernels import filters, voicing
 
 HOP_SECONDS = 0.025
 BANDS = 11
-COLUMNS = BANDS + voicing.COLUMNS
-PEAKINESS, HARMONICITY, PITCH = (
-    BANDS + column for column in (voicing.PEAKINESS, voicing.HARMONICITY, voicing.PITCH)
+PEAKINESS, HARMONICITY, PITCH, TRUE_PITCH = (
+    BANDS + column
+    for column in (voicing.PEAKINESS, voicing.HARMONICITY, voicing.PITCH, voicing.TRUE_PITCH)
 )
 
 _RATE, _BINS = 4000, 128  # a frame lasts 64 ms, which resolves the harmonics of a low voice
@@ -29,15 +29,14 @@ def analyse_voicing(samples: Array, rate: int, gain: float) -> Array:
     """A row for each 25 ms of float32 samples, which ``gain`` scales to unit power.
 
     The columns are log energies up to ``BANDS``, then those of ``fastfa_kernels.voicing``. The
-    pitch is in octaves above 62 Hz; one above the speaking range may read an octave low.
+    pitches are in octaves above 62 Hz. From 260 Hz up, ``PITCH`` reads too low, and ``TRUE_PITCH``
+    is right up to 600 Hz.
     """
     if rate not in (8000, 16000):
         samples, rate = resample(samples, rate, 16000), 16000
     factor = rate // _RATE
     low = filters.short_filter(samples, _low_pass(factor), factor)
-    rows = voicing.voicing(low, samples, gain, *_tables())
-    rows[:, PITCH] /= _COMBS_PER_OCTAVE
-    return rows
+    return voicing.voicing(low, samples, gain, *_tables())
 
 
 @cache
@@ -52,7 +51,8 @@ def _tables() -> tuple[object, ...]:
     window = np.hanning(2 * _BINS + 2)[1:-1]
     window /= np.sqrt(_BINS * window @ window)
     hop = round(HOP_SECONDS * _RATE)
-    return window.astype(np.float32), hop, *fft_tables(_BINS), _EDGES, _combs()
+    pitches = _LOWEST_PITCH * 2 * _BINS / _RATE, float(_COMBS_PER_OCTAVE)
+    return window.astype(np.float32), hop, *fft_tables(_BINS), _EDGES, _combs(), *pitches
 
 
 def _combs() -> Array:

@@ -46,6 +46,7 @@ class Request:
     skip_unusable: bool = False
     by_branch: bool = False
     warns: bool = True  # of unfamiliar recordings
+    bounded: bool = True  # False is for a task that calibrates the ratios further
 
     @property
     def calibrated(self) -> bool:
@@ -53,7 +54,7 @@ class Request:
         return not (self.raw or self.by_branch) and self.cohort is None
 
 
-USUAL, QUIET = Request(), Request(warns=False)
+USUAL, QUIET, UNBOUNDED = Request(), Request(warns=False), Request(warns=False, bounded=False)
 
 
 class Engine:
@@ -199,7 +200,7 @@ class Engine:
 
     def _finisher(self, enrol: Projected, test: Projected, request: Request) -> Finisher:
         """Choose among AS-norm, plain fusion and calibration."""
-        weights, calibrator = self.scorer.weights, self.scorer.calibration
+        weights = self.scorer.weights
         if request.cohort is not None:
             cohort, _ = self._project(request.cohort, request)
             of_enrol = of_test = self._blocks.cohort_moments(test, cohort, request.top)
@@ -208,10 +209,10 @@ class Engine:
             return lambda scores, left, right: normalise_scores(
                 fused(scores, weights), of_enrol[left], of_test[right]
             )
-        if calibrator is None or request.raw:
+        if request.raw:
             return lambda scores, left, right: fused(scores, weights)
-        return lambda scores, left, right: calibrator.transform(
-            scores, weights, TrialSides(enrol.info, test.info, left, right)
+        return lambda scores, left, right: self.scorer.finish(
+            scores, TrialSides(enrol.info, test.info, left, right), request.bounded
         )
 
     def _project(self, data: Recordings, request: Request) -> tuple[Projected, Array]:
@@ -249,7 +250,7 @@ class Engine:
         elif len(strange := rows[by_condition.is_unfamiliar(info.groups)]):
             log.warning(
                 f"{len(strange)} recording(s) of {source} are unlike any in training, so their "
-                f"ratios are moved towards 1: {some(data.ids[row] for row in strange)}"
+                f"ratios are weakened: {some(data.ids[row] for row in strange)}"
             )
 
 

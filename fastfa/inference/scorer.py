@@ -7,7 +7,8 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.calibration.by_condition import ConditionCalibration
-from fastfa.calibration.calibrator import Calibrator
+from fastfa.calibration.calibrator import Calibrator, fused
+from fastfa.calibration.held_out_trials import TrialSides
 from fastfa.calibration.quality import SCORE
 from fastfa.calibration.seen_speakers import Roster
 from fastfa.errors import FastfaError
@@ -69,6 +70,18 @@ class Scorer:
         """The EER and Cllr of the calibration's trials, "clean" and "degraded"."""
         return self.calibration.held_out_ if self.calibration else None
 
+    @property
+    def recalibration(self) -> dict[str, float] | None:
+        """What ``calibrate`` measured, if it was used: see ``Calibrator.recalibration_``."""
+        return self.calibration.recalibration_ if self.calibration else None
+
+    def finish(self, scores: Array, sides: TrialSides, bounded: bool = True) -> Array:
+        """Fuse the branches' scores (N, branches), and calibrate them if it can."""
+        if self.calibration is None:
+            return fused(scores, self.weights)
+        ratios = self.calibration.transform(scores, self.weights, sides)
+        return self.calibration.bound(ratios) if bounded else ratios
+
     def describe(self) -> str:
         """Name the back ends, and say whether they are calibrated."""
         names = [
@@ -79,4 +92,6 @@ class Scorer:
         quality = self.calibration.quality_ if self.calibration else None
         if quality is not None:
             state += " with " + " and ".join(term for term in quality.terms_ if term != SCORE)
+        if self.recalibration is not None:
+            state += f" on {self.recalibration['speakers']} new speakers"
         return f"{' + '.join(names)}, {state}"

@@ -18,7 +18,7 @@ class Heard(NamedTuple):
         added; or "unfamiliar". None if the model cannot tell.
     novelty
         From 0, for audio like that of training, to 4. If both sides have over about 1, or either
-        over 2, the ratio is moved towards 1.
+        over 2, the ratio is much weakened.
     two_voices
         Whether a recording seems to hold two people, which makes the score meaningless.
     """

@@ -17,6 +17,7 @@ from fastfa.backend.plda.normalised import NormalisedPLDA
 from fastfa.backend.plda.shrunk import ShrunkPLDA
 from fastfa.backend.plda.simplified import PLDA
 from fastfa.backend.plda.subspace import SubspacePLDA
+from fastfa.backend.profile import ProfileBackend
 from fastfa.backend.reduction.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.reduction.linear import LDA, WCCN, Whitener
 from fastfa.backend.vector_backend import VectorBackend
@@ -115,7 +116,8 @@ TABLE = {
             "vad_tails": (20, 50),
             "vad_decibels": (10.0, 45.0),
             "speech_band": (0.07, 0.7),
-            "speech_detector": packaged_detector(),
+            "high_pitch": False,
+            "speech_detectors": [packaged_detector(1), packaged_detector(2)],
         },
     ),
     "SpeechDetector": Stored(
@@ -142,14 +144,18 @@ TABLE = {
     "Scorer": Stored(
         Scorer, "branches weights calibration", dict.fromkeys(["made_by", "extent", "roster"])
     ),
-    "Calibrator": Stored(Calibrator, "bend by_condition_ quality_ by_duration_ limits_ held_out_"),
+    "Calibrator": Stored(
+        Calibrator,
+        "bend by_condition_ quality_ by_duration_ limits_ held_out_",
+        {"recalibration_": None},
+    ),
     "DurationCalibration": Stored(
-        DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0)}
+        DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0), "factors_": (1.0, 1.0)}
     ),
     "ConditionCalibration": Stored(
         ConditionCalibration,
         "conditions_ domains_ fusion_ durations_ trust_",
-        {"unusual": 2.0, "unfamiliar": 4.0, "in_domain": (1.5, 3.0)},
+        {"familiar": 0.0, "unusual": 2.0, "unfamiliar": 4.0, "in_domain": (1.5, 3.0)},
     ),
     "ConditionModel": Stored(
         ConditionModel,
@@ -161,6 +167,7 @@ TABLE = {
         "reduction plda whitener_ reduction_ plda_",
         {"spectrum": False, "guess_": None},
     ),
+    "ProfileBackend": Stored(ProfileBackend, "backend backend_"),
     "Quality": Stored(Quality, "terms_ weights_ ranges_ cohort_ top_"),
     "Cosine": Stored(Cosine, ""),
     "NormalisedPLDA": Stored(NormalisedPLDA, f"{_PROJECTION} offset_ plda_"),

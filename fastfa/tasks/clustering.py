@@ -1,8 +1,10 @@
 """Group unlabelled recordings by speaker."""
 
+from functools import cache
 from typing import Unpack
 
 import numpy as np
+from scipy import sparse
 
 from fastfa.backend.linkage import Linkage
 from fastfa.base import Array, check_count
@@ -21,6 +23,11 @@ from fastfa.tasks.common import as_system, uncalibrated_error
 
 _ROWS, _WORKING_MEMORY = 1024, 2**29  # of the matrix at a time, and the bytes that they take
 _ROUNDS = 2  # more would split weak ratios further each time
+# Of the threshold. Most are upwards, since in a new domain strangers sound alike.
+_SHIFTS = [*np.arange(-0.5, 4, 0.25), *np.geomspace(4, 64, 21)]
+_DOUBT = 0.15  # the cost of a shift's square, over the number of recordings
+_ALONE = 0.05  # the silhouette that a recording counts for if it is a group by itself
+_MOST_JUDGED = 500  # recordings, whose silhouettes are averaged
 
 
 def cluster(
@@ -34,8 +41,8 @@ def cluster(
 ) -> dict[str, str]:
     """Group recordings by speaker.
 
-    Groups are joined while they are more likely one person than two. That is judged from the mean
-    ratio of their pairs, and from how many recordings each person seems to have.
+    The most alike groups are joined in turn. The model's ratios say roughly when to stop, and the
+    exact place is where the groups stand apart most clearly.
 
     Parameters
     ----------
@@ -71,8 +78,7 @@ def cluster(
         size = 4 * len(vectors) ** 2 + min(_WORKING_MEMORY, 100 * len(vectors) ** 2)
         engine.workspace.reserve(PROGRAM + size, f"clustering {len(vectors)} recordings")
         scores = _all_pairs(engine, vectors)
-    linkage = Linkage.of(scores)
-    labels = _likeliest_groups(linkage) if speakers is None else linkage.into(speakers)
+    labels = likeliest_groups(scores) if speakers is None else Linkage.of(scores).into(speakers)
     return dict(zip(vectors.ids, numbered(labels), strict=True))
 
 
@@ -82,14 +88,53 @@ def numbered(labels: Array) -> list[str]:
     return [f"speaker{label + 1:0{width}}" for label in labels.tolist()]
 
 
-def _likeliest_groups(linkage: Linkage) -> Array:
-    """Among K groups, two are one person at odds of about 1 to K. Those of m recordings hold about
-    m independent pairs, so they need a mean log ratio of log(K) / m. K starts from even odds."""
-    labels = linkage.above(0)
+def likeliest_groups(ratios: Array) -> Array:
+    """Each item's group from 0, from a symmetric matrix of log ratios, which is overwritten."""
+    rows = np.arange(0, len(ratios), len(ratios) // _MOST_JUDGED + 1)
+    sample, greatest = ratios[rows], float(ratios.max())
+    sample[np.arange(len(rows)), rows] = 0
+    sample = np.ascontiguousarray(sample.T)
+    linkage = Linkage.of(ratios)
+    expected = _expected_threshold(linkage)
+
+    @cache
+    def silhouette(groups: int) -> float:
+        return _silhouette(sample, rows, linkage.into(groups), greatest, expected)
+
+    def merit(shift: float) -> float:
+        return silhouette(linkage.count_above(expected + shift)) - _DOUBT * shift**2 / len(ratios)
+
+    return linkage.above(expected + max(_SHIFTS, key=merit))
+
+
+def _expected_threshold(linkage: Linkage) -> float:
+    """The mean log ratio at which to join groups, if the ratios are right.
+
+    Among K groups, two are one person at odds of about 1 to K. Those of m recordings hold about
+    m independent pairs, so they need a mean log ratio of log(K) / m. K starts from even odds.
+    """
+    threshold = 0.0
     for _ in range(_ROUNDS):
-        groups = labels.max() + 1
-        labels = linkage.above(np.log(groups) * groups / len(labels))
-    return labels
+        groups = linkage.count_above(threshold)
+        threshold = np.log(groups) * groups / (len(linkage.heights) + 1)
+    return threshold
+
+
+def _silhouette(sample: Array, rows: Array, labels: Array, greatest: float, rival: float) -> float:
+    """How much nearer some rows are to their own groups than to the next, from -1 to 1.
+
+    ``sample`` has a column of ratios for each of those rows. A distance is ``greatest`` less a
+    ratio. With one group, the next has the ratio ``rival``.
+    """
+    sizes, own = np.bincount(labels), (np.arange(len(rows)), labels[rows])
+    members = sparse.csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
+    means = (members @ sample).T / sizes.astype(np.float32)
+    others = sizes[labels[rows]] - 1
+    inside = means[own] * (others + 1) / others.clip(min=1)
+    means[own] = rival if len(sizes) == 1 else -np.inf
+    outside = means.max(axis=1)
+    values = (inside - outside) / (greatest - np.minimum(inside, outside)).clip(min=1e-6)
+    return float(np.where(others > 0, values, _ALONE).mean())
 
 
 def _all_pairs(engine: Engine | Router, vectors: Vectors) -> Array:
@@ -101,7 +146,7 @@ def _all_pairs(engine: Engine | Router, vectors: Vectors) -> Array:
         later = vectors.subset(range(start, count))
         some = later if stop == count else vectors.subset(range(start, stop))
         with show_progress(False):
-            block = engine.matrix(some, None, later, Request(warns=count <= _ROWS))
+            block = engine.matrix(some, None, later, Request(warns=count <= _ROWS, bounded=False))
         square = block[:, : stop - start]
         square[:] = (square + square.T) / 2  # they differ by rounding
         scores[start:stop, start:], scores[start:, start:stop] = block, block.T

@@ -155,7 +155,7 @@ def _in_recording(
     origin = conversation.start + np.argmax(samples != 0) / rate  # of the sound, in the file
     del samples
     blocks = np.flatnonzero(
-        extractor.front_end.for_speech().speech_detector.find_speech(sound.voicing)
+        extractor.front_end.for_speech().speech_detectors[-1].find_speech(sound.voicing)
     )
     cuts = conversation.cut_at(origin + BLOCK_SECONDS * (blocks + 0.5))
     blocks, cuts = blocks[cuts >= 0], cuts[cuts >= 0]

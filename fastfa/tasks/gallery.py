@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, Unpack
@@ -14,11 +15,11 @@ from typing import NamedTuple, Self, Unpack
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.calibration.trial_lists import MIN_SPEAKERS
+from fastfa.calibration.folds import MIN_SPEAKERS
 from fastfa.compute.run import RunOptions
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, only_writer, protecting_inputs
-from fastfa.inference.engine import QUIET, USUAL, Engine, Request
+from fastfa.inference.engine import QUIET, UNBOUNDED, USUAL, Engine, Request
 from fastfa.inference.inputs import Data, as_data
 from fastfa.inference.router import Router
 from fastfa.inference.speakers import vectors_of
@@ -28,6 +29,7 @@ from fastfa.io.vectors.gallery_file import read_gallery, write_gallery
 from fastfa.system import System
 from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error
 from fastfa.tasks.enrolling import NewRecordings, checked_name, with_gallery_ids, without_speakers
+from fastfa.tasks.gallery_calibration import Line
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +51,9 @@ class Identification(NamedTuple):
     recording
         Its id.
     speaker
-        The likeliest of the gallery's speakers, or None if nobody is likelier.
+        The gallery's speaker whose probability is over a half, or else None.
     probability
-        That of this answer.
+        That speaker's or, with no speaker, ``nobody``.
     nobody
         The probability that it is none of them.
     speakers
@@ -83,6 +85,7 @@ class Gallery:
     def __init__(self, model: System | PathLike) -> None:
         self.model = as_system(model)
         self._vectors: Vectors | None = None
+        self._line: tuple[object, object, Line] = None, None, Line()
         # For each file that it was loaded from or saved to, the changes since.
         self._unsaved: dict[Path, list[Change]] = {}
 
@@ -203,25 +206,38 @@ class Gallery:
         with self._calibrated(enrolled).engine() as engine:
             return self._identify(engine, enrolled, vectors_of(engine, voices), PRIOR, QUIET)
 
-    @staticmethod
     def _identify(
-        engine: Engine | Router, enrolled: Vectors, tests: Vectors, prior: float, request: Request
+        self,
+        engine: Engine | Router,
+        enrolled: Vectors,
+        tests: Vectors,
+        prior: float,
+        request: Request,
     ) -> list[Identification]:
         names = np.array(sorted(set(enrolled.labels.speakers)), object)
         groups = rows_by_speaker(enrolled.labels.speaker_codes())
         count = min(len(names), _SHORTLIST)
-        rows, scores = engine.best(enrolled, groups, tests, count, request)
-        ratios, others = np.exp(scores), np.zeros(len(tests))
+        rows, scores = engine.best(enrolled, groups, tests, count, replace(request, bounded=False))
+        line = self._own_line(engine, enrolled, groups)
+        ratios, others = np.exp(line.apply(scores, engine)), np.zeros(len(tests))
         if count < len(names):
             step = math.ceil(len(names) / _SAMPLE)
             part = enrolled.subset(np.concatenate(groups[::step]))
             groups = rows_by_speaker(part.labels.speaker_codes())
-            sample = engine.matrix(part, groups, tests, QUIET)
+            sample = line.apply(engine.matrix(part, groups, tests, UNBOUNDED), engine)
             others = (len(names) - count) * _mean_outside(np.exp(sample.T), step, rows)
         each = prior / len(names)
         totals = each * (ratios.sum(axis=1) + others) + 1 - prior
         shares, nobody = each * ratios / totals[:, None], (1 - prior) / totals
         return list(map(_identification, tests.ids, names[rows], shares, nobody))
+
+    def _own_line(self, engine: Engine | Router, enrolled: Vectors, groups: list[Array]) -> Line:
+        """The gallery's correction of the ratios, which is kept until it or the model changes."""
+        vectors, scorer, line = self._line
+        if vectors is not enrolled or scorer is not engine.first.scorer:
+            line = Line.fit(engine, enrolled, groups)
+            self._line = enrolled, engine.first.scorer, line
+        return line
 
     def save(self, path: PathLike) -> None:
         """Write the gallery to one file, which is replaced whole or not at all.
@@ -306,6 +322,6 @@ def _identification(recording: str, names: Array, shares: Array, nobody: float) 
     order, nobody = np.argsort(-shares, kind="stable"), float(nobody)
     speakers = dict(zip(names[order].tolist(), shares[order].tolist(), strict=True))
     best, probability = next(iter(speakers.items()))
-    if probability <= nobody:
+    if probability <= 0.5:
         return Identification(recording, None, nobody, nobody, speakers)
     return Identification(recording, best, probability, nobody, speakers)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.calibration.trial_lists import FOLDS, Utterances
+from fastfa.calibration.folds import FOLDS
+from fastfa.calibration.trial_lists import Utterances
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError

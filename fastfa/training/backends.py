@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from fastfa.backend.scatter import evenly
 from fastfa.base import Array, as_codes
 from fastfa.calibration.calibrator import Calibrator, fusion_weights
 from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.folds import domains_in
 from fastfa.calibration.held_out_trials import HeldOutTrials, TrialSides
 from fastfa.calibration.trial_lists import Fold, Utterances, most_trials
 from fastfa.compute.progress import track
@@ -33,6 +34,7 @@ from fastfa.training.cross_fitting import TrainingVectors
 log = logging.getLogger(__name__)
 
 _BYTES_PER_TRIAL = 200
+_MOST_LEFT_OUT = 8  # domains, each of which costs another training of the back ends
 
 
 class TrainingSet(NamedTuple):
@@ -69,31 +71,66 @@ def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> 
     if not data.folds:
         return scorer
 
-    def score(k: int) -> HeldOutTrials:
-        fold, branches, batch = data.folds[k], list[Branch](), Batch()
-        for branch, derived in zip(scorer.branches, copies, strict=True):
-            vectors = data.vectors[branch.array].for_fold(k)
-            backend = (
-                derived[k] if derived else _train_without(fold, branch, vectors, data.utterances)
-            )
-            branches.append(replace(branch, backend=backend))
-            if branch.array not in batch:
-                batch[branch.array] = (
-                    vectors.unseen[k] if vectors.unseen else vectors.rows(fold.rows)
-                )
-        conditions = train_conditions(data.sketches, data.utterances, ~fold.held_out)
-        held_out = data.utterances.speakers()[fold.held_out]
-        rows = None if cohort is None else cohort.projected(branches, without=held_out)
-        return score_fold(branches, Calibrator.start(conditions, rows), batch, fold)
+    speakers = data.utterances.speakers()
 
-    # Small matrices gain nothing from threads, so small folds run side by side instead.
-    if all(vectors.is_small for vectors in data.vectors.values()):
-        folds = thread_map(score, range(len(data.folds)))
-    else:
-        folds = [score(k) for k in track(range(len(data.folds)), "calibration")]
+    def score(k: int, backends: list[Backend], left_out: Array) -> HeldOutTrials:
+        """Score fold k with some back ends, whose training left these utterances out."""
+        branches = [replace(x, backend=y) for x, y in zip(scorer.branches, backends, strict=True)]
+        batch = {x: data.vectors[x].held_out(k, data.folds[k]) for x in {y.array for y in branches}}
+        conditions = train_conditions(data.sketches, data.utterances, ~left_out)
+        rows = None if cohort is None else cohort.projected(branches, without=speakers[left_out])
+        return score_fold(branches, Calibrator.start(conditions, rows), batch, data.folds[k])
+
+    def without_fold(k: int) -> HeldOutTrials:
+        held_out = data.folds[k].held_out
+        backends = [
+            derived[k] if derived else _train_without(held_out, branch, data, k)
+            for branch, derived in zip(scorer.branches, copies, strict=True)
+        ]
+        return score(k, backends, held_out)
+
+    def without_domain(number: int) -> HeldOutTrials:
+        left_out, parts = _utterances_of_domain(number, data), []
+        backends: list[Backend] = []
+        for k in range(len(data.folds)):
+            if not backends or any(vectors.refitted for vectors in data.vectors.values()):
+                backends = [_train_without(left_out, x, data, k) for x in scorer.branches]
+            scored = score(k, backends, left_out)
+            parts.append(scored.subset(scored.domains == number))
+        return HeldOutTrials.join(parts)
+
+    trials = HeldOutTrials.join(_each(without_fold, range(len(data.folds)), data))
     conditions = train_conditions(data.sketches, data.utterances)
     rows = None if cohort is None else cohort.projected(scorer.branches)
-    return calibrated(scorer, Calibrator.start(conditions, rows), HeldOutTrials.join(folds))
+    scorer = calibrated(scorer, Calibrator.start(conditions, rows), trials)
+    if scorer.calibration and (numbers := _domains_to_leave_out(trials)):
+        names = (data.folds[0].domains[number].name or "(others)" for number in numbers)
+        left_out = dict(zip(names, _each(without_domain, numbers, data), strict=True))
+        scorer.calibration.allow_for_new_domains(trials, left_out, scorer.weights)
+    return scorer
+
+
+def _each(
+    work: Callable[[int], HeldOutTrials], numbers: Sequence[int], data: TrainingSet
+) -> list[HeldOutTrials]:
+    """Small matrices gain nothing from threads, so small jobs run side by side instead."""
+    if all(vectors.is_small for vectors in data.vectors.values()):
+        return thread_map(work, numbers)
+    return [work(number) for number in track(numbers, "calibration")]
+
+
+def _domains_to_leave_out(trials: HeldOutTrials) -> list[int]:
+    """The weightiest domains, if there are several."""
+    order = np.argsort(trials.domain_weights)[::-1].tolist()
+    usable = [k for k in order if trials.subset(trials.domains == k).has_both_labels()]
+    return sorted(usable[:_MOST_LEFT_OUT]) if len(usable) > 1 else []
+
+
+def _utterances_of_domain(number: int, data: TrainingSet) -> Array:
+    """Mark the utterances of all a domain's speakers, whether they are in a fold or not."""
+    labels, name = data.utterances.labels, data.folds[0].domains[number].name
+    (whole,) = (x for x in domains_in(labels, np.ones(len(labels), bool)) if x.name == name)
+    return np.isin(np.arange(len(labels)), whole.rows).repeat(data.utterances.each)
 
 
 def score_fold(
@@ -117,7 +154,14 @@ def score_fold(
     if any(branch.backend.reads_profile for branch in branches):
         without_profiles, _ = scored({k: replace(x, profile=None) for k, x in batch.items()})
     return HeldOutTrials(
-        scores, without_profiles, fold.is_target, fold.kinds, sides, (fold.speakers,)
+        scores,
+        without_profiles,
+        fold.is_target,
+        fold.kinds,
+        fold.domain_of[fold.right],
+        sides,
+        fold.speaker_counts(),
+        tuple(domain.weight for domain in fold.domains),
     )
 
 
@@ -159,10 +203,10 @@ def _taken_by(branch: Branch, utterances: Utterances) -> Array:
     return utterances.originals() if branch.clean_only else np.ones(utterances.channels.size, bool)
 
 
-def _train_without(
-    fold: Fold, branch: Branch, vectors: TrainingVectors, utterances: Utterances
-) -> Backend:
-    chosen = _taken_by(branch, utterances) & ~fold.held_out
+def _train_without(left_out: Array, branch: Branch, data: TrainingSet, fold: int) -> Backend:
+    """Train a copy of a back end on a fold's vectors, less some utterances."""
+    utterances, vectors = data.utterances, data.vectors[branch.array].for_fold(fold)
+    chosen = _taken_by(branch, utterances) & ~left_out
     if branch.backend.enough is not None:
         chosen = _sampled(chosen, utterances.speakers(), *branch.backend.enough)
     chunks, speakers = chunks_among(chosen, vectors.chunks, utterances.speakers())

@@ -80,6 +80,10 @@ class TrainingVectors(NamedTuple):
         """The vectors to train fold k's back ends on."""
         return self._replace(chunks=self.refitted[k]) if self.refitted else self
 
+    def held_out(self, k: int, fold: Fold) -> Embedded:
+        """The vectors of fold k's ``rows``, as they look to an embedding that has not met them."""
+        return self.unseen[k] if self.unseen else self.for_fold(k).rows(fold.rows)
+
     def rows(self, rows: Array) -> Embedded:
         """The vectors in some sorted rows, in memory."""
         if self.read is not None:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from fastfa.embeddings.from_samples import SampleEmbedding
 from fastfa.embeddings.protocol import Embedding
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone
-from fastfa.features.front_end import FrontEnd
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.gmm.ubm import UBM
 from fastfa.inference.batches import OCCUPANCY, PROFILE, shapes_in
@@ -102,7 +102,7 @@ def with_occupancy_for(branches: list[Branch], extractor: Extractor) -> Extracto
 
 
 def _front_end(options: Options, corpus: ProbedCorpus, given: Given) -> FrameSteps:
-    usual = FrontEnd() if corpus.corpus.has_audio else GivenFeatures()
+    usual = stages.build_front_end(options) if corpus.corpus.has_audio else GivenFeatures()
     front_end = given.front_end or options.front_end or usual
     corpus.check_kind(front_end)
     if front_end.profile_size and not (options.profile or given.front_end):
@@ -146,19 +146,21 @@ def _branches(
     if options.branches:
         return [_reading_given_vectors(branch) for branch in options.branches], []
     branches, kinds, seed = list[Branch](), list[str](), options.random_state
+
+    def add(name: str, array: str, kind: str, own: BackendOptions) -> None:
+        build = partial(stages.build_backend, kind, shapes[array], own, seed=seed)
+        with_copies = data._replace(is_clean_speech=False) if copies else data
+        branches.append(Branch(name, array, build(with_copies)))
+        if copies and options.calibration and data.is_clean_speech:
+            branches.append(Branch(f"{name}-clean", array, build(data), clean_only=True))
+
     for array, embedding in _wanted_arrays(options, known, shapes).items():
         own = BackendOptions() if kinds else BackendOptions.of(options)
         shape = _shape_of(array, shapes)
-        name = embedding if embedding and array == "vectors" else array
-        kind = stages.backend_kind(embedding, shape, options.lvm_backend, own, data)
-        with_copies = data._replace(is_clean_speech=False) if copies else data
-        branches.append(
-            Branch(name, array, stages.build_backend(kind, shape, own, with_copies, seed))
-        )
-        if copies and options.calibration and data.is_clean_speech:
-            backend = stages.build_backend(kind, shape, own, data, seed)
-            branches.append(Branch(f"{name}-clean", array, backend, clean_only=True))
-        kinds.append(kind)
+        kinds.append(stages.backend_kind(embedding, shape, options.lvm_backend, own, data))
+        add(embedding if embedding and array == "vectors" else array, array, kinds[-1], own)
+    if kinds == ["tied"] and options.calibration and data.is_clean_speech:
+        add("profile", branches[0].array, "profile", BackendOptions())
     return branches, kinds
 
 

@@ -1,12 +1,16 @@
 """Calibrate a trained system on new speakers, or on a list of trials."""
 
+import logging
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
 from fastfa.base import Array, as_codes, as_targets
-from fastfa.calibration.calibrator import Calibrator
+from fastfa.calibration.calibrator import Calibrator, errors_of, fusion_weights
 from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.folds import FOLDS
 from fastfa.calibration.held_out_trials import HeldOutTrials
 from fastfa.calibration.quality import NORMALISED
 from fastfa.calibration.seen_speakers import seen_in_training, sketch_columns
@@ -30,6 +34,8 @@ from fastfa.io.lists.trials import Trials
 from fastfa.io.vectors import Vectors
 from fastfa.training.backends import calibrated, score_fold
 from fastfa.training.cohort import Cohort
+
+log = logging.getLogger(__name__)
 
 
 def recalibrate(
@@ -57,6 +63,11 @@ def recalibrate(
         speakers = speakers if all(vectors.labels.speakers) else linked_speakers(trials)
         fold = listed_fold(trials, speakers, seen)
 
+    if not all(domain.has_sessions for domain in fold.domains):
+        log.warning(
+            f"{vectors.labels.source} has too few speakers with several sessions. The ratios will "
+            "hold for recordings of one sitting, and may deny a match from another day"
+        )
     batch = batch_of(vectors, arrays, fold.rows)
     data, speakers = batch[scorer.branches[0].array], speakers[fold.rows]
     cohort_rows = _cohort_rows(engine, cohort, vectors, skip_unusable)
@@ -68,9 +79,57 @@ def recalibrate(
     scored = score_fold(scorer.branches, calibrator, batch, fold)
     if trials is not None:
         _check_direction(scored, trials.source)
-    if keeps_conditions:
-        return replace(scorer, calibration=calibrator.refit(scored))
-    return calibrated(scorer, calibrator, scored)
+
+    def learned_from(some: HeldOutTrials) -> Scorer:
+        if keeps_conditions:
+            return replace(scorer, calibration=calibrator.refit(some))
+        return calibrated(scorer, deepcopy(calibrator), some)
+
+    result = learned_from(scored)
+    if result.calibration is not None:
+        before = score_fold(scorer.branches, scorer.calibration, batch, fold)
+        result.calibration.recalibration_ = _worth(fold, scorer, before, scored, learned_from)
+    return result
+
+
+def _worth(
+    fold: Fold,
+    old: Scorer,
+    before: HeldOutTrials,
+    after: HeldOutTrials,
+    learned_from: Callable[[HeldOutTrials], Scorer],
+) -> dict[str, float]:
+    """Measure the old and the new calibration: see ``Calibrator.recalibration_``.
+
+    The tests of each part of the speakers get a calibration that has met none of that part.
+    """
+    is_single = after.sides.enrolment_sizes() == 1
+    before, after = before.subset(is_single), after.subset(is_single)
+    parts = as_codes(fold.speakers, len(fold.speakers)) % FOLDS
+    left, right = (
+        parts[[rows[0] for rows in fold.enrolments]][after.sides.left],
+        parts[after.sides.right],
+    )
+    ratios = np.zeros(len(left))  # no evidence, wherever the other parts teach nothing
+    for part in np.unique(right):
+        rest, own = after.subset((left != part) & (right != part)), after.subset(right == part)
+        if rest.has_both_labels() and fusion_weights(rest) is not None:
+            ratios[right == part] = learned_from(rest).finish(own.scores, own.sides)
+    worth = {
+        "speakers": sum(fold.speaker_counts()),
+        "sessions": all(domain.has_sessions for domain in fold.domains),
+        **errors_of(ratios, after.is_target),
+    }
+    if old.calibration is not None and _has_what_it_needs(old.calibration, before):
+        errors = errors_of(old.finish(before.scores, before.sides), before.is_target)
+        worth |= {f"{name}_before": value for name, value in errors.items()}
+    return worth
+
+
+def _has_what_it_needs(calibrator: Calibrator, trials: HeldOutTrials) -> bool:
+    """A calibration that uses durations cannot be applied to vectors that have none."""
+    has_seconds = bool(np.isfinite(trials.sides.seconds()).all())
+    return has_seconds or not calibrator.by_duration_.uses_duration
 
 
 def _embed_what_is_needed(

@@ -1,7 +1,7 @@
 """Build untrained stages from options, with sizes that suit the data."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastfa.backend.comparison import LinearPLDA
 from fastfa.backend.cosine import Cosine
@@ -11,6 +11,7 @@ from fastfa.backend.lvm.tied import TiedPLDA
 from fastfa.backend.plda.shrunk import ShrunkPLDA
 from fastfa.backend.plda.simplified import PLDA
 from fastfa.backend.plda.subspace import SubspacePLDA
+from fastfa.backend.profile import ProfileBackend
 from fastfa.backend.protocol import Backend
 from fastfa.backend.reduction.hlda import HLDA, SHLDA, UHLDA
 from fastfa.backend.reduction.linear import LDA, WCCN
@@ -19,8 +20,9 @@ from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
 from fastfa.embeddings.protocol import Embedding
 from fastfa.embeddings.supervectors import JFA, MAP
+from fastfa.features.front_end import FrontEnd
 from fastfa.gmm.ubm import UBM
-from fastfa.training.options import BackendOptions, Options
+from fastfa.training.options import BackendOptions, Options, kinds_in
 
 Shape = tuple[int, ...]
 KIND_OF = {TotalVariability: "ivector", LocalVariability: "lvm", MAP: "map", JFA: "jfa"}
@@ -31,6 +33,8 @@ _LEAST_RANK = 10
 _LEAST_DIM = 8  # below it, vectors are no embeddings, and a PLDA is always best
 # A PLDA's shrinkage for our own vectors of undamaged speech, chosen on held-out speakers.
 _CLEAN_BETWEEN, _CLEAN_WITHIN = 0.5, 0.2
+# The LVM does not pool its Gaussians, so it gains from smoother deltas and more spectral detail.
+_FRAMES_FOR_LVM: dict[str, Any] = {"delta_window": 2, "spectral_floor": 30.0}
 
 
 class DataFacts(NamedTuple):
@@ -49,6 +53,15 @@ class DataFacts(NamedTuple):
     is_clean_speech: bool
     has_occupancy: bool = True
     has_extractor: bool = True
+
+
+def build_front_end(options: Options, **settings: Any) -> FrontEnd:
+    """The front end that suits the embeddings, with some of its own options changed."""
+    given = [branch.embedding for branch in options.branches or ()]
+    has_lvm = "lvm" in kinds_in(options.embedding or "ivector") or any(
+        isinstance(embedding, LocalVariability) for embedding in given
+    )
+    return FrontEnd(**(_FRAMES_FOR_LVM if has_lvm else {}) | settings)
 
 
 def build_ubm(options: Options, seconds: float) -> UBM:
@@ -115,9 +128,11 @@ def backend_kind(
 def build_backend(
     kind: str, shape: Shape, options: BackendOptions, data: DataFacts, seed: int
 ) -> Backend:
-    """One kind of back end, as ``backend_kind`` names it."""
+    """One kind of back end, as ``backend_kind`` names it, or "profile"."""
     if kind in ("linear", "tied"):
         return LinearScoring() if kind == "linear" else TiedPLDA()
+    if kind == "profile":
+        return ProfileBackend(backend=_vector_backend(BackendOptions(), data, seed))
     if kind == "bank":
         return PLDABank(stream=_vector_backend(options, data, seed))
     if kind == "supervector":

@@ -9,13 +9,11 @@ import numpy as np
 from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array
 from fastfa.calibration.calibrator import Calibrator
+from fastfa.calibration.folds import FOLDS, MIN_SPEAKERS, assign_folds
 from fastfa.calibration.seen_speakers import Roster, seen_in_training
 from fastfa.calibration.trial_lists import (
-    FOLDS,
-    MIN_SPEAKERS,
     Fold,
     Utterances,
-    assign_folds,
     development_fold,
     development_rows,
     draw_folds,

@@ -5,7 +5,7 @@ import numpy as np
 from fastfa_kernels.blas import gemm
 from fastfa_kernels.features import maximum
 from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
-from fastfa_kernels.voicing import PITCH, TREBLE
+from fastfa_kernels.voicing import PITCH, TREBLE, TRUE_PITCH
 
 _REACH = 20  # frames on either side, whose power is the level that energies are measured from
 _DEPTH = 12  # nepers below that level, at which an energy is cut off
@@ -14,7 +14,7 @@ _DEPTH = 12  # nepers below that level, at which an energy is cut off
 @kernel
 def detector_inputs(rows: Floats, bands: int) -> Floats:
     """The rows of ``voicing`` as columns, with no trace of the level or of the voice's height."""
-    count, size = rows.shape
+    count, size = len(rows), bands + TRUE_PITCH
     out, running = np.empty((size, count), np.float32), np.empty(count + 1)
     running[0] = 0
     for t in range(count):

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastfa_kernels.features import kth_smallest, maximum
 from fastfa_kernels.jit import Flags, Floats, helper, kernel
-from fastfa_kernels.voicing import FIRST_LAG, HARMONICITY, LAGS, PEAKINESS, PITCH
+from fastfa_kernels.voicing import FIRST_LAG, HARMONICITY, LAGS, PEAKINESS
 
 _QUIET_SHARE = 0.15  # of the frames, which show the background
 _LEAST_HARMONICITY = 0.35  # of a frame whose pitch counts
@@ -19,7 +19,13 @@ CHANNEL_MEASURES = _CONTOUR + _VOICE + _QUIET + _STEPS + len(_EDGE_BANDS)
 
 @kernel
 def measure(
-    static: Floats, voiced: Flags, levels: Floats, voicing: Floats, bands: int, out: Floats
+    static: Floats,
+    voiced: Flags,
+    levels: Floats,
+    voicing: Floats,
+    bands: int,
+    pitch_column: int,
+    out: Floats,
 ) -> None:
     """The cepstra's means but the first, their log deviations and the pitch; then the channel's.
 
@@ -36,7 +42,7 @@ def measure(
         out[size - 1 + k] = np.log(deviation[k])
     pitch, contour = out[2 * size - 1 :], out[2 * size - 1 + _PITCH :]
     _energy_contour(static, contour)
-    _voice_measures(voicing, bands, pitch, contour[_CONTOUR : _CONTOUR + _VOICE])
+    _voice_measures(voicing, bands, pitch_column, pitch, contour[_CONTOUR : _CONTOUR + _VOICE])
     rest = contour[_CONTOUR + _VOICE :]
     for k in range(_QUIET):
         rest[k] = quiet[(k + 1) % size] - mean[(k + 1) % size]
@@ -100,7 +106,7 @@ def _energy_contour(static: Floats, out: Floats) -> None:
 
 
 @helper
-def _voice_measures(rows: Floats, bands: int, pitch: Floats, out: Floats) -> None:
+def _voice_measures(rows: Floats, bands: int, column: int, pitch: Floats, out: Floats) -> None:
     """From the rows of ``voicing``: the ``pitch``'s mean and log spread, and over the loud frames
     the mean peakiness, harmonicity and steadiness at each lag."""
     count = len(rows)
@@ -113,7 +119,7 @@ def _voice_measures(rows: Floats, bands: int, pitch: Floats, out: Floats) -> Non
     for t in range(count):
         row, level = rows[t, bands:], maximum(rows[t, :bands])
         weights[t] = max(row[HARMONICITY] - _LEAST_HARMONICITY, 0) * (level > loud - 2) + 1e-6
-        histogram[int(row[PITCH] * _PITCH_STEPS + 0.5)] += weights[t]
+        histogram[int(rows[t, column] * _PITCH_STEPS + 0.5)] += weights[t]
         if level >= loud:
             frames += 1
             out[0], out[1] = out[0] + row[PEAKINESS], out[1] + row[HARMONICITY]
@@ -121,7 +127,7 @@ def _voice_measures(rows: Floats, bands: int, pitch: Floats, out: Floats) -> Non
                 out[2 + k] += row[FIRST_LAG + k]
     for k in range(len(out)):
         out[k] /= frames
-    pitch[0], pitch[1] = _pitch_moments(rows[:, bands + PITCH], weights, histogram)
+    pitch[0], pitch[1] = _pitch_moments(rows[:, column], weights, histogram)
 
 
 @helper

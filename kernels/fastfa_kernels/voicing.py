@@ -9,11 +9,13 @@ from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 LAGS = (1, 2, 4, 8)  # frames, over which the harmonics are compared
 # After the bands come these columns.
 TREBLE, PEAKINESS, HARMONICITY, PITCH, FIRST_LAG = range(5)
-COLUMNS = FIRST_LAG + len(LAGS)
+TRUE_PITCH = FIRST_LAG + len(LAGS)  # which the detector does not see
+COLUMNS = TRUE_PITCH + 1
 
 _REACH = 6  # bins on either side, whose mean is the spectrum's envelope
 _FLOOR = np.float32(1e-7)  # of an energy, for a recording of unit power
 _DEPTH = np.float32(1e-4)  # of a frame's mean power, below which its spectrum is flat
+_HIGH_VOICE = 2**-3.2, 2**-1.4  # pitches, as shares of the band, that a comb may read too low
 _STEP = LANES - LAGS[-1]  # frames at a time. The other lanes repeat earlier frames, for the lags
 
 
@@ -29,11 +31,14 @@ def voicing(
     reversal: Ints,
     edges: Ints,
     combs: Floats,
+    lowest_pitch: float,
+    combs_per_octave: float,
 ) -> Floats:
     """Describe each ``hop`` of ``low``, which is ``samples`` at a fraction of their rate.
 
     A row has the log energy between each pair of ``edges``, and then the ``COLUMNS``. The pitch is
-    the place, among the ``combs``, of the one that fits the spectrum's fine structure best.
+    that of the comb that fits the spectrum's fine structure best, in octaves above the first
+    comb's. That one has its harmonics ``lowest_pitch`` bins apart.
     """
     size, bands = len(reversal), len(edges) - 1
     count, factor = len(low) // hop, round(len(samples) / max(len(low), 1))
@@ -56,6 +61,10 @@ def voicing(
             row, start = out[first + t], (first + t) * hop * factor
             for k in range(len(row)):
                 row[k] = rows[k, t + LAGS[-1]]
+            row[bands + PITCH] /= np.float32(combs_per_octave)
+            spacing = lowest_pitch * 2 ** row[bands + PITCH]
+            octaves = _octaves_too_low(power, t + LAGS[-1], spacing)
+            row[bands + TRUE_PITCH] = row[bands + PITCH] + octaves
             row[bands + TREBLE] = _treble(samples[start : start + hop * factor], np.float32(gain))
     return out
 
@@ -158,3 +167,23 @@ def _best_comb(fits: Floats, best: Floats, places: Floats) -> None:
         bend = 2 * best[t] - below - above
         if bend > abs(above - below):
             places[t] += (above - below) / (2 * bend)
+
+
+@helper
+def _octaves_too_low(log_power: Floats, lane: int, spacing: float) -> float:
+    """The combs read a high voice at a half or a third of its pitch. Then only every second or
+    third of their harmonics, which are ``spacing`` bins apart, stands above the gaps beside it."""
+    for multiple in (2, 3):
+        if _HIGH_VOICE[0] < multiple * spacing / len(log_power) < _HIGH_VOICE[1]:
+            real, others, count = 0.0, 0.0, int(0.9 * len(log_power) / spacing / multiple)
+            for k in range(1, count * multiple + 1):
+                below, above = int((k - 0.5) * spacing + 0.5), int((k + 0.5) * spacing + 0.5)
+                gap = log_power[below, lane] + log_power[min(above, len(log_power) - 1), lane]
+                height = log_power[int(k * spacing + 0.5), lane] - gap / 2
+                if k % multiple:
+                    others += height / (multiple - 1)
+                else:
+                    real += height
+            if others < real / 4:
+                return float(np.log2(multiple))
+    return 0.0

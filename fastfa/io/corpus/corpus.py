@@ -46,7 +46,7 @@ class Corpus:
     recordings
         Where each recording is. ``read_audio`` takes those that are audio files.
     labels
-        Their ids, speakers, sessions and sexes.
+        Their ids, speakers, sessions, sexes and domains.
     channel
         For files whose channels differ: the number of one, from 1, or "mix".
     upsample
@@ -102,7 +102,7 @@ class Corpus:
         return replace(self, recordings=recordings, labels=self.labels.subset(rows))
 
     def relabelled(self, **labels: Any) -> Self:
-        """Make a copy with other ``ids``, ``speakers``, ``sessions`` or ``sexes``.
+        """Make a copy with other ``ids``, ``speakers``, ``sessions``, ``sexes`` or ``domains``.
 
         Each is a list of text. ``source`` sets what messages call the recordings.
         """
@@ -116,6 +116,7 @@ class Corpus:
         *,
         sessions: ArrayLike | None = None,
         sexes: ArrayLike | None = None,
+        domains: ArrayLike | None = None,
         channel: Channel = None,
         upsample: bool = False,
     ) -> Self:
@@ -132,7 +133,12 @@ class Corpus:
                 ids.append(str(number))
                 recordings.append(Samples.of(*sound))
         labels = Labels.of(
-            ids, "the audio given", speakers=speakers, sessions=sessions, sexes=sexes
+            ids,
+            "the audio given",
+            speakers=speakers,
+            sessions=sessions,
+            sexes=sexes,
+            domains=domains,
         )
         return cls(recordings, labels, channel, upsample)
 
@@ -212,8 +218,7 @@ def _read_recordings(path: Path, utt2spk: PathLike | None) -> tuple[Sequence[Rec
         )
     if utt2spk is not None:
         labels = labels.with_speakers(utt2spk)
-    beside = Path(f"{os.path.abspath(path)}.spk2gender")
-    return recordings, labels.with_sexes(path / "spk2gender", beside)
+    return recordings, labels.with_speaker_lists(f"{path}/", f"{os.path.abspath(path)}.")
 
 
 def _warn_of_an_extra_level(labels: Labels) -> None:

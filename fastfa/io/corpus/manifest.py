@@ -32,6 +32,7 @@ _MANIFEST = Form(
         "maybe id": ("utterance|segment",),  # or else a transcript, or a part of the corpus
         "session": HEADINGS["session"],
         "sex": HEADINGS["sex"],
+        "domain": HEADINGS["domain"],
         "channel": ("channel|side",),
         "stop": ("stop",),
         **{role: (f"{words}(time)?(s|secs?|seconds)?",) for role, words in _TIMES.items()},
@@ -76,7 +77,8 @@ def read_manifest(path: Path) -> tuple[list[Audio], Labels]:
         sessions.append(entry["path"] if is_cut and not session else session)
     speakers = [entry.get("speaker", "") for entry in entries]
     warn_of_near_twins(set(speakers), path)
-    labels = Labels.of(ids, str(path), speakers=speakers, sessions=sessions, sexes=_sexes(entries))
+    known = {"sexes": _sexes(entries), "domains": [entry.get("domain", "") for entry in entries]}
+    labels = Labels.of(ids, str(path), speakers=speakers, sessions=sessions, **known)
     return list(recordings), labels
 
 

@@ -30,6 +30,7 @@ HEADINGS = {
     "original": ("original|uniq",),
     "count": ("count|recordings|numutts",),
     "sex": ("sex|gender",),
+    "domain": ("domain",),
 }
 _ENROLMENT = Form(
     description="'model recording...'",
@@ -102,11 +103,6 @@ def write_utt2spk(path: PathLike, speakers: Mapping[str, str]) -> None:
 def _pair_form(key: str, value: str) -> Form:
     headings = {role: HEADINGS[role] for role in (key, value)}
     return Form(f"'{key} {value}'", headings, (key, value), [(key, value)], {"sex": sex_fit})
-
-
-def read_spk2gender(path: PathLike) -> dict[str, str]:
-    """Read ``speaker f|m`` lines."""
-    return read_pairs(path, "speaker", "sex")
 
 
 def read_enrolment(path: PathLike) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""Who speaks in each recording, in which session, and of which sex."""
+"""Who speaks in each recording, in which session and domain, and of which sex."""
 
 import logging
 from collections.abc import Sequence
@@ -10,29 +10,37 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfa.base import Array, as_rows
+from fastfa.base import Array, as_codes, as_rows
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.lists.label_files import read_pairs, read_spk2gender, warn_of_near_twins
+from fastfa.io.lists.label_files import read_pairs, warn_of_near_twins
 from fastfa.io.lists.names import NameIndex, without_suffixes
 from fastfa.io.tables.fields import parse_sex
 
 log = logging.getLogger(__name__)
 
+LABELS = ("speakers", "sessions", "sexes", "domains")
+_SPEAKER_LISTS = (("sexes", "spk2gender", "sex"), ("domains", "spk2domain", "domain"))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
-    """The id, speaker, session and sex ("f" or "m") of each recording. "" means unknown."""
+    """The id, speaker, session, sex ("f" or "m") and domain of each recording. "" means unknown.
+
+    A domain is where a speaker was recorded, such as one corpus, studio or telephone line.
+    ``source`` is what messages call the recordings.
+    """
 
     ids: Sequence[str]
     speakers: Sequence[str]
     sessions: Sequence[str]
     sexes: Sequence[str]
+    domains: Sequence[str]
     source: str
 
     @classmethod
     def of(cls, ids: Sequence[str], source: str, **known: ArrayLike | None) -> Self:
-        """Check ids and any of ``speakers``, ``sessions`` and ``sexes``, and fill in the rest."""
+        """Check ids and any of the other columns, by their names, and fill in the rest."""
         if len(ids) == 0:
             raise FastfaError(f"{source} holds no recordings")
         if len(set(ids)) < len(ids):
@@ -40,7 +48,7 @@ class Labels:
             raise FastfaError(f"{source} repeats the id(s) {some(names[counts > 1])}: rename them")
         # In speaker/session/file, the folders are the session.
         folders = [name.rpartition("/")[0] if name.count("/") > 1 else "" for name in ids]
-        columns = {"speakers": [""] * len(ids), "sessions": folders, "sexes": [""] * len(ids)}
+        columns = {name: [""] * len(ids) for name in LABELS} | {"sessions": folders}
         for name, values in known.items():
             if values is not None:
                 if np.shape(values) != (len(ids),):
@@ -67,9 +75,8 @@ class Labels:
     def subset(self, rows: ArrayLike) -> Self:
         """The labels of the recordings at some indices."""
         chosen = as_rows(rows, len(self))
-        columns = (self.ids, self.speakers, self.sessions, self.sexes)
-        ids, speakers, sessions, sexes = ([column[row] for row in chosen] for column in columns)
-        return type(self)(ids, speakers, sessions, sexes, self.source)
+        columns = (getattr(self, name) for name in ("ids", *LABELS))
+        return type(self)(*([column[row] for row in chosen] for column in columns), self.source)  # type: ignore[call-arg, arg-type]
 
     def require(self, column: Sequence[str], what: str, remedy: str) -> None:
         """Refuse recordings whose value in ``column`` is unknown."""
@@ -125,15 +132,24 @@ class Labels:
                     leaders[own] = other
         return replace(self, sessions=[leader(session) for session in sessions])
 
-    def with_sexes(self, *candidates: Path) -> Self:
-        """Take the sexes from the first of these spk2gender files that exists."""
-        path = next((path for path in candidates if path.is_file()), None)
-        if path is None:
-            return self
-        sexes = read_spk2gender(path)
-        if any(self.speakers) and sexes.keys().isdisjoint(self.speakers):
-            log.warning(f"{path} names none of the speakers in {self.source}: sexes are unknown")
-        return replace(self, sexes=[sexes.get(speaker, "") for speaker in self.speakers])
+    def with_speaker_lists(self, *prefixes: object) -> Self:
+        """Read any spk2gender and spk2domain, from the first of some places that has each."""
+        labels = self
+        for column, file, role in _SPEAKER_LISTS:
+            path = next((x for start in prefixes if (x := Path(f"{start}{file}")).is_file()), None)
+            if path is not None:
+                found = read_pairs(path, "speaker", role)
+                if any(self.speakers) and found.keys().isdisjoint(self.speakers):
+                    log.warning(
+                        f"{path} names none of the speakers in {self.source}: {column} are unknown"
+                    )
+                labels = replace(labels, **{column: [found.get(x, "") for x in self.speakers]})  # type: ignore[arg-type]
+        return labels
+
+    def peer_groups(self) -> Array:
+        """A number for each sex in each domain. Strangers from different groups are too easy."""
+        sexes, domains = as_codes(self.sexes, len(self)), as_codes(self.domains, len(self))
+        return as_codes(domains * (sexes.max() + 1) + sexes, len(self))
 
     def column_from(self, path: PathLike, role: str, *, partial: bool = False) -> list[str]:
         """Read ``recording value`` lines into one value for each recording.

@@ -9,11 +9,11 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.compute.disk_arrays import DiskArray
 from fastfa.errors import FastfaError
+from fastfa.io.lists.labels import LABELS
 
 Arrays = dict[str, Any]  # ``ids`` and any labels as lists, ``vectors``, and any extras
 
 MALE = "m_"  # marks the arrays from the male system of a sex-dependent model
-LABELS = ("speakers", "sessions", "sexes")
 SIZES = "recordings"  # the number that each vector is the mean of
 TWO_VOICES = "two_voices"  # marks those of an enrolment's recordings
 _MOST_IN_A_MEAN = 100_000

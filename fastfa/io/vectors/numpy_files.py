@@ -14,9 +14,9 @@ from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, open_binary
 from fastfa.io.corpus.folders import files_below
 from fastfa.io.lists.label_files import read_id_list
+from fastfa.io.lists.labels import LABELS
 from fastfa.io.npz import DAMAGE, read_npz
 from fastfa.io.vectors.arrays import (
-    LABELS,
     LEAVE_ON_DISK,
     MALE,
     STANDARD_ARRAYS,

@@ -28,6 +28,7 @@ _HEADINGS = {
     "ids": (*HEADINGS["recording"], "key|name"),
     "sessions": HEADINGS["session"],
     "sexes": HEADINGS["sex"],
+    "domains": HEADINGS["domain"],
     "seconds": ("seconds|duration|dur",),
 }
 _IN_A_LIST = re.compile(r"[^\s,\[\]]+")  # each number of a field like "[0.1, 0.2]"

@@ -16,12 +16,11 @@ from fastfa.compute.disk_arrays import DiskArray, Spool, row_slices
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
 from fastfa.io.kaldi.data_folder import with_folder_sessions
-from fastfa.io.lists.labels import Labels
+from fastfa.io.lists.labels import LABELS, Labels
 from fastfa.io.lists.names import Wanted
 from fastfa.io.vectors.arrays import (
     EXTRACTOR,
     IMPLIED,
-    LABELS,
     LEAVE_ON_DISK,
     MALE,
     SIZES,
@@ -45,7 +44,7 @@ class Vectors:
     vectors : (R, D), or (R, J, C) for the LVM
     ids
         A name for each recording; by default, its row number.
-    speakers, sessions, sexes
+    speakers, sessions, sexes, domains
         Each recording's labels, where they are known.
     extras
         Whatever else a model scores with, by name, with a row for each recording: ``seconds`` of
@@ -62,7 +61,7 @@ class Vectors:
     arrays
         The vectors and the extras, by name.
     labels
-        The ids, speakers, sessions and sexes.
+        The ids, speakers, sessions, sexes and domains.
     provenance
         Small arrays about the extractor that made them, if that was a model of fastfa's.
 
@@ -80,6 +79,7 @@ class Vectors:
         speakers: ArrayLike | None = None,
         sessions: ArrayLike | None = None,
         sexes: ArrayLike | None = None,
+        domains: ArrayLike | None = None,
         extras: Mapping[str, ArrayLike] | None = None,
         source: str = "the vectors",
         skip_unusable: bool = False,
@@ -99,7 +99,9 @@ class Vectors:
             if array.shape[:1] != (len(names),):
                 raise FastfaError(f"{source} has {len(names)} ids, but {name} of {array.shape}")
         check_sizes(np.asarray(self.arrays.get(SIZES, 1)), source)
-        self.labels = Labels.of(names, source, speakers=speakers, sessions=sessions, sexes=sexes)
+        self.labels = Labels.of(
+            names, source, speakers=speakers, sessions=sessions, sexes=sexes, domains=domains
+        )
         usable = self._usable(skip_unusable)
         if not usable.all():
             vars(self).update(vars(self.subset(np.flatnonzero(usable))))
@@ -256,19 +258,20 @@ def _with_lists(
     partial: bool,
 ) -> Labels:
     """Add what the given lists say, and those that lie beside the vectors."""
-    sexes = [path / "spk2gender", Path(f"{path.absolute()}.spk2gender")]
+    places = [f"{path}/", f"{path.absolute()}."]
     if path.is_file():
-        sexes.append(path.with_suffix(".spk2gender"))
+        places.append(f"{path.with_suffix('')}.")
     if path.name in INDEXES:
         labels = with_folder_sessions(labels, path.parent, partial=partial)
-        sexes.append(path.with_name("spk2gender"))
+        places.append(f"{path.parent}/")
         if utt2spk is None and path.with_name("utt2spk").exists():
             utt2spk = path.with_name("utt2spk")
     if utt2spk is not None:
         labels = labels.with_speakers(utt2spk, partial=partial)
     if utt2session is not None:
         labels = labels.with_sessions(utt2session, partial=partial)
-    return labels if any(labels.sexes) else labels.with_sexes(*sexes)
+    own = {name: x for name in ("sexes", "domains") if any(x := getattr(labels, name))}
+    return replace(labels.with_speaker_lists(*places), **own)
 
 
 def _joined(arrays: Sequence[Any], name: str, source: str) -> Any:

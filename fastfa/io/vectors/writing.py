@@ -11,11 +11,10 @@ from fastfa.compute.disk_arrays import Spool
 from fastfa.errors import FastfaError, some
 from fastfa.files import VECTORS, PathLike, check_writable, protecting_inputs, write_whole
 from fastfa.io.kaldi.archives import check_key, is_index_of, write_ark
-from fastfa.io.lists.labels import Labels
+from fastfa.io.lists.labels import LABELS, Labels
 from fastfa.io.npz import write_npz
 from fastfa.io.vectors.arrays import (
     EXTRAS,
-    LABELS,
     LEAVE_ON_DISK,
     MALE,
     STANDARD_ARRAYS,
