@@ -7,6 +7,7 @@ import numpy as np
 
 import fastfa
 from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage
+from fastfa.features.detector import packaged_detector
 from fastfa.features.kaldi import KaldiFrontEnd
 from fastfa.features.sound import Sound
 from fastfa.io.audio.resampling import resample
@@ -59,7 +60,7 @@ class FrontEnd(Benchmark):
         self.kaldi.features_of(Samples(self.samples, 16000), None, False)
 
     def time_speech_detection(self, *_: object) -> None:
-        Sound.of(self.samples, 16000).speech()
+        Sound.of(self.samples, 16000).speech(packaged_detector())
 
     def time_damage(self, *_: object) -> None:
         for channel, part in enumerate(np.array_split(self.samples, CHANNELS_IN_A_SET)):

@@ -123,3 +123,37 @@ def test_the_json_of_verify_records_what_it_came_from(voices, trained, cli):
         {"path": str(x), "sha256": hashlib.sha256(x.read_bytes()).hexdigest()} for x in files
     ]
     assert report["version"] == fastfa.__version__
+
+
+def test_a_small_gallery_does_not_raise_the_ratios_of_strangers(rng, one_domain):
+    everyone = people(rng, 300, each=1)
+    named = []
+    for first in range(0, 60, 3):
+        known = everyone.subset(range(first, first + 3))
+        answers = fastfa.Gallery(one_domain).add(known).identify(everyone.subset(range(60, 300)))
+        named += [answer.speaker is not None for answer in answers]
+    assert np.mean(named) < 0.08
+
+
+def test_strangers_keep_one_sex_when_each_speaker_is_a_domain():
+    owners = np.arange(8).repeat(3)
+    sexes = np.where(owners % 2, "f", "m")
+    labels = Labels.of(list(map(str, range(24))), "x", speakers=owners, domains=owners, sexes=sexes)
+    drawn = fastfa.draw_trials(labels)
+    assert np.count_nonzero(~drawn.is_target) == 2 * 6 * 9
+    assert (sexes[drawn.enrol] == sexes[drawn.test]).all()
+
+
+def test_a_speaker_in_two_domains_is_named(rng, caplog):
+    labels = people(rng, 14).relabelled(domains=["b"] + ["a"] * 83).labels
+    assign_folds(labels, 0)
+    assert "has p0 in several domains" in caplog.text
+
+
+def test_recalibration_by_condition_needs_the_seconds_of_speech(voices):
+    model = fastfa.load("starter")
+    vectors = model.embed(voices / "test")
+    extras = {k: x for k, x in vectors.arrays.items() if k not in ("vectors", "seconds")}
+    bare = Vectors(vectors.vectors, vectors.ids, speakers=vectors.labels.speakers, extras=extras)
+    with pytest.raises(fastfa.FastfaError, match="needs the seconds of speech"):
+        model.calibrate(bare)

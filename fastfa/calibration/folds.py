@@ -1,12 +1,17 @@
 """Choose the speakers to hold out of training, within each domain of a corpus."""
 
+import logging
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from fastfa.base import Array, as_codes
+from fastfa.errors import some
 from fastfa.evaluation.folds import NO_FOLD, deal_speakers, with_two_sessions
 from fastfa.io.lists.labels import Labels
+
+log = logging.getLogger(__name__)
 
 MIN_SPEAKERS = 12
 FOLDS = 4
@@ -72,6 +77,7 @@ def assign_folds(
     fold_of = np.full(len(labels), NO_FOLD)
     if not all(labels.speakers):
         return fold_of
+    _warn_of_several_domains(labels)
     domains = domains_in(labels, np.ones(len(labels), bool) if seen is None else ~seen)
     if sum(len(domain.usable_speakers) for domain in domains) >= MIN_SPEAKERS:
         rng, sexes = np.random.default_rng(random_state), as_codes(labels.sexes, len(labels))
@@ -80,3 +86,12 @@ def assign_folds(
                 speakers, sessions, rng, folds=folds, fold_sizes=_FOLD_SIZES, strata=sexes[rows]
             )
     return fold_of
+
+
+def _warn_of_several_domains(labels: Labels) -> None:
+    counts = Counter(name for name, _ in set(zip(labels.speakers, labels.domains, strict=True)))
+    if mixed := sorted(name for name, count in counts.items() if count > 1):
+        log.warning(
+            f"{labels.source} has {some(mixed)} in several domains. Each is held out with the "
+            "domain of their first recording"
+        )

@@ -62,9 +62,9 @@ def draw_trials(
             f"{labels.source} has one session for each speaker, so every target trial lies within "
             "a session, and is easier than in real use"
         )
-    different = draw_pairs(labels.peer_groups(), speakers, nontargets, rng)
-    if not len(different):
-        different = draw_pairs(everyone, speakers, nontargets, rng)
+    for peers in (labels.peer_groups(), as_codes(labels.sexes, len(labels)), everyone):
+        if len(different := draw_pairs(peers, speakers, nontargets, rng)):
+            break
     for kind, keys in (("target", same), ("non-target", different)):
         if not len(keys):
             raise FastfaError(f"{labels.source} can give no {kind} trial: add recordings")

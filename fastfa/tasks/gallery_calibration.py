@@ -17,7 +17,11 @@ _PULL = np.array([1.0, 0.1])  # of the slope and the offset to where they start,
 # Their scores are lowered by this share of their lead over the likelier strangers.
 _OTHER_DAY = 0.25
 _LIKELIER_STRANGERS = 0.95  # a quantile
-_TOP_STRANGERS, _THEIR_RATIO = 0.99, 1.0  # a quantile, and the log ratio that it has if all is well
+_TOP_SHARE = 0.01  # of the strangers: those whose ratios are examined
+_TOP_RATIO = 1.0  # the log ratio that they pass if all is well
+_TOP_DEVIATIONS = 2.33  # above the mean, which that share of a normal distribution passes
+_FEW_PEOPLE = 10  # who make too few pairs to show the strangers' highest ratios
+_PAIRS_TO_RAISE = 100  # of people: with so many, low ratios are raised half way
 _LEAST_SLOPE = 0.25
 
 
@@ -42,8 +46,7 @@ class Line(NamedTuple):
         groups = [np.flatnonzero(owners == k) for k in range(len(people))]
         scores = engine.matrix(vectors, groups, vectors, UNBOUNDED)
         strangers = scores[owners != np.arange(len(people))[:, None]]
-        top = float(np.quantile(strangers, _TOP_STRANGERS))
-        at_top = top + (_THEIR_RATIO - top) * len(people) / (len(people) + _LEAST_PEOPLE)
+        top, at_top = _highest_strangers(strangers, len(people))
         if (several := sum(len(rows) > 1 for rows in groups)) < _LEAST_PEOPLE:
             return cls(1.0, at_top - top)
         targets = _leaving_one_out(engine, vectors, groups)
@@ -61,6 +64,20 @@ class Line(NamedTuple):
         calibrator = engine.first.scorer.calibration
         assert calibrator is not None
         return calibrator.bound(self.slope * ratios + self.offset)
+
+
+def _highest_strangers(ratios: Array, people: int) -> tuple[float, float]:
+    """A log ratio that few strangers pass, and what it should become.
+
+    A few pairs can show that the ratios are too high. It takes many to show that they are too low.
+    """
+    share = min(_TOP_SHARE, _TOP_SHARE * _FEW_PEOPLE / people)
+    top = float(np.quantile(ratios, 1 - share))
+    if people < _FEW_PEOPLE:
+        top = max(top, float(ratios.mean() + _TOP_DEVIATIONS * ratios.std()))
+    wanted, pairs = _TOP_RATIO + np.log(_TOP_SHARE / share), people * (people - 1) / 2
+    trust = people / (people + _LEAST_PEOPLE) if wanted < top else pairs / (pairs + _PAIRS_TO_RAISE)
+    return top, top + trust * (wanted - top)
 
 
 def _leaving_one_out(engine: Engine | Router, vectors: Vectors, groups: list[Array]) -> Array:

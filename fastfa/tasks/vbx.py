@@ -64,13 +64,14 @@ class VBx(NamedTuple):
             rows * np.sqrt(variances),
         )
         weight, previous = self.evidence / self.caution, -np.inf
+        stays = np.full(len(rows), self.stay)
         for _ in range(_ITERATIONS):
             # Each speaker's latent variable has these posterior variances and means.
             spreads = 1 / (1 + weight * posteriors.sum(axis=0)[:, None] * variances)
             means = weight * spreads * (posteriors.T @ scaled)
             logliks = self.evidence * (scaled @ means.T - (spreads + means**2) @ variances / 2)
             posteriors, entries = np.empty_like(logliks), np.empty_like(priors)
-            bound = forward_backward(logliks, priors, self.stay, posteriors, entries)
+            bound = forward_backward(logliks, priors, stays, posteriors, entries)
             bound += self.caution / 2 * np.sum(np.log(spreads) - spreads - means**2 + 1)
             kept = entries > _DROPPED * entries.sum()
             priors, posteriors = entries[kept] / entries[kept].sum(), posteriors[:, kept]

@@ -10,7 +10,7 @@ import numpy as np
 from fastfa.base import Array, as_codes, as_targets
 from fastfa.calibration.calibrator import Calibrator, errors_of, fusion_weights
 from fastfa.calibration.conditions import ConditionModel
-from fastfa.calibration.folds import FOLDS
+from fastfa.calibration.folds import FOLDS, MIN_SPEAKERS
 from fastfa.calibration.held_out_trials import HeldOutTrials
 from fastfa.calibration.quality import NORMALISED
 from fastfa.calibration.seen_speakers import seen_in_training, sketch_columns
@@ -65,13 +65,19 @@ def recalibrate(
 
     if not all(domain.has_sessions for domain in fold.domains):
         log.warning(
-            f"{vectors.labels.source} has too few speakers with several sessions. The ratios will "
-            "hold for recordings of one sitting, and may deny a match from another day"
+            f"{vectors.labels.source} has too few speakers with several sessions ({MIN_SPEAKERS} "
+            "are needed), so any two recordings of a speaker are paired. The ratios will hold for "
+            "recordings of one sitting, and may deny a match from another day"
         )
     batch = batch_of(vectors, arrays, fold.rows)
     data, speakers = batch[scorer.branches[0].array], speakers[fold.rows]
     cohort_rows = _cohort_rows(engine, cohort, vectors, skip_unusable)
-    keeps_conditions = scorer.by_condition and data.profile is not None and data.seconds is not None
+    keeps_conditions = scorer.by_condition and data.profile is not None
+    if keeps_conditions and data.seconds is None:
+        raise FastfaError(
+            "this model calibrates by condition, which needs the seconds of speech that "
+            f"{vectors.labels.source} lacks: give the audio, or an .npz from 'fastfa embed'"
+        )
     if keeps_conditions:
         calibrator = _with_domains(scorer, data, speakers, None if trials is None else fold)
     else:

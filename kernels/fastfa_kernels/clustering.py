@@ -46,9 +46,9 @@ def link_some(
 
 @kernel
 def forward_backward(
-    logliks: Floats, priors: Floats, stay: float, posteriors: Floats, entries: Floats
+    logliks: Floats, priors: Floats, stays: Floats, posteriors: Floats, entries: Floats
 ) -> float:
-    """For a speaker who goes on with the probability ``stay``, or else is drawn from ``priors``.
+    """Step t has the last one's speaker with probability ``stays[t]``, or draws from ``priors``.
 
     Fills each step's ``posteriors`` (T, S) and each speaker's expected ``entries`` (S,), and
     returns the log-likelihood.
@@ -56,7 +56,7 @@ def forward_backward(
     count, size = logliks.shape
     likelihoods, scales, total = np.empty((count, size)), np.empty(count), 0.0
     for t in range(count):
-        best, scales[t] = logliks[t].max(), 0
+        best, scales[t], stay = logliks[t].max(), 0, stays[t]
         for s in range(size):
             likelihoods[t, s] = np.exp(logliks[t, s] - best) + 1e-100
             before = priors[s] if t == 0 else stay * posteriors[t - 1, s] + (1 - stay) * priors[s]
@@ -68,7 +68,7 @@ def forward_backward(
     after = np.ones(size)
     entries[:] = 0
     for t in range(count - 1, -1, -1):
-        drawn = 0.0
+        drawn, stay = 0.0, stays[t]
         for s in range(size):
             posteriors[t, s] *= after[s]
             after[s] *= likelihoods[t, s] / scales[t]

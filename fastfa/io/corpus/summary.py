@@ -18,7 +18,7 @@ def summarise(data: Corpus | Vectors, seconds: float | None = None) -> str:
         f"{len(labels)} recordings (such as {labels.ids[0]})",
     ]
     if domains := sorted(set(labels.domains) - {""}):
-        parts.insert(1, f"{len(domains)} domains ({some(domains, 4)})")
+        parts.insert(1, f"{len(domains)} domain(s) ({some(domains, 4)})")
     if isinstance(data, Vectors):
         parts.append(" × ".join(map(str, data.arrays["vectors"].shape[1:])) + " dimensions")
         if "seconds" in data.arrays:
