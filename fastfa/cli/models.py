@@ -77,9 +77,7 @@ def _print_worth(model: System) -> None:
             print(f"held-out {people}, before: {_errors(worth, '_before')}")
         print(f"held-out {people}, after: {_errors(worth)}")
         against, towards = np.exp(np.abs(scorer.limits))
-        print(
-            f"these trials support at most {towards:,.0f} to 1 for a match, and {against:,.0f} to 1 against"
-        )
+        print(f"largest ratios: {towards:,.0f} to 1 for a match, {against:,.0f} to 1 against")
 
 
 def _scorers(model: System) -> dict[str, Scorer]:
