@@ -76,12 +76,13 @@ from .io.lists.rttm import write_rttm as write_rttm
 from .io.lists.scores import read_scores as read_scores
 from .io.lists.scores import write_scores as write_scores
 from .io.lists.trials import Trials as Trials
+from .io.transcripts.writing import write_turns as write_turns
 from .io.vectors import Vectors as Vectors
 from .loading import load as load
 from .tasks.auditing import Audit as Audit
 from .tasks.auditing import audit as audit
 from .tasks.clustering import cluster as cluster
-from .tasks.diarising import diarise as diarise
+from .tasks.diarising.task import diarise as diarise
 from .tasks.gallery import Gallery as Gallery
 from .tasks.gallery import Identification as Identification
 from .verifier import Verifier as Verifier

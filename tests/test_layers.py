@@ -11,8 +11,8 @@ PACKAGE = Path(fastfa.__file__).parent
 # From the top down. A layer is a folder or a module of the package.
 LAYERS = """
     __main__ cli experiments tasks loading by_sex verifier system model_file training inference
-    calibration backend evaluation embeddings gmm features synthetic io compute files convergence
-    estimator base errors printable version
+    diarisation calibration backend evaluation embeddings gmm features synthetic io compute files
+    convergence spans estimator base errors printable version
 """.split()
 FOR_EXPERIMENTS = {"fastfa", "fastfa.base", "fastfa.files", "fastfa.evaluation.plots"}
 

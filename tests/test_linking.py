@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, rand_score
 
 from fastfa.backend import linkage
 from fastfa.compute.threads import launch
-from fastfa.tasks.vbx import VBx
+from fastfa.diarisation.counting import Counts
+from fastfa.tasks.diarising.vbx import VBx
 from fastfa_kernels.clustering import forward_backward
 from fastfa_kernels.scoring import keep_best
 
@@ -35,17 +36,17 @@ def test_linkage_ends_when_scores_tie(count, clusters):
 
 
 def test_forward_backward_matches_every_path(rng):
-    logliks, priors, stay = rng.normal(size=(4, 3)), np.array([0.5, 0.3, 0.2]), 0.7
+    logliks, priors, stays = rng.normal(size=(4, 3)), np.array([0.5, 0.3, 0.2]), rng.random(4)
     total, expected, expected_entries = 0, np.zeros((4, 3)), np.zeros(3)
     for path, draws in product(product(range(3), repeat=4), product([0, 1], repeat=3)):
-        steps = zip(path, path[1:], draws, strict=False)
-        moves = [(1 - stay) * priors[b] if drawn else stay * (a == b) for a, b, drawn in steps]
+        steps = zip(path, path[1:], draws, stays[1:], strict=False)
+        moves = [(1 - p) * priors[b] if drawn else p * (a == b) for a, b, drawn, p in steps]
         weight = priors[path[0]] * np.prod(moves) * np.exp(logliks[range(4), path].sum())
         total += weight
         expected[range(4), path] += weight
         np.add.at(expected_entries, list(path), weight * np.array([1, *draws]))
     posteriors, entries = np.empty((4, 3)), np.empty(3)
-    assert forward_backward(logliks, priors, stay, posteriors, entries) == pytest.approx(
+    assert forward_backward(logliks, priors, stays, posteriors, entries) == pytest.approx(
         np.log(total)
     )
     assert_allclose(posteriors, expected / total)
@@ -57,8 +58,12 @@ def test_vbx_recovers_the_speakers_of_its_own_model(rng, count):
     variances, truth = np.linspace(2, 0.2, 30), rng.integers(count, size=40).repeat(20)
     rows = (rng.normal(size=(count, 30)) * np.sqrt(variances))[truth] + rng.normal(size=(800, 30))
     vbx = VBx(evidence=1, caution=1, stay=0.95, start_windows=40)
-    assert adjusted_rand_score(vbx.speakers(rows, variances), truth) > 0.99
-    assert [len(set(vbx.speakers(rows, variances, n))) for n in (1, 3, 6)] == [1, 3, 6]
+    for counts in (Counts(), Counts(count, count), Counts(6, 6)):  # too many do no harm
+        assert rand_score(vbx.speakers(rows, variances, counts).argmax(1), truth) > 0.995
+    assert [vbx.speakers(rows, variances, Counts(1, n)).shape[1] for n in (1, 3)] == [
+        1,
+        min(3, count),
+    ]
 
 
 def test_the_best_of_each_column_are_kept(rng):

@@ -44,8 +44,8 @@ def build_parser() -> Parser:
         ("identify", "tasks", _identify, "say which of a gallery's speakers each recording holds"),
         ("cluster", "tasks", _cluster, "group unlabelled recordings by speaker"),
         ("audit", "tasks", _audit, "list the labels of a corpus that are probably wrong"),
-        ("diarise", "tasks", _diarise, "find who spoke when"),
-        ("der", "tasks", _der, "measure a diarisation against a reference"),
+        ("diarise", "diarising", _diarise, "find who spoke when"),
+        ("der", "diarising", _der, "measure a diarisation against a reference"),
         ("eval", "scores", _eval, "measure scores against a labelled trial list"),
         ("calibrate", "scores", _calibrate, "calibrate or fuse the score files of any systems"),
         ("adapt", "models", _adapt, "adapt a PLDA to data from a new domain"),
@@ -262,6 +262,7 @@ def _enrol(parser: Parser) -> None:
     _output(parser, "GALLERY", "the gallery to make or, if it exists, to change")
     add = parser.add_argument
     add("--name", help="the speaker of them all; default: each subfolder's name, or file's stem")
+    add("--rttm", metavar="FILE", help="enrol the speakers that this names in conversations")
     add("--append", action="store_true", help="folders named like enrolled speakers are theirs")
     _sex(parser)
     add("--remove", metavar="NAME", nargs="+", help="forget these speakers first")
@@ -295,12 +296,21 @@ def _audit(parser: Parser) -> None:
 def _diarise(parser: Parser) -> None:
     _model(parser)
     _recordings(parser)
-    _output(parser, "RTTM", "a line for each turn")
+    _output(parser, "OUT", "an .rttm, .json, .srt or .vtt")
     add = parser.add_argument
-    add("--segments", metavar="FILE", help="for vectors: lines of 'window recording start end'")
-    add("--speakers", type=int, metavar="N", help="their number in each recording, if it is known")
-    add("--gallery", metavar="GALLERY", help="name the speakers that this knows")
+    add("--transcript", metavar="FILE", help="put the speakers on this: Whisper's JSON, SRT or VTT")
     add("--plot", metavar="FILE", help="draw a timeline")
+    add("--speech", metavar="RTTM", help="where the speech is; default: find it")
+    add("--segments", metavar="FILE", help="for vectors: lines of 'window recording start end'")
+
+    add = parser.add_argument_group("speakers").add_argument
+    add("--speakers", type=int, metavar="N", help="their number in each recording, if it is known")
+    add("--min-speakers", type=int, metavar="N", help="default: 1")
+    add("--max-speakers", type=int, metavar="N", help="default: any number")
+    add("--link", action="store_true", help="give a person one name in all the recordings")
+    add("--gallery", metavar="GALLERY", help="name the speakers that this knows")
+    add("--prior", type=float, metavar="P", help="that a speaker is in it; default: 0.2 to 0.8")
+    _sex(parser)
 
 
 def _der(parser: Parser) -> None:
@@ -309,6 +319,7 @@ def _der(parser: Parser) -> None:
     add("reference", metavar="REFERENCE", help="the true RTTM")
     add("--collar", type=float, metavar="SECONDS", help="forgive this on each side of a boundary")
     add("--skip-overlap", action="store_true", help="leave out the times with several speakers")
+    add("--uem", metavar="FILE", help="score only these regions: lines of 'recording 1 start end'")
     add("--json", action="store_true", help="print JSON")
 
 

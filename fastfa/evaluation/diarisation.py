@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from fastfa.base import Array
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike
-from fastfa.io.lists.rttm import Turn, read_rttm
+from fastfa.io.lists.rttm import Turn, by_recording, read_uem
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +23,7 @@ def der(
     *,
     collar: float = 0.0,
     skip_overlap: bool = False,
+    uem: PathLike | None = None,
 ) -> dict[str, float]:
     """Measure a diarisation, with each recording's speakers matched as well as they can be.
 
@@ -36,6 +36,8 @@ def der(
         ``pyannote.metrics``'s collar.
     skip_overlap
         Leave out the times when the reference has several speakers.
+    uem
+        A file of lines ``recording 1 start end``. Only those regions are scored.
 
     Returns
     -------
@@ -52,16 +54,22 @@ def der(
     if not 0 <= collar < math.inf:
         raise FastfaError(f"`collar` must be 0 or more seconds, not {collar}")
     found, truth = by_recording(turns), by_recording(reference)
+    regions = {} if uem is None else _regions(uem, truth)
+    if uem is not None:
+        found = {name: found[name] for name in regions if name in found}
+        truth = {name: truth.get(name, []) for name in regions}
     if unknown := sorted(found.keys() - truth.keys()):
         raise FastfaError(
             f"the reference lacks the recording(s) {some(unknown)}, and has "
             f"{some(truth) or 'none'}: use the same names in both"
         )
-    if absent := sorted(truth.keys() - found.keys()):
+    if absent := sorted(name for name in truth.keys() - found.keys() if truth[name]):
         log.warning(f"no turns were found in {some(absent)}, so all their speech counts as missed")
     totals = np.zeros(4)
     for name, true_turns in truth.items():
-        totals += _seconds(found.get(name, []), true_turns, collar, skip_overlap)
+        totals += _seconds(
+            found.get(name, []), true_turns, regions.get(name, []), collar, skip_overlap
+        )
     seconds, *errors = totals.tolist()
     if not seconds:
         raise FastfaError("the reference has no speech to score")
@@ -73,24 +81,32 @@ def der(
     }
 
 
-def by_recording(turns: Iterable[Turn] | PathLike) -> dict[str, list[Turn]]:
-    """Each recording's turns, less the empty ones."""
-    groups: dict[str, list[Turn]] = {}
-    for turn in read_rttm(turns) if isinstance(turns, str | os.PathLike) else turns:
-        if turn.end > turn.start:
-            groups.setdefault(turn.recording, []).append(turn)
-    return groups
+def _regions(uem: PathLike, truth: dict[str, list[Turn]]) -> dict[str, list[Turn]]:
+    regions = by_recording(read_uem(uem))
+    if not regions.keys() & truth.keys():
+        raise FastfaError(
+            f"{uem} has the recording(s) {some(regions) or 'none'}, and the reference has "
+            f"{some(truth) or 'none'}: use the same names in both"
+        )
+    if unscored := sorted(truth.keys() - regions.keys()):
+        log.warning(f"{uem} has no region in {some(unscored)}, so they are not scored")
+    return regions
 
 
-def _seconds(found: list[Turn], truth: list[Turn], collar: float, skip_overlap: bool) -> Array:
-    """One recording's speech, and how much is missed, falsely found and confused."""
+def _seconds(
+    found: list[Turn], truth: list[Turn], regions: list[Turn], collar: float, skip_overlap: bool
+) -> Array:
+    """One recording's speech in any regions, and how much is missed, falsely found and confused."""
     found, truth = _merged(found), _merged(truth)
     boundaries = [time for turn in truth for time in (turn.start, turn.end)]
     forgiven = [Turn("", time - collar, time + collar, "") for time in boundaries]
-    edges = np.unique([time for x in (*found, *truth, *forgiven) for time in (x.start, x.end)])
+    everything = *found, *truth, *forgiven, *regions
+    edges = np.unique([time for x in everything for time in (x.start, x.end)])
     heard, true = _talking(found, edges), _talking(truth, edges)
     heard_count, true_count = heard.sum(axis=0), true.sum(axis=0)
-    lengths = np.diff(edges) * (_talking(forgiven, edges)[0] == 0)
+    lengths = np.diff(edges) * ~_talking(forgiven, edges).any(axis=0)
+    if regions:
+        lengths *= _talking(regions, edges).any(axis=0)
     if skip_overlap:
         lengths *= true_count < 2
     together = ((true > 0) * lengths) @ (heard > 0).T

@@ -14,10 +14,9 @@ from scipy.special import expit, ndtri
 
 from fastfa.base import Array, as_array, as_targets
 from fastfa.errors import FastfaError
-from fastfa.evaluation.diarisation import by_recording
 from fastfa.evaluation.metrics import Roc
 from fastfa.files import PathLike, check_writable, write_whole
-from fastfa.io.lists.rttm import Turn
+from fastfa.io.lists.rttm import Turn, by_recording
 from fastfa.printable import printable
 
 if TYPE_CHECKING:

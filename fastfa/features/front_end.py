@@ -175,14 +175,19 @@ class FrontEnd(FrameSteps):
     def for_speech(self) -> Self:
         return self
 
-    def prepare(self, samples: Array, rate: int, upsample: bool) -> Sound:
-        """Strip digital silence from the ends of mono float32 samples, and resample them."""
+    def check_rate(self, rate: int, upsample: bool) -> None:
+        """Refuse audio whose rate is too low for this front end."""
         wanted = self.sample_rate or rate
         if rate < min(wanted, self.lowest_rate or wanted) and not upsample:
             raise FastfaError(
                 f"its rate of {rate} Hz is below the model's {wanted} Hz: train with "
                 f"`sample_rate={rate}`, or accept worse scores with `upsample=True`"
             )
+
+    def prepare(self, samples: Array, rate: int, upsample: bool) -> Sound:
+        """Strip digital silence from the ends of mono float32 samples, and resample them."""
+        self.check_rate(rate, upsample)
+        wanted = self.sample_rate or rate
         sound = Sound.without_silence(samples, rate).at_rate(wanted)
         if len(sound.samples) < MIN_SECONDS * wanted:
             raise _too_short(len(sound.samples) / wanted)
@@ -199,6 +204,14 @@ class FrontEnd(FrameSteps):
 
     def analyse(self, sound: Sound) -> Features:
         """Compute the frames and the profile of what ``select`` gave."""
+        static, voiced, levels = self.static_cepstra(sound)
+        profile = np.empty(0, np.float32)
+        if self.profile:
+            profile = profile_of(static, voiced, levels, sound.voicing, self.high_pitch)
+        return Features(self._from_static(static, voiced), profile)
+
+    def static_cepstra(self, sound: Sound) -> tuple[Array, Array, Array]:
+        """Every frame's cepstra, a mask of the voiced frames, and the levels of the mel bands."""
         tables = self._analyser(sound.rate)
         energies = tables.energies(sound.samples, 1 / sound.deviation)
         voiced = self._voiced(mfcc_kernels.log_energies(*energies, self.energy_floor))
@@ -211,11 +224,7 @@ class FrontEnd(FrameSteps):
         mel_floor = self.energy_floor
         if self.spectral_floor is not None:
             mel_floor += usual * 10 ** (-self.spectral_floor / 10)
-        static = tables.cepstra(energies, self.energy_floor, mel_floor)
-        profile = np.empty(0, np.float32)
-        if self.profile:
-            profile = profile_of(static, voiced, levels, sound.voicing, self.high_pitch)
-        return Features(self._from_static(static, voiced), profile)
+        return tables.cepstra(energies, self.energy_floor, mel_floor), voiced, levels
 
     def _voiced(self, log_energy: Array) -> Array:
         if self.vad is None:

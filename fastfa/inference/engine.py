@@ -15,7 +15,6 @@ from fastfa.calibration.held_out_trials import SideInfo, TrialSides
 from fastfa.compute.threads import thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.errors import FastfaError, some
-from fastfa.inference import two_voices
 from fastfa.inference.batches import as_arrays, batches_of, collect_vectors, shapes_in
 from fastfa.inference.blocks import SAME_RECORDING, BlockScorer, Projected, scoring_memory
 from fastfa.inference.extractor import Extractor, extract, require_extractor
@@ -92,21 +91,9 @@ class Engine:
         """What the vectors carry with them."""
         return self.extractor.provenance
 
-    def batches(
-        self, corpus: Corpus, skip_unusable: bool, check_voices: bool = False
-    ) -> Iterator[Mapping[str, Array]]:
-        """The arrays of a corpus's ``Vectors``, in batches with their ``rows``.
-
-        With ``check_voices`` they mark the recordings that seem to hold two people, if the system
-        can tell.
-        """
-        if not (
-            check_voices and self.calibrated and two_voices.can_tell(self.extractor, self.scorer)
-        ):
-            return map(as_arrays, extract(self.extractor, corpus, self.workspace, skip_unusable))
-        pieces = two_voices.Pieces()
-        batches = extract(self.extractor, corpus, self.workspace, skip_unusable, variants=pieces)
-        return (pieces.judged(as_arrays(batch), self.quiet_matrix) for batch in batches)
+    def batches(self, corpus: Corpus, skip_unusable: bool) -> Iterator[Mapping[str, Array]]:
+        """The arrays of a corpus's ``Vectors``, in batches with their ``rows``."""
+        return map(as_arrays, extract(self.extractor, corpus, self.workspace, skip_unusable))
 
     def embed(self, data: Recordings, skip_unusable: bool = False) -> Vectors:
         """Vectors as they are, or those of a corpus, which stay on disk if they are many."""

@@ -25,9 +25,7 @@ from fastfa.inference.frames import (
     Failures,
     Frames,
     ProbedCorpus,
-    Variants,
     report_unusable,
-    utterances_each,
 )
 from fastfa.inference.inputs import Data, as_corpus
 from fastfa.inference.memory import MemoryPlan
@@ -123,13 +121,12 @@ def frame_chunks(
     corpus: Corpus,
     workspace: Workspace,
     other_memory: float = 0,
-    variants: Variants | None = None,
 ) -> Chunks[Frames]:
     """A corpus's frames, in chunks that leave ``other_memory`` bytes for what is done next."""
-    probed, each = ProbedCorpus(corpus, workspace), utterances_each(variants)
+    probed = ProbedCorpus(corpus, workspace)
     stages = extractor.front_end, extractor.sizes[0], extractor.embeddings.values()
-    batch = MemoryPlan(probed, *stages, other_memory, training=False, each=each).reserve()
-    return probed.chunks(extractor.analyser, batch, variants)
+    batch = MemoryPlan(probed, *stages, other_memory, training=False).reserve()
+    return probed.chunks(extractor.analyser, batch)
 
 
 def extract(
@@ -138,10 +135,9 @@ def extract(
     workspace: Workspace,
     skip_unusable: bool,
     other_memory: float = 0,
-    variants: Variants | None = None,
 ) -> Iterator[Batch]:
-    """The vectors of a corpus's usable recordings and their variants, with their ``rows``."""
-    chunks = frame_chunks(extractor, corpus, workspace, other_memory, variants)
+    """The vectors of a corpus's usable recordings, with their ``rows``."""
+    chunks = frame_chunks(extractor, corpus, workspace, other_memory)
     failures, any_failed = [], False
     for batch, failed in chunks.map(partial(embed_frames, extractor)).each("vectors"):
         failures.append(failed)

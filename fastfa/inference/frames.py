@@ -63,7 +63,7 @@ class Analyser(NamedTuple):
 
 
 class Variants(Protocol):
-    """Makes further utterances of each recording, such as damaged copies or short pieces."""
+    """Makes further utterances of each recording: its damaged copies."""
 
     @property
     def most(self) -> int:
@@ -146,7 +146,12 @@ def report_unusable(corpus: Corpus, failures: Iterable[Failures], skip: bool) ->
     problems: dict[str, str] = {}
     for rows, reasons in failures:
         problems |= {corpus.ids[row]: str(why) for row, why in zip(rows, reasons, strict=True)}
-    if len(problems) == len(corpus):
+    report_problems(problems, len(corpus) - len(problems), skip)
+
+
+def report_problems(problems: dict[str, str], usable: int, skip: bool) -> None:
+    """``report_unusable``, from each unusable recording's reason and the number of the others."""
+    if not usable:
         raise UnusableRecordingsError(
             problems, "No recording is usable: repair or replace the audio"
         )

@@ -36,15 +36,13 @@ class Router:
         female, male = (engine.provenance for engine in self._engines.values())
         return female | {MALE + name: array for name, array in male.items()}
 
-    def batches(
-        self, corpus: Corpus, skip_unusable: bool, check_voices: bool = False
-    ) -> Iterator[Mapping[str, Array]]:
+    def batches(self, corpus: Corpus, skip_unusable: bool) -> Iterator[Mapping[str, Array]]:
         rows = []
-        for batch in self._engines["f"].batches(corpus, skip_unusable, check_voices):
+        for batch in self._engines["f"].batches(corpus, skip_unusable):
             rows.append(batch["rows"])
             yield batch
         usable = corpus.subset(np.concatenate(rows))
-        for batch in self._engines["m"].batches(usable, False, check_voices):
+        for batch in self._engines["m"].batches(usable, False):
             yield {MALE + name: array for name, array in batch.items() if name != "rows"}
 
     def with_sexes(self, vectors: Vectors, audio: Corpus | None) -> Vectors:
@@ -61,11 +59,7 @@ class Router:
             people = as_codes([speaker or name for speaker, name in names], len(audio))
             heard = np.where(np.bincount(people, female - male) >= 0, "f", "m")[people].tolist()
             sexes = [known or other for known, other in zip(sexes, heard, strict=True)]
-        vectors = vectors.relabelled(sexes=sexes)
-        if (of_men := vectors.arrays.pop(MALE + TWO_VOICES, None)) is not None:
-            of_women = vectors.arrays.get(TWO_VOICES, 0)
-            vectors.arrays[TWO_VOICES] = np.where(np.array(sexes) == "m", of_men, of_women)
-        return vectors
+        return vectors.relabelled(sexes=sexes)
 
     def heard(self, side: Vectors) -> Heard:
         sex = side.labels.sexes[-1]

@@ -14,6 +14,7 @@ from fastfa.inference.batches import collect_vectors
 from fastfa.inference.engine import Engine, Recordings
 from fastfa.inference.inputs import sounds_in
 from fastfa.inference.router import Router
+from fastfa.inference.two_voices import hold_two_voices
 from fastfa.io.audio import read_audio
 from fastfa.io.audio.samples import Channel
 from fastfa.io.corpus.corpus import AudioSource, Corpus
@@ -22,7 +23,7 @@ from fastfa.io.vectors import TWO_VOICES, Vectors, holds_vectors
 
 log = logging.getLogger(__name__)
 
-_MOST_CHECKED = 200  # recordings, as looking for two voices doubles the work
+_MOST_CHECKED = 200  # recordings, as looking for two voices is several times the work
 
 
 def vectors_of(
@@ -36,9 +37,15 @@ def vectors_of(
         data = data.relabelled(sexes=[as_sex(sex, "`sex`")] * len(data))
     if isinstance(data, Vectors):
         return engine.with_sexes(data, None)
-    batches = engine.batches(data, skip_unusable, check_voices=len(data) <= _MOST_CHECKED)
-    vectors = collect_vectors(batches, data.labels, engine.provenance)
-    vectors = engine.with_sexes(vectors, data.subset(np.isin(data.ids, vectors.ids)))
+    vectors = collect_vectors(engine.batches(data, skip_unusable), data.labels, engine.provenance)
+    usable = data.subset(np.isin(data.ids, vectors.ids))
+    vectors = engine.with_sexes(vectors, usable)
+    if (
+        len(data) <= _MOST_CHECKED
+        and data.has_audio
+        and engine.first.extractor.front_end.finds_speech
+    ):
+        vectors.arrays[TWO_VOICES] = hold_two_voices(engine.first, usable)
     for name in compress(vectors.ids, vectors.arrays.get(TWO_VOICES, ())):
         log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
     return vectors

@@ -27,6 +27,9 @@ _ROUNDS = 2  # more would split weak ratios further each time
 _SHIFTS = [*np.arange(-0.5, 4, 0.25), *np.geomspace(4, 64, 21)]
 _DOUBT = 0.15  # the cost of a shift's square, over the number of recordings
 _ALONE = 0.05  # the silhouette that a recording counts for if it is a group by itself
+_NEVER = -1e20  # the log ratio of two voices that are known to differ
+_LEAST_LINK = 2.5  # the mean log ratio at which voices from different recordings are one person's
+_ABOVE_STRANGERS = 4.0  # by which it must also exceed the usual one within a recording
 _MOST_JUDGED = 500  # recordings, whose silhouettes are averaged
 
 
@@ -75,11 +78,22 @@ def cluster(
         vectors = vectors_of(engine, as_data(data, skip_unusable=skip_unusable), sex, skip_unusable)
         if (speakers or 0) > len(vectors):
             raise FastfaError(f"`speakers` is {speakers}, but there are {len(vectors)} recordings")
-        size = 4 * len(vectors) ** 2 + min(_WORKING_MEMORY, 100 * len(vectors) ** 2)
-        engine.workspace.reserve(PROGRAM + size, f"clustering {len(vectors)} recordings")
-        scores = _all_pairs(engine, vectors)
+        scores = _all_pairs(engine, vectors, warns=len(vectors) <= _ROWS)
     labels = likeliest_groups(scores) if speakers is None else Linkage.of(scores).into(speakers)
     return dict(zip(vectors.ids, numbered(labels), strict=True))
+
+
+def groups_apart(engine: Engine | Router, voices: Vectors, recordings: Array) -> Array:
+    """Group the voices that were found in some recordings. No group has two of one recording.
+
+    Those are strangers who share a room or a line, so they show how alike strangers sound here.
+    """
+    ratios = _all_pairs(engine, voices, warns=False)
+    is_pair = recordings[:, None] == recordings
+    np.fill_diagonal(is_pair, False)
+    strangers = float(np.median(ratios[is_pair])) if is_pair.any() else -np.inf
+    ratios[is_pair] = _NEVER
+    return Linkage.of(ratios).above(max(_LEAST_LINK, strangers + _ABOVE_STRANGERS))
 
 
 def numbered(labels: Array) -> list[str]:
@@ -137,16 +151,18 @@ def _silhouette(sample: Array, rows: Array, labels: Array, greatest: float, riva
     return float(np.where(others > 0, values, _ALONE).mean())
 
 
-def _all_pairs(engine: Engine | Router, vectors: Vectors) -> Array:
+def _all_pairs(engine: Engine | Router, vectors: Vectors, warns: bool) -> Array:
     """The symmetric matrix, in float32."""
     count = len(vectors)
+    size = 4 * count**2 + min(_WORKING_MEMORY, 100 * count**2)
+    engine.workspace.reserve(PROGRAM + size, f"clustering {count} recordings")
     scores = np.empty((count, count), np.float32)
     for start in track(range(0, count, _ROWS), "scores"):
         stop = min(start + _ROWS, count)
         later = vectors.subset(range(start, count))
         some = later if stop == count else vectors.subset(range(start, stop))
         with show_progress(False):
-            block = engine.matrix(some, None, later, Request(warns=count <= _ROWS, bounded=False))
+            block = engine.matrix(some, None, later, Request(warns=warns, bounded=False))
         square = block[:, : stop - start]
         square[:] = (square + square.T) / 2  # they differ by rounding
         scores[start:stop, start:], scores[start:, start:stop] = block, block.T

@@ -20,14 +20,15 @@ from fastfa.compute.run import RunOptions
 from fastfa.errors import FastfaError, some
 from fastfa.files import PathLike, only_writer, protecting_inputs
 from fastfa.inference.engine import QUIET, UNBOUNDED, USUAL, Engine, Request
-from fastfa.inference.inputs import Data, as_data
+from fastfa.inference.inputs import Data, as_corpus, as_data
 from fastfa.inference.router import Router
 from fastfa.inference.speakers import vectors_of
-from fastfa.io.corpus.corpus import Corpus
+from fastfa.io.lists.rttm import Turn
 from fastfa.io.vectors import Vectors
 from fastfa.io.vectors.gallery_file import read_gallery, write_gallery
 from fastfa.system import System
 from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error
+from fastfa.tasks.diarising.named_voices import NamedVoices, refuse_placeholders
 from fastfa.tasks.enrolling import NewRecordings, checked_name, with_gallery_ids, without_speakers
 from fastfa.tasks.gallery_calibration import Line
 
@@ -116,6 +117,7 @@ class Gallery:
         data: Data,
         name: str | None = None,
         *,
+        rttm: Iterable[Turn] | PathLike | None = None,
         append: bool = False,
         sex: str | None = None,
         skip_unusable: bool = False,
@@ -128,10 +130,14 @@ class Gallery:
         data
             Audio or vectors. A recording with no speaker is named after its file.
         name
-            The speaker of all of them.
+            The speaker of all of them or, with ``rttm``, the only one to enrol.
+        rttm
+            An RTTM file or turns, if the recordings are conversations. Each speaker is enrolled
+            from where they talk alone.
         append
             Take a folder or a file that is named like an enrolled speaker for that speaker's.
-            Without this it is refused, as the name may be that of a session.
+            Without this it is refused, as the name may be that of a session. With ``rttm``, take a
+            name like "speaker1" for the same person everywhere.
         sex
             "f" or "m", for all of them. Only a system by sex uses it, and judges it from the voice
             if it is unknown.
@@ -142,7 +148,14 @@ class Gallery:
         if name is not None:
             data = data.relabelled(speakers=[checked_name(name)] * len(data))
         with self.model.engine(**run) as engine:
-            vectors = vectors_of(engine, data, sex, skip_unusable)
+            if rttm is None:
+                vectors = vectors_of(engine, data, sex, skip_unusable)
+            else:
+                vectors = NamedVoices(engine, as_corpus(data), name, sex).vectors(
+                    rttm, skip_unusable
+                )
+                if not append:
+                    refuse_placeholders(vectors, self.speakers)
             first = vectors.subset([0])
             engine.matrix(first, None, first, QUIET)  # refuses vectors that the model cannot take
         offered = NewRecordings.of(vectors, is_named=append or name is not None)
@@ -191,8 +204,7 @@ class Gallery:
         list of Identification
             In the recordings' order.
         """
-        if not 0 < prior <= 1:
-            raise FastfaError(f"`prior` must be above 0 and at most 1, not {prior}")
+        check_prior(prior)
         enrolled = self._enrolled()  # once, as another thread may change the gallery
         with self._calibrated(enrolled).engine(**run) as engine:
             tests = vectors_of(
@@ -200,11 +212,11 @@ class Gallery:
             )
             return self._identify(engine, enrolled, tests, prior, USUAL)
 
-    def identify_voices(self, voices: Vectors | Corpus) -> list[Identification]:
+    def identify_voices(self, voices: Vectors, prior: float) -> list[Identification]:
         """Identify the speakers that ``diarise`` found, with no warnings about them."""
         enrolled = self._enrolled()
         with self._calibrated(enrolled).engine() as engine:
-            return self._identify(engine, enrolled, vectors_of(engine, voices), PRIOR, QUIET)
+            return self._identify(engine, enrolled, vectors_of(engine, voices), prior, QUIET)
 
     def _identify(
         self,
@@ -308,6 +320,12 @@ class Gallery:
             raise uncalibrated_error("identifying among so few speakers")
         log.warning("the model is uncalibrated, so its probabilities are learned from the gallery")
         return copy(self.model).calibrate(enrolled)
+
+
+def check_prior(prior: float) -> None:
+    """Refuse what cannot be the probability that a voice is in a gallery."""
+    if not 0 < prior <= 1:
+        raise FastfaError(f"`prior` must be above 0 and at most 1, not {prior}")
 
 
 def _mean_outside(ratios: Array, step: int, shortlists: Array) -> Array:

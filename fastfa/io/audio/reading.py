@@ -71,6 +71,12 @@ def probe_audio(audio: Audio) -> tuple[int, float]:
         return audio.rate or rate, (end - start) / rate
 
 
+def audio_channels(audio: Audio) -> int:
+    """The number of a file's channels."""
+    with _open(audio) as decoders:
+        return decoders[0].channels
+
+
 def read_audio(source: PathLike | Audio, channel: Channel = None) -> tuple[Array, int]:
     """Decode a file, or an item of ``Corpus.recordings``, to float32 samples (N,) and their rate.
 

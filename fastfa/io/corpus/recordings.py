@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.io.audio import Audio, probe_audio, read_audio
+from fastfa.io.audio.reading import audio_channels
 from fastfa.io.audio.samples import Channel, check_rate, to_mono
 from fastfa.io.kaldi.archives import ArchiveEntry
 
@@ -67,6 +68,16 @@ def probe(recording: Recording) -> Probe:
     except FastfaError:
         pass
     return Probe(0, 0.0)
+
+
+def channel_count(recording: Audio | Samples) -> int:
+    """The number of a recording's channels, or 0 if it cannot be read."""
+    if isinstance(recording, Samples):
+        return recording.values.shape[1] if recording.values.ndim == 2 else 1
+    try:
+        return audio_channels(recording)
+    except FastfaError:
+        return 0
 
 
 def read_samples(recording: Audio | Samples, channel: Channel) -> tuple[Array, int]:

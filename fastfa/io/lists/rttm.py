@@ -1,6 +1,7 @@
-"""Who spoke when, in NIST's RTTM format."""
+"""Who spoke when, in NIST's RTTM format; and the regions to score, in its UEM format."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -20,7 +21,14 @@ _UNUSED = r"<?n/?a>?|none|null|-|"
 _CONFIDENCE = re.compile(rf"{_UNUSED}|-?\d*[.,]\d+(e-?\d+)?", re.IGNORECASE)
 
 
-class Turn(NamedTuple):
+class _TurnFields(NamedTuple):
+    recording: str
+    start: float
+    end: float
+    speaker: str
+
+
+class Turn(_TurnFields):
     """One speaker's stretch of a recording.
 
     Parameters
@@ -31,22 +39,21 @@ class Turn(NamedTuple):
         In seconds.
     speaker
         A name, which need only mean the same within the recording.
+
+    Attributes
+    ----------
+    probability
+        How sure ``diarise`` is of the speaker, from 0 to 1. Other turns have None.
     """
 
-    recording: str
-    start: float
-    end: float
-    speaker: str
+    probability: float | None = None
 
 
 def read_rttm(path: PathLike) -> list[Turn]:
     """Read the SPEAKER lines of an RTTM file."""
     turns = []
     for where, line in read_lines(path):
-        separator = re.match(r'[\w"/-]*([\t,;]?)', line)[1]  # type: ignore[index]
-        words = line.split(separator) if separator else words_in(line)
-        fields = [word.strip(' "') for word in words]
-        if not fields[0] or line.startswith(";") or fields[0].lower() in _OTHER_TYPES:
+        if not (fields := _fields(line)) or fields[0].lower() in _OTHER_TYPES:
             continue
         if fields[0].lower() != "speaker" or not _in_their_places(fields):
             raise FastfaError(
@@ -62,6 +69,13 @@ def read_rttm(path: PathLike) -> list[Turn]:
     return turns
 
 
+def _fields(line: str) -> list[str]:
+    """Split a line at the kind of separator that comes first. A comment has no fields."""
+    separator = re.match(r"[^ \t,;]*([\t,;]?)", line)[1]  # type: ignore[index]
+    fields = [word.strip(' "') for word in (line.split(separator) if separator else words_in(line))]
+    return fields if fields[0] else []
+
+
 def _in_their_places(fields: list[str]) -> bool:
     """Whether no blank in a name has shifted a line's fields.
 
@@ -73,6 +87,31 @@ def _in_their_places(fields: list[str]) -> bool:
         and math.isnan(parse_numbers(fields[5:6])[0])
         and all(map(_CONFIDENCE.fullmatch, fields[8:9]))
     )
+
+
+def by_recording(turns: Iterable[Turn] | PathLike) -> dict[str, list[Turn]]:
+    """Each recording's turns, less the empty ones."""
+    groups: dict[str, list[Turn]] = {}
+    for turn in read_rttm(turns) if isinstance(turns, str | os.PathLike) else turns:
+        if turn.end > turn.start:
+            groups.setdefault(turn.recording, []).append(turn)
+    return groups
+
+
+def read_uem(path: PathLike) -> list[Turn]:
+    """Read the regions to score, from lines of ``recording channel start end``."""
+    regions = []
+    for where, line in read_lines(path):
+        if not (fields := _fields(line)):
+            continue
+        start, end = parse_numbers(fields[2:]).tolist() if len(fields) == 4 else (math.nan,) * 2
+        if not 0 <= start <= end <= _LATEST_SECOND:
+            raise FastfaError(
+                f"{where} should be 'recording 1 start end', in seconds and with no blank in a "
+                "name. Put ';;' before a title or a comment"
+            )
+        regions.append(Turn(fields[0], start, end, ""))
+    return regions
 
 
 def write_rttm(path: PathLike, turns: Iterable[Turn]) -> None:

@@ -21,15 +21,27 @@ def open_text(path: PathLike) -> TextIO:
     return io.TextIOWrapper(open_binary(path), "utf-8-sig", "surrogateescape")
 
 
-def read_block(file: TextIO, path: PathLike, first_line: int) -> str:
+def read_block(file: TextIO, path: PathLike, first_line: int, longest: int = MAX_LINE) -> str:
     """The next lines, each with its newline, or "" at the end."""
-    text = file.read(BLOCK) + file.readline(MAX_LINE)
-    if len(text) >= MAX_LINE:
-        raise FastfaError(f"{path} has a line of over {MAX_LINE} characters: it is not a list")
+    text = file.read(BLOCK) + file.readline(longest)
+    if len(text) >= longest:
+        raise FastfaError(f"{path} has a line of over {longest} characters: it is not a list")
     if ("\0" in text or not text.isascii()) and (found := _NOT_UTF8.search(text)):
         line = first_line + text.count("\n", 0, found.start())
         raise FastfaError(f"{path}, line {line} is not UTF-8 text: save it as UTF-8")
     return text if not text or text.endswith("\n") else text + "\n"
+
+
+def read_text(path: PathLike, most: int) -> str:
+    """All of a file that has up to so many characters."""
+    blocks, line = list[str](), 1
+    with open_text(path) as file:
+        while text := read_block(file, path, line, longest=most):
+            blocks.append(text)
+            line += text.count("\n")
+            if len(blocks) * BLOCK > most:
+                raise FastfaError(f"{path} has over {most} characters, the limit: cut it in parts")
+    return "".join(blocks)
 
 
 def read_lines(path: PathLike, strip: str | None = None) -> Iterator[tuple[str, str]]:

@@ -12,11 +12,13 @@ from fastfa.backend.linkage import Linkage
 from fastfa.backend.reduction.linear import length_normalise
 from fastfa.backend.scatter import sum_by
 from fastfa.base import Array
+from fastfa.diarisation.counting import Counts, without_silent
 from fastfa_kernels.clustering import forward_backward
 
 _MOST_LINKED, _MOST_SPEAKERS = 4000, 60  # windows and clusters, at the start
 _START_CONFIDENCE = 5.0  # log odds
 _ITERATIONS, _TOLERANCE = 40, 1e-4
+_LENIENCE = 4  # divides the caution, to reach a given number of speakers
 _DROPPED = 1e-7  # a speaker's prior
 
 
@@ -40,24 +42,25 @@ class VBx(NamedTuple):
     stay: float
     start_windows: float
 
-    def speakers(self, rows: Array, variances: Array, count: int | None = None) -> Array:
-        """Each window's speaker, from 0, of ``count`` if that is given.
+    def speakers(self, rows: Array, variances: Array, counts: Counts) -> Array:
+        """Each window's probability (T, K) of being each speaker's.
 
-        ``rows`` (T, K) are in a PLDA's space, where speakers have these ``variances``.
+        ``rows`` (T, D) are in a PLDA's space, where speakers have these ``variances``.
         """
         directions = length_normalise(rows * np.sqrt(variances / (1 + variances)))
         wanted = int(np.clip(len(rows) / self.start_windows, 2, _MOST_SPEAKERS))
-        labels = self.refined(rows, variances, _clusters(directions, max(wanted, count or 0)))
-        found = labels.max() + 1
-        if count is None or found == count:
-            return labels
-        if found < count:
-            return _clusters(directions, count)
-        means = length_normalise(sum_by(labels, directions, found))
-        return Linkage.of(means @ means.T).into(count)[labels]
+        start = _clusters(directions, max(wanted, counts.least))
+        posteriors = self.refined(rows, variances, start)
+        if posteriors.shape[1] < counts.least:
+            lenient = self._replace(caution=self.caution / _LENIENCE)
+            posteriors, counts = lenient.refined(rows, variances, start), Counts(1, counts.least)
+        found = posteriors.shape[1]
+        means = length_normalise(sum_by(posteriors.argmax(axis=1), directions, found))
+        groups = Linkage.of(means @ means.T).into(min(found, counts.most))
+        return without_silent(sum_by(groups, posteriors.T, groups.max() + 1).T)
 
     def refined(self, rows: Array, variances: Array, labels: Array) -> Array:
-        """Improve a labelling by variational Bayes, which drops the speakers it does not need."""
+        """Improve labels into posteriors by variational Bayes, which drops needless speakers."""
         posteriors = softmax(_START_CONFIDENCE * np.eye(labels.max() + 1)[labels], axis=1)
         priors, scaled = (
             np.full(labels.max() + 1, 1 / (labels.max() + 1)),
@@ -78,7 +81,7 @@ class VBx(NamedTuple):
             if abs(bound - previous) < _TOLERANCE:
                 break
             previous = bound
-        return np.unique(posteriors.argmax(axis=1), return_inverse=True)[1]
+        return without_silent(posteriors)
 
 
 def _clusters(directions: Array, count: int) -> Array:

@@ -1,0 +1,1 @@
+"""Tell the voices in one recording apart. Nothing here needs a trained system."""

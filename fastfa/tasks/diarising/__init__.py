@@ -1,0 +1,1 @@
+"""Work on conversations. ``task.py`` has the steps of ``diarise``."""
