@@ -8,6 +8,7 @@ import numpy as np
 
 from fastfa.backend.linkage import Linkage
 from fastfa.base import Array
+from fastfa.compute.threads import thread_map
 from fastfa.diarisation.alignment import align, blind_space, speaker_space
 from fastfa.diarisation.judge import Ratios, closest_pair, log_odds, own_cues, verifier_cues
 from fastfa.diarisation.spectral import Spectrum
@@ -16,7 +17,9 @@ from fastfa.diarisation.voice_model import Blocks
 MOST_AT_ONCE = 6  # speakers in one division; with more, each group is divided again
 _HOPELESS = 2.5  # log odds below the best division's, at which no further one is tried
 _ONE_PERSON = 3.0  # the verifier's log ratio at which speakers from different groups are joined
-_LENIENCES = (0.0, 1.2, 2.4)  # added in turn to each division's log odds, to reach a given number
+# What is added to each division's log odds to reach a given number of speakers. Where there are
+# only two, the second seldom says next to nothing.
+_LENIENCE, _LENIENCE_FOR_TWO = 0.5, 2.0
 
 
 class Counts(NamedTuple):
@@ -60,7 +63,7 @@ def find_speakers(blocks: Blocks, ratios: Ratios | None, counts: Counts) -> Arra
     K stays below ``counts.least`` if the other speakers cannot be heard. They have then said
     little, and to cut someone else's speech in half for them would do far more harm.
     """
-    for lenience in _LENIENCES:
+    for lenience in (0.0, _LENIENCE_FOR_TWO if counts.least == 2 else _LENIENCE):
         most = counts.least if lenience else counts.most
         posteriors = _search(blocks, ratios, most, counts.prior + lenience)
         while posteriors.shape[1] > most:
@@ -86,14 +89,15 @@ def _search(blocks: Blocks, ratios: Ratios | None, most: int, lenience: float) -
 
 def _subdivided(blocks: Blocks, ratios: Ratios | None, groups: Array, lenience: float) -> Array:
     """Find the speakers within each of some groups, and join those who are in several."""
-    speakers: list[Array] = []
-    for rows in (np.flatnonzero(groups == group) for group in np.unique(groups)):
-        labels = np.zeros(len(rows), int)
-        if len(rows) < len(groups):
-            labels = _search(blocks.subset(rows), _among(ratios, rows), len(rows), lenience).argmax(
-                1
-            )
-        speakers += [rows[labels == label] for label in np.unique(labels)]
+
+    def within(group: int) -> list[Array]:
+        rows = np.flatnonzero(groups == group)
+        if len(rows) == len(groups):
+            return [rows]
+        labels = _search(blocks.subset(rows), _among(ratios, rows), len(rows), lenience).argmax(1)
+        return [rows[labels == label] for label in np.unique(labels)]
+
+    speakers = [rows for found in thread_map(within, np.unique(groups)) for rows in found]
     people = Linkage.of(ratios(speakers)).above(_ONE_PERSON) if ratios else range(len(speakers))
     labels = np.empty_like(groups)
     for rows, person in zip(speakers, people, strict=True):

@@ -54,10 +54,10 @@ class VBx(NamedTuple):
         if posteriors.shape[1] < counts.least:
             lenient = self._replace(caution=self.caution / _LENIENCE)
             posteriors, counts = lenient.refined(rows, variances, start), Counts(1, counts.least)
-        found = posteriors.shape[1]
-        means = length_normalise(sum_by(posteriors.argmax(axis=1), directions, found))
-        groups = Linkage.of(means @ means.T).into(min(found, counts.most))
-        return without_silent(sum_by(groups, posteriors.T, groups.max() + 1).T)
+        while posteriors.shape[1] > counts.most:
+            others = np.delete(posteriors, posteriors.sum(axis=0).argmin(), axis=1)
+            posteriors = self.refined(rows, variances, others.argmax(axis=1))
+        return posteriors
 
     def refined(self, rows: Array, variances: Array, labels: Array) -> Array:
         """Improve labels into posteriors by variational Bayes, which drops needless speakers."""
