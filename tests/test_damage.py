@@ -44,7 +44,7 @@ def test_a_telephone_keeps_nothing_of_the_upper_band(rng):
     whistle = np.sin(2 * np.pi * 6000 * np.arange(32000) / 16000)
     tone = np.sin(2 * np.pi * 1000 * np.arange(32000) / 16000)
     for _ in range(10):
-        call = channels.telephone((tone + whistle).astype(np.float32), 16000, rng)
+        call = channels.telephone(16000, rng).step((tone + whistle).astype(np.float32))
         power = signal.welch(call, 16000, nperseg=160)[1]
         assert power[60] < power[10] / 300
 
@@ -64,7 +64,7 @@ def test_the_users_noises_and_rooms_are_used(rng):
         damage.apply(speech, number, rng)
     made = damage._made.values()
     assert 3 < sum(channel.response is echo for channel in made) < 15
-    assert 3 < sum(x.background is not None and len(x.background) == 16000 for x in made) < 22
+    assert 3 < sum(len(x.background) == 16000 for x in made) < 22
 
 
 def test_training_takes_folders_of_noises_and_rooms(voices, trials, trained, tmp_path, rng, cli):

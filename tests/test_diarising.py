@@ -56,7 +56,16 @@ def talk(tmp_path_factory):
 def test_audio_is_diarised_named_and_drawn(talk, trained, voices, tmp_path, cli):
     Gallery(trained).add(talk / "ann.wav").save(tmp_path / "gallery")
     outputs = "-o", tmp_path / "rttm", "--plot", tmp_path / "p.png"
-    cli("diarise", voices / "model.npz", talk, "--gallery", tmp_path / "gallery", *outputs)
+    cli(
+        "diarise",
+        voices / "model.npz",
+        talk,
+        "--gallery",
+        tmp_path / "gallery",
+        "--prior",
+        0.8,
+        *outputs,
+    )
     found = fastfa.read_rttm(tmp_path / "rttm")
     assert [x.speaker for x in found] == ["ann", *["ann", "speaker1"] * 3]
     reference = [Turn("talk", 2 + 5 * k, 7 + 5 * k, "ab"[k % 2]) for k in range(6)]
@@ -91,7 +100,7 @@ def test_verify_notices_two_people(talk, trained, caplog):
 
 def test_a_stranger_never_gets_a_name_that_the_gallery_has(talk, trained, voices):
     gallery = Gallery(trained).add(talk / "ann.wav").add(voices / "test/v1x000", "speaker1")
-    turns = fastfa.diarise(trained, talk / "talk.wav", gallery=gallery)
+    turns = fastfa.diarise(trained, talk / "talk.wav", gallery=gallery, prior=0.8)
     assert {turn.speaker for turn in turns} == {"ann", "speaker2"}
 
 
@@ -213,3 +222,33 @@ def test_a_real_call_is_diarised_by_its_sides(shared):
     folder = shared / "corpora/conversations"
     turns = fastfa.diarise("starter", folder / "stereo")
     assert fastfa.der(turns, folder / "calls.rttm", collar=0.25)["der"] < 0.1
+
+
+def test_sides_that_talk_at_once_are_both_kept(trained, rng):
+    sides = np.column_stack([Voice.random(rng, sex).speak(10, rng) for sex in "fm"])
+    turns = fastfa.diarise(trained, (sides, RATE))
+    assert sum(turn.end - turn.start for turn in turns) > 18
+
+
+def test_a_real_call_with_echo_gets_no_more_speech_or_speakers(shared):
+    folder = shared / "corpora/conversations"
+    sides, rate = soundfile.read(next((folder / "stereo").iterdir()))
+    sides += 0.1 * np.roll(sides[:, ::-1], rate // 10, axis=0)
+    turns = fastfa.diarise("starter", (sides, rate), min_speakers=4)
+    truth = [turn._replace(recording="0") for turn in fastfa.read_rttm(folder / "calls.rttm")]
+    assert fastfa.der(turns, truth, collar=0.25)["der"] < 0.1
+
+
+def test_a_name_that_an_rttm_has_changed_is_the_same_person(talk, trained):
+    gallery = Gallery(trained).add(talk / "ann.wav", "Mary Ann")
+    gallery.add(talk / "talk.wav", rttm=[Turn("talk", 2, 7, "Mary_Ann")])
+    assert gallery.sizes == {"Mary Ann": 2}
+
+
+def test_the_channels_of_a_manifest_are_named_apart(call, trained, tmp_path):
+    soundfile.write(tmp_path / "call.wav", call, RATE, "FLOAT")
+    (tmp_path / "m.csv").write_text("path,channel\ncall.wav,a\ncall.wav,b\n")
+    assert {x.recording for x in fastfa.diarise(trained, tmp_path / "m.csv")} == {
+        "call-1",
+        "call-2",
+    }

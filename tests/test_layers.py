@@ -12,7 +12,7 @@ PACKAGE = Path(fastfa.__file__).parent
 LAYERS = """
     __main__ cli experiments tasks loading by_sex verifier system model_file training inference
     diarisation calibration backend evaluation embeddings gmm features synthetic io compute files
-    convergence spans estimator base errors printable version
+    convergence spans estimator base outcomes errors printable version
 """.split()
 FOR_EXPERIMENTS = {"fastfa", "fastfa.base", "fastfa.files", "fastfa.evaluation.plots"}
 

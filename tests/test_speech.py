@@ -14,12 +14,13 @@ import fastfa
 from fastfa import FastfaError, FrontEnd
 from fastfa.features import detector, voicing
 from fastfa.features.augment.noises import simulate_music
-from fastfa.features.profile import profile_of
+from fastfa.features.profile import profile_size
 from fastfa.features.sound import Sound
 from fastfa.io.audio.resampling import resample
 from fastfa.synthetic import Voice
 from fastfa_kernels import detector as detector_kernels
 from fastfa_kernels import filters
+from fastfa_kernels.profile import measure
 from fastfa_kernels.voicing import FIRST_LAG, LAGS, TREBLE
 
 RATE = 16000
@@ -155,9 +156,9 @@ def test_stretches_match_naive(values):
 def test_the_profiles_moments_match_naive(speech, rng):
     static, voiced = 20 + rng.normal(size=(200, 5)).astype(np.float32), rng.random(200) < 0.6
     rows, levels = voicing.analyse_voicing(speech, RATE, 1.0), rng.random(30)
-    found = np.split(
-        profile_of(static, voiced, levels, rows, True), np.cumsum([4, 5, 2, 5, 6, 6, 6, 7])
-    )
+    profile = np.zeros(profile_size(static.shape[1]), np.float32)
+    measure(static, voiced, levels, rows, voicing.BANDS, voicing.TRUE_PITCH, profile)
+    found = np.split(profile, np.cumsum([4, 5, 2, 5, 6, 6, 6, 7]))
     means, deviations, _, contour, _, background, restlessness, edges, _ = found
     steps, ordered = np.diff(static, axis=0, prepend=static[:1]), np.sort(static[:, 0])
     quiet = static[static[:, 0] <= ordered[30]]
@@ -175,7 +176,7 @@ def test_the_profile_has_the_voices_pitch(rng):
     front_end = FrontEnd()
     woman, man = (Voice.random(rng, sex) for sex in "fm")
     for voice in (woman, man, replace(woman, pitch=330.0), replace(woman, pitch=450.0)):
-        found = front_end.analyse(Sound.of(voice.speak(6, rng), RATE)).profile
+        found = front_end.analyse([Sound.of(voice.speak(6, rng), RATE)])[0].profile
         assert 62 * 2 ** found[2 * front_end.cepstra - 1] == pytest.approx(voice.pitch, rel=0.04)
 
 
@@ -202,7 +203,7 @@ def test_the_spectral_floor_hides_a_faint_noise(speech, rng):
 def test_a_high_voice_is_speech(rng, pitch):
     voice = replace(Voice.random(rng, "f"), pitch=pitch)
     sound = Sound.of(voice.speak(4, rng), RATE)
-    assert detector.packaged_detector().find_speech(sound.voicing).mean() > 0.9
+    assert detector.packaged_detector().find_speech([sound.voicing])[0].mean() > 0.9
 
 
 def test_a_second_detector_is_asked_only_if_the_first_finds_nothing(speech):

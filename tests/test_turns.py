@@ -172,6 +172,7 @@ def test_subtitles_are_read_as_people_save_them(tmp_path, text):
 def test_subtitles_keep_all_that_they_had(tmp_path):
     named = SRT.replace("<i>", "Ann: <i>").replace("42", "B<\u2060b>&: 42")
     assert written(tmp_path, SRT, "SRT") == named
+    assert written(tmp_path, SRT.replace("<i>", "speaker3: <i>"), "srt") == named
     named = VTT.replace("Old", "Ann").replace("</v>", "").replace("42", "<v B&lt;b&gt;&amp;>42")
     assert written(tmp_path, VTT, "vtt") == named
     assert written(tmp_path, VTT, "rttm").split()[3:8:4] == ["0.500", "Ann"]

@@ -116,7 +116,8 @@ class Fold:
 
     def speaker_counts(self) -> tuple[int, ...]:
         """The number of speakers in the trials of each domain."""
-        pairs = np.unique([self.domain_of[self.right], self.speakers[self.right]], axis=1)
+        tested = np.bincount(self.right).nonzero()
+        pairs = np.unique([self.domain_of[tested], self.speakers[tested]], axis=1)
         return tuple(np.bincount(pairs[0]).tolist())
 
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from fastfa.cli.arguments import build_parser
+from fastfa.cli.first_run import compiling_ahead
 from fastfa.cli.messages import ShellFormatter
 from fastfa.compute import allocator
 from fastfa.errors import FastfaError, UnusableRecordingsError
@@ -71,6 +72,8 @@ def _stop_on_signal(receiver: socket.socket) -> None:
 
 def run() -> None:
     """The ``fastfa`` program."""
+    # By default OpenBLAS's idle threads spin for a while, on the cores that ours need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach())  # stays open until the process ends
@@ -86,6 +89,7 @@ def run() -> None:
     options = build_parser().parse_args()
     if "max_memory" in options and not options.max_memory:  # heavy work, with no cap to keep to
         allocator.allow_keeping()
-    status = _run_command(options)
+    with compiling_ahead(options):
+        status = _run_command(options)
     gc.freeze()  # collecting Numba's objects on the way out would take a noticeable time
     sys.exit(status)

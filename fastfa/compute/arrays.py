@@ -10,6 +10,7 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.compute.threads import launch, thread_count, thread_map
 from fastfa_kernels import products as kernels
+from fastfa_kernels.batches import join, table_of
 
 _OPERATIONS_PER_THREAD = 1e10  # in one launch: a fraction of a second, so that Ctrl-C answers
 _SMALLEST_SIDE, _LARGEST_SIDE = 64, 1024  # of a piece of a matrix product
@@ -109,12 +110,13 @@ def take_rows(array: Array, rows: Array) -> Array:
 
 
 def join_rows(parts: Sequence[Array]) -> Array:
-    """``np.concatenate(parts)``, copied on all threads."""
+    """``np.concatenate(parts)`` in float32, copied on all threads."""
     edges = np.cumsum([0, *map(len, parts)])
-    out = np.empty((edges[-1], *parts[0].shape[1:]), parts[0].dtype)
+    out = np.empty((edges[-1], *parts[0].shape[1:]), np.float32)
 
     def fill(some: slice) -> None:
-        np.concatenate(parts[some], out=out[edges[some.start] : edges[some.stop]])
+        sources = [np.ascontiguousarray(part, np.float32) for part in parts[some]]
+        join(table_of(sources), out[edges[some.start] : edges[some.stop]].reshape(-1))
 
     thread_map(fill, _slices(len(parts), job_count(out.size)))
     return out

@@ -36,6 +36,7 @@ class _Limits:
         self._lock = threading.Lock()
         self._limits: list[int] = []
         self._original: list[int] = []
+        self._applied: int | None = None
 
     def add(self, limit: int) -> None:
         with self._lock:
@@ -50,6 +51,10 @@ class _Limits:
             self._apply()
 
     def _apply(self) -> None:
+        """Each call of a library hands over the GIL, so none is made if the limit stays."""
+        if (lowest := min(self._limits, default=None)) == self._applied:
+            return
+        self._applied = lowest
         for library, original in zip(_libraries(self._per_thread), self._original, strict=True):
             # Since 3.8, threadpoolctl ignores every thread but the first that limited OpenBLAS.
             set_threads = getattr(library, "_real_set_num_threads", library.set_num_threads)

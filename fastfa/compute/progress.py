@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from tqdm import tqdm
-
 Item = TypeVar("Item")
 
 _shown: ContextVar[bool | None] = ContextVar("fastfa_progress", default=None)
@@ -28,4 +26,6 @@ def track(items: Iterable[Item], label: str | None, total: int | None = None) ->
     shown, terminal = _shown.get(), sys.stderr is not None and sys.stderr.isatty()
     if label is None or not (terminal if shown is None else shown):
         return items
+    from tqdm import tqdm  # slow to import
+
     return tqdm(items, label, total, delay=1, mininterval=0.2 if terminal else 5, unit="step")

@@ -47,7 +47,7 @@ class BlockFrames(NamedTuple):
 
 def block_frames(speech: Sound) -> BlockFrames:
     """Analyse the joined blocks of speech of one recording, which is at ``RATE``."""
-    cepstra, voiced, _ = FRONT_END.static_cepstra(speech)
+    cepstra, voiced = FRONT_END.static_cepstra(speech)
     frames = np.arange(speech.block_count * FRAMES_PER_BLOCK)
     centres = frames * FRONT_END.hop_seconds + FRONT_END.frame_seconds / 2
     voicing = speech.voicing.take((centres / HOP_SECONDS).astype(np.intp), axis=0, mode="clip")

@@ -1,9 +1,9 @@
-"""From one recording to the frames that models see."""
+"""From recordings to the frames that models see."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +13,17 @@ from fastfa.base import Array, check_choice, check_count
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone
 from fastfa.features.detector import SpeechDetector, packaged_detector
-from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS
+from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS, delta_taps, warp_features
 from fastfa.features.mfcc import Analyser, Analysis, analyser
-from fastfa.features.profile import profile_of, profile_size
-from fastfa.features.sound import Sound
+from fastfa.features.profile import profile_size
+from fastfa.features.sound import Sound, measured, speech_in, voicings
 from fastfa.features.steps import Features, FrameSteps
+from fastfa.features.voicing import BANDS, PITCH, TRUE_PITCH
 from fastfa.io.audio.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
-from fastfa.io.corpus.recordings import read_samples
-from fastfa_kernels import features as frame_kernels
-from fastfa_kernels import mfcc as mfcc_kernels
+from fastfa.io.corpus.recordings import Samples, read_samples
+from fastfa.outcomes import attempt, only, then
+from fastfa_kernels import front_end as kernels
+from fastfa_kernels.batches import table_of
 
 MIN_SECONDS = 0.25  # of speech
 NO_SPEECH = "no speech: it holds only noise, tones or music"
@@ -162,15 +164,19 @@ class FrontEnd(FrameSteps):
             The voiced frames.
         """
         check_rate(rate, "the audio")
-        speech = self.select(self.prepare(to_mono(samples, channel), int(rate), upsample))
-        return self.analyse(speech).frames
+        return self.features_of(
+            Samples(to_mono(samples, channel), int(rate)), None, upsample
+        ).frames
 
     def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
-        return self.analyse(self.speech_of(recording, channel, upsample))
+        return only(then(self.analyse, self.speech_of([recording], channel, upsample)))
 
-    def speech_of(self, recording: Any, channel: Channel, upsample: bool) -> Sound:
-        """Read one of a corpus's recordings, and find its speech, ready for ``analyse``."""
-        return self.select(self.prepare(*read_samples(recording, channel), upsample))
+    def speech_of(
+        self, recordings: Sequence[Any], channel: Channel, upsample: bool
+    ) -> list[Sound | FastfaError]:
+        """Read some of a corpus's recordings, and find their speech, ready for ``analyse``."""
+        audio = [attempt(read_samples, recording, channel) for recording in recordings]
+        return then(self.select, then(partial(self._prepare_all, upsample), audio))
 
     def for_speech(self) -> Self:
         return self
@@ -186,52 +192,88 @@ class FrontEnd(FrameSteps):
 
     def prepare(self, samples: Array, rate: int, upsample: bool) -> Sound:
         """Strip digital silence from the ends of mono float32 samples, and resample them."""
-        self.check_rate(rate, upsample)
-        wanted = self.sample_rate or rate
-        sound = Sound.without_silence(samples, rate).at_rate(wanted)
-        if len(sound.samples) < MIN_SECONDS * wanted:
-            raise _too_short(len(sound.samples) / wanted)
-        return sound
+        return only(self._prepare_all(upsample, [(samples, rate)]))
 
-    def select(self, sound: Sound) -> Sound:
-        """Apply the speech detector to what ``prepare`` gave."""
-        if self.detector == "off" or self.vad is None:
+    def _prepare_all(
+        self, upsample: bool, audio: list[tuple[Array, int]]
+    ) -> list[Sound | FastfaError]:
+        def prepared(sound: Sound, length: int) -> Sound:
+            self.check_rate(sound.rate, upsample)
+            sound = sound.checked(length).at_rate(self.sample_rate or sound.rate)
+            if len(sound.samples) < MIN_SECONDS * sound.rate:
+                raise _too_short(len(sound.samples) / sound.rate)
             return sound
+
+        arrays, rates = zip(*audio, strict=True)
+        sounds = measured(arrays, rates, trims=True)
+        return [attempt(prepared, x, len(whole)) for x, whole in zip(sounds, arrays, strict=True)]
+
+    def select(self, sounds: list[Sound]) -> list[Sound | FastfaError]:
+        """Apply the speech detector to some prepared sounds of one rate."""
+        if self.detector == "off" or self.vad is None:
+            return list(sounds)
+        found: dict[Sound, Sound] = {}
         for detector in self.speech_detectors:
-            if (speech := sound.speech(detector)) is not None:
-                return speech if self.detector == "select" else sound
-        raise FastfaError(NO_SPEECH)
+            rest = [sound for sound in sounds if sound not in found]
+            for sound, speech in zip(rest, speech_in(rest, detector) if rest else (), strict=True):
+                if speech is not None:
+                    found[sound] = speech if self.detector == "select" else sound
+        return [found.get(sound) or FastfaError(NO_SPEECH) for sound in sounds]
 
-    def analyse(self, sound: Sound) -> Features:
-        """Compute the frames and the profile of what ``select`` gave."""
-        static, voiced, levels = self.static_cepstra(sound)
-        profile = np.empty(0, np.float32)
-        if self.profile:
-            profile = profile_of(static, voiced, levels, sound.voicing, self.high_pitch)
-        return Features(self._from_static(static, voiced), profile)
-
-    def static_cepstra(self, sound: Sound) -> tuple[Array, Array, Array]:
-        """Every frame's cepstra, a mask of the voiced frames, and the levels of the mel bands."""
-        tables = self._analyser(sound.rate)
-        energies = tables.energies(sound.samples, 1 / sound.deviation)
-        voiced = self._voiced(mfcc_kernels.log_energies(*energies, self.energy_floor))
-        first, stop = (round(share * self.filters) for share in self.speech_band)
-        levels, usual, count = mfcc_kernels.band_levels(
-            energies.blocks, voiced, self.energy_floor, first, max(stop, first + 1)
+    def analyse(self, sounds: list[Sound]) -> list[Features | FastfaError]:
+        """Compute the frames and the profiles of some speech of one rate."""
+        settings = self._settings(sounds[0].rate)
+        hop, rows = settings.tables[1], voicings(sounds) if self.profile else []
+        frames = [np.empty((len(x.samples) // hop + 1, self.dim), np.float32) for x in sounds]
+        counts = np.empty(len(sounds), np.intp)
+        profiles = np.zeros((len(sounds), self.profile_size), np.float32)
+        kernels.analyse(
+            table_of([sound.samples for sound in sounds]),
+            np.array([1 / sound.deviation for sound in sounds]),
+            table_of(rows),
+            settings,
+            (BANDS, TRUE_PITCH if self.high_pitch else PITCH),
+            delta_taps(self.deltas, self.delta_window),
+            self.window if self.normalisation == "mean" else 0,
+            *(table_of(frames), counts, profiles),
         )
-        if (seconds := count * self.hop_seconds) < MIN_SECONDS:
-            raise _too_short(seconds)
-        mel_floor = self.energy_floor
-        if self.spectral_floor is not None:
-            mel_floor += usual * 10 ** (-self.spectral_floor / 10)
-        return tables.cepstra(energies, self.energy_floor, mel_floor), voiced, levels
+        return [
+            attempt(self._finished, values[:count], profile)
+            for values, count, profile in zip(frames, counts.tolist(), profiles, strict=True)
+        ]
 
-    def _voiced(self, log_energy: Array) -> Array:
-        if self.vad is None:
-            return np.ones(len(log_energy), bool)
-        digital_silence = math.log(2 * self.energy_floor)  # says nothing of the noise level
-        settings = self.vad, digital_silence, *self.vad_tails, *map(float, self.vad_decibels)
-        return frame_kernels.loud_frames(log_energy, *settings)
+    def _finished(self, frames: Array, profile: Array) -> Features:
+        self._check_speech(len(frames))
+        is_warped = self.normalisation == "warp"
+        return Features(warp_features(frames, self.window) if is_warped else frames, profile)
+
+    def static_cepstra(self, sound: Sound) -> tuple[Array, Array]:
+        """Every frame's cepstra, and a mask of the voiced frames."""
+        settings = self._settings(sound.rate)
+        cepstra, voiced, _, count = kernels.static_cepstra(
+            sound.samples, 1 / sound.deviation, settings
+        )
+        self._check_speech(count)
+        return cepstra, voiced
+
+    def _check_speech(self, frames: int) -> None:
+        if (seconds := frames * self.hop_seconds) < MIN_SECONDS:
+            raise _too_short(seconds)
+
+    def _settings(self, rate: int) -> kernels.Settings:
+        analyser, floor = self._analyser(rate), self.spectral_floor
+        first, stop = (round(share * self.filters) for share in self.speech_band)
+        silence = math.log(2 * self.energy_floor)  # digital, which says nothing of the noise level
+        return kernels.Settings(
+            tables=analyser.tables,
+            filters=self.filters,
+            transform=analyser.transform,
+            energy_floor=float(self.energy_floor),
+            spectral_floor=0.0 if floor is None else 10 ** (-floor / 10),
+            speech_band=(first, max(stop, first + 1)),
+            has_vad=self.vad is not None,
+            vad=(float(self.vad or 0), silence, *self.vad_tails, *map(float, self.vad_decibels)),
+        )
 
     def _analyser(self, rate: int) -> Analyser:
         return analyser(Analysis(rate, *self._analysis_options))

@@ -100,9 +100,9 @@ class Analyser:
         window = (np.hanning(length) ** options.window_power).astype(np.float32)
         bins = max(8, 2 ** ((length - 1).bit_length() - 1))  # half the FFT's size
         self._length, self._hop, self._filters = length, hop, options.filters
-        self._transform = _cepstral_transform(options)
-        self._tables = (
-            *(window, hop, options.preemphasis),
+        self.transform = _cepstral_transform(options)
+        self.tables = (
+            *(window, hop, float(options.preemphasis)),
             *fft_tables(bins),
             *_mel_filters(np.arange(bins) * rate / 2 / bins, low, high, options.filters),
         )
@@ -111,12 +111,12 @@ class Analyser:
         """Compute the energies of finite float32 samples, scaled by ``gain``."""
         frames = max(0, 1 + (len(samples) - self._length) // self._hop)
         blocks = np.empty((math.ceil(frames / LANES), self._filters + 2, LANES), np.float32)
-        kernels.mel_energies(samples, gain, *self._tables, blocks)
+        kernels.mel_energies(samples, gain, *self.tables, blocks)
         return Energies(blocks, frames)
 
     def cepstra(self, energies: Energies, floor: float, mel_floor: float) -> Array:
         """Compute the cepstra (T, cepstra), with a floor added to each kind of energy."""
-        return kernels.cepstra(*energies, floor, mel_floor, self._transform)
+        return kernels.cepstra(*energies, floor, mel_floor, self.transform)
 
 
 def fft_tables(size: int) -> tuple[Array, Array, Array]:

@@ -4,10 +4,7 @@ Its columns are the long-term spectrum and pitch, whose number depends on the fr
 ``CHANNEL_MEASURES`` that depend mostly on the room, the noise and the line.
 """
 
-import numpy as np
-
 from fastfa.base import Array
-from fastfa.features.voicing import BANDS, PITCH, TRUE_PITCH
 from fastfa_kernels import profile as kernels
 
 MISFITS = 2  # the last measures, which the extractor fills in from the UBM
@@ -32,18 +29,3 @@ def misfit_part(profiles: Array) -> Array:
 def channel_part(profiles: Array) -> Array:
     """The columns of (R, P) that depend mostly on the room, the noise and the line."""
     return profiles[:, -CHANNEL_MEASURES:]
-
-
-def profile_of(
-    static: Array, voiced: Array, band_levels: Array, voicing: Array, high_pitch: bool
-) -> Array:
-    """Measure a recording, from its cepstra (T, Q) and its rows from ``analyse_voicing``.
-
-    ``voiced`` (T,) marks the speech. ``band_levels`` are each mel band's mean energy, relative to
-    that of the speech band. ``high_pitch`` is as in ``FrontEnd``.
-    """
-    profile = np.zeros(profile_size(static.shape[1]), np.float32)
-    kernels.measure(
-        static, voiced, band_levels, voicing, BANDS, TRUE_PITCH if high_pitch else PITCH, profile
-    )
-    return profile

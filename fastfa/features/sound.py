@@ -1,5 +1,10 @@
-"""One recording's samples, on their way to features."""
+"""A recording's samples, with what is known of their level and their speech.
 
+Kernels take many sounds in one call, as each return to Python may have to wait for its lock. So
+the work is in functions of lists, and a ``Sound``'s methods give them a list of one.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,18 +12,18 @@ import numpy as np
 from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.features.detector import BLOCK_FRAMES, BLOCK_SECONDS, SpeechDetector
-from fastfa.features.voicing import analyse_voicing
+from fastfa.features.voicing import voicings_of
 from fastfa.io.audio.resampling import resample
-from fastfa_kernels import mfcc as kernels
-from fastfa_kernels.detector import take_blocks
+from fastfa_kernels import sounds as kernels
+from fastfa_kernels.batches import table_of
 
 _STEP_OF_16_BITS = 2.0**-15
-_LEAST_DEVIATION = 1e-10
+_LEAST_DEVIATION = 1e-20
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Sound:
-    """Mono float32 samples, with their rate and their standard deviation."""
+    """Mono float32 samples, their rate, and their standard deviation."""
 
     samples: Array
     rate: int
@@ -28,20 +33,23 @@ class Sound:
     @classmethod
     def of(cls, samples: Array, rate: int) -> "Sound":
         """Measure some samples."""
-        return cls(samples, rate, max(kernels.deviation(samples), _LEAST_DEVIATION))
+        return measured([samples], [rate])[0]
 
     @classmethod
     def without_silence(cls, samples: Array, rate: int) -> "Sound":
         """Strip digital silence from both ends, and refuse samples that hold no sound."""
-        if not len(samples):
+        return measured([samples], [rate], trims=True)[0].checked(len(samples))
+
+    def checked(self, length: int) -> "Sound":
+        """Refuse what is no sound. It had ``length`` samples before it was trimmed."""
+        if not length:
             raise FastfaError("empty: it has no samples")
-        start, stop, deviation = kernels.sound_extent(samples)
-        sound = samples[start:stop]
-        if deviation < 1e-20 or (deviation <= _STEP_OF_16_BITS and _is_dither(sound)):
+        is_faint = self.deviation <= _STEP_OF_16_BITS
+        if self.deviation <= _LEAST_DEVIATION or (is_faint and _is_dither(self.samples)):
             raise FastfaError("silent: it has no signal beyond a constant or dither")
-        if deviation > 1e20:
+        if self.deviation > 1e20:
             raise FastfaError("its samples are too large to be audio: decode it again")
-        return cls(sound, rate, deviation)
+        return self
 
     def at_rate(self, rate: int) -> "Sound":
         """The same sound at a sample rate."""
@@ -51,32 +59,79 @@ class Sound:
         samples /= np.float32(self.deviation)
         return self.of(samples, rate)
 
-    @property  # in Python 3.11, a cached_property would let one thread in at a time
+    @property
     def voicing(self) -> Array:
         """The rows of ``analyse_voicing``."""
-        if self._voicing is None:
-            self._voicing = analyse_voicing(self.samples, self.rate, 1 / self.deviation)
-        return self._voicing
+        return voicings([self])[0]
 
     def speech(self, detector: SpeechDetector) -> "Sound | None":
         """The stretches that hold speech, joined, or None if there are none."""
-        kept = detector.find_speech(self.voicing)
-        if not kept.any():
-            return None
-        return self if kept.all() else self.blocks(np.flatnonzero(kept))
+        return speech_in([self], detector)[0]
 
     def blocks(self, chosen: Array) -> "Sound":
-        """Some of the detector's blocks, by their sorted numbers, joined."""
-        part = self.of(take_blocks(self.samples, BLOCK_SECONDS * self.rate, chosen), self.rate)
-        columns = self.voicing.shape[1]
-        rows = take_blocks(self.voicing.ravel(), float(BLOCK_FRAMES * columns), chosen)
-        part._voicing = rows.reshape(-1, columns)
-        return part
+        """Some of the detector's blocks, by their numbers, joined in their order in the sound."""
+        marks = np.bincount(chosen, minlength=self.block_count) > 0
+        return _marked_blocks([self], marks, np.array([0, len(marks)]))[0]
 
     @property
     def block_count(self) -> int:
         """The number of the detector's blocks."""
         return len(self.voicing) // BLOCK_FRAMES
+
+
+def measured(arrays: Sequence[Array], rates: Sequence[int], trims: bool = False) -> list[Sound]:
+    """Make sounds of some samples. ``trims`` strips digital silence from both ends."""
+    arrays = [np.ascontiguousarray(samples, np.float32) for samples in arrays]
+    extents, deviations = np.empty((len(arrays), 2), np.intp), np.empty(len(arrays))
+    kernels.measure(table_of(arrays), trims, extents, deviations)
+    parts = zip(arrays, rates, extents.tolist(), deviations.tolist(), strict=True)
+    return [
+        Sound(samples[start:stop], rate, max(deviation, _LEAST_DEVIATION))
+        for samples, rate, (start, stop), deviation in parts
+    ]
+
+
+def voicings(sounds: Sequence[Sound]) -> list[Array]:
+    """The rows of ``analyse_voicing`` for some sounds of one rate, which keep them."""
+    if lacking := [sound for sound in sounds if sound._voicing is None]:
+        gains = [1 / sound.deviation for sound in lacking]
+        found = voicings_of([sound.samples for sound in lacking], lacking[0].rate, gains)
+        for sound, rows in zip(lacking, found, strict=True):
+            sound._voicing = rows
+    return [sound._voicing for sound in sounds]  # type: ignore[misc]
+
+
+def speech_in(sounds: Sequence[Sound], detector: SpeechDetector) -> list[Sound | None]:
+    """For some sounds of one rate, the stretches that hold speech, or None if there are none."""
+    marks, edges = detector.find_speech(voicings(sounds))
+    counts, sizes = _counts(marks, edges), np.diff(edges)
+    is_cut = (counts > 0) & (counts < sizes)
+    cut = [sounds[k] for k in np.flatnonzero(is_cut).tolist()]
+    edges = np.append(0, np.cumsum(sizes[is_cut]))
+    parts = iter(_marked_blocks(cut, marks[is_cut.repeat(sizes)], edges) if cut else ())
+    outcomes = zip(sounds, counts.tolist(), is_cut.tolist(), strict=True)
+    return [next(parts) if cuts else sound if count else None for sound, count, cuts in outcomes]
+
+
+def _counts(marks: Array, edges: Array) -> Array:
+    return np.diff(np.append(0, np.cumsum(marks))[edges])
+
+
+def _marked_blocks(sounds: Sequence[Sound], marks: Array, edges: Array) -> list[Sound]:
+    rate, rows, counts = sounds[0].rate, voicings(sounds), _counts(marks, edges).tolist()
+    columns = rows[0].shape[1]
+
+    def taken(sources: list[Array], size: float) -> list[Array]:
+        targets = [np.empty(count * (int(size) + 1), np.float32) for count in counts]
+        lengths = np.empty(len(sources), np.intp)
+        kernels.take_blocks(table_of(sources), size, marks, edges, table_of(targets), lengths)
+        return [x[:length] for x, length in zip(targets, lengths.tolist(), strict=True)]
+
+    samples = taken([sound.samples for sound in sounds], BLOCK_SECONDS * rate)
+    parts = measured(samples, [rate] * len(sounds))
+    for part, values in zip(parts, taken(rows, float(BLOCK_FRAMES * columns)), strict=True):
+        part._voicing = values.reshape(-1, columns)
+    return parts
 
 
 def _is_dither(sound: Array) -> bool:

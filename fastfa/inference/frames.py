@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastfa.base import Array
 from fastfa.compute.arrays import join_rows, take_rows
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.chunks import Chunks
-from fastfa.compute.threads import thread_map
+from fastfa.compute.threads import thread_count, thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.from_samples import SampleEmbedding
 from fastfa.errors import FastfaError, UnusableRecordingsError
@@ -30,10 +30,12 @@ from fastfa.gmm.ubm import UBM
 from fastfa.io.audio.samples import Channel
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.corpus.recordings import Recording, Samples, files_of, probe
+from fastfa.outcomes import attempt, then
 
 log = logging.getLogger(__name__)
 
 SECONDS_PER_RECORDING = 10  # a chunk of B recordings holds about B times this much audio at most
+BATCH_SECONDS = 60  # of audio, that one thread takes through the front end at a time
 _PROBED_TOGETHER = 1024
 _CHECKED_ON_WORKERS = 2000  # files
 _GOLDEN_RATIO = 0.618034  # its multiples spread evenly over 0 to 1
@@ -52,14 +54,17 @@ class Analyser(NamedTuple):
         """The number of values that the sample embedding gives."""
         return 0 if self.sample_embedding is None else self.sample_embedding.shape(0, 0)[0]
 
-    def features(self, speech: Sound) -> Features:
-        """Analyse some speech."""
-        features = self.front_end.for_speech().analyse(speech)
+    def features(self, speech: list[Sound]) -> list[Features | FastfaError]:
+        """Analyse some speech of one rate."""
+        found = self.front_end.for_speech().analyse(speech)
         if self.sample_embedding is None:
-            return features
-        return features._replace(
-            from_samples=self.sample_embedding.embed(speech.samples, speech.rate)
-        )
+            return found
+        return [
+            x
+            if isinstance(x, FastfaError)
+            else x._replace(from_samples=self.sample_embedding.embed(sound.samples, sound.rate))
+            for x, sound in zip(found, speech, strict=True)
+        ]
 
 
 class Variants(Protocol):
@@ -69,8 +74,10 @@ class Variants(Protocol):
     def most(self) -> int:
         """The most that it makes of one recording."""
 
-    def features(self, analyser: Analyser, speech: Sound, row: int) -> list[Features]:
-        """Analyse those of the recording in a row of the corpus."""
+    def features(
+        self, analyser: Analyser, speech: list[Sound], rows: list[int]
+    ) -> list[list[Features | FastfaError]]:
+        """Analyse those of the recordings in some rows of the corpus."""
 
 
 @dataclass
@@ -90,13 +97,17 @@ class Frames:
 
     @classmethod
     def join(
-        cls, results: Sequence[list[Features] | str], first_row: int, each: int, analyser: Analyser
+        cls,
+        results: Sequence[list[Features] | FastfaError],
+        first_row: int,
+        each: int,
+        analyser: Analyser,
     ) -> Self:
         """Join some recordings' results: up to ``each`` utterances, or why there are none."""
         utterances, rows, reasons = [], list[int](), {}
         for row, result in enumerate(results, first_row):
-            if isinstance(result, str):
-                reasons[row] = result
+            if isinstance(result, FastfaError):
+                reasons[row] = str(result)
             else:
                 utterances += result
                 rows += range(row * each, row * each + len(result))
@@ -212,7 +223,7 @@ class ProbedCorpus:
         """Frames in chunks of about equal work, with up to ``batch`` utterances each."""
         self.check_kind(analyser.front_end)
         corpus, edges = self.corpus, self._edges(max(1, batch // utterances_each(variants)))
-        groups = [(start, corpus.recordings[start:stop]) for start, stop in pairwise(edges)]
+        groups = [(a, corpus.recordings[a:b], self.seconds[a:b]) for a, b in pairwise(edges)]
         step = partial(_analyse_all, analyser, variants, corpus.channel, corpus.upsample)
         return self.workspace.chunks(groups).map(step)
 
@@ -254,23 +265,57 @@ def _analyse_all(
     variants: Variants | None,
     channel: Channel,
     upsample: bool,
-    group: tuple[int, Sequence[Recording]],
+    group: tuple[int, Sequence[Recording], Array],
 ) -> Frames:
-    (first_row, recordings), front_end = group, analyser.front_end
+    """Analyse a chunk: its first row, its recordings and their seconds."""
+    (first_row, recordings, seconds), front_end = group, analyser.front_end
 
-    def utterances_or_reason(k: int) -> list[Features] | str:
-        try:
-            if not front_end.finds_speech:
-                features = front_end.features_of(recordings[k], channel, upsample)
-                return [features._replace(frames=as_frames(features.frames))]
-            speech = front_end.for_speech().speech_of(recordings[k], channel, upsample)
-            whole = analyser.features(speech)
-            return [
-                whole,
-                *(variants.features(analyser, speech, first_row + k) if variants else ()),
-            ]
-        except FastfaError as error:
-            return str(error)
+    def given_features(k: int) -> list[Features]:
+        features = front_end.features_of(recordings[k], channel, upsample)
+        return [features._replace(frames=as_frames(features.frames))]
 
-    results = thread_map(utterances_or_reason, range(len(recordings)))
-    return Frames.join(results, first_row, utterances_each(variants), analyser)
+    def analyse(batch: list[int]) -> list[list[Features] | FastfaError]:
+        if not front_end.finds_speech:
+            return [attempt(given_features, k) for k in batch]
+        speech = front_end.for_speech().speech_of([recordings[k] for k in batch], channel, upsample)
+        return analyse_speech(analyser, speech, variants, [first_row + k for k in batch])
+
+    batches = _batches(seconds)
+    results = dict(zip(chain(*batches), chain(*thread_map(analyse, batches)), strict=True))
+    in_order = [results[k] for k in range(len(recordings))]
+    return Frames.join(in_order, first_row, utterances_each(variants), analyser)
+
+
+def analyse_speech(
+    analyser: Analyser,
+    speech: Sequence[Sound | FastfaError],
+    variants: Variants | None = None,
+    rows: Sequence[int] = (),
+) -> list[list[Features] | FastfaError]:
+    """Analyse some recordings' speech, each followed by its variants.
+
+    A variant that has too little speech left is replaced by its recording.
+    """
+    wholes = then(analyser.features, speech)
+    usable = {k: x for k, x in enumerate(wholes) if isinstance(x, Features)}
+    found = {k: [whole] for k, whole in usable.items()}
+    if variants and usable:
+        made = variants.features(analyser, [speech[k] for k in usable], [rows[k] for k in usable])  # type: ignore[misc]
+        for (k, whole), own in zip(usable.items(), made, strict=True):
+            found[k] += [x if isinstance(x, Features) else whole for x in own]
+    return [found.get(k, x) for k, x in enumerate(wholes)]  # type: ignore[arg-type]
+
+
+def _batches(seconds: Array) -> list[list[int]]:
+    """Deal recordings into batches for the threads, the longest first.
+
+    The batches shrink as the work runs out, so that the threads finish together.
+    """
+    batches, room, left, threads = list[list[int]](), 0.0, float(seconds.sum()), thread_count()
+    for k in np.argsort(-seconds, kind="stable").tolist():
+        if room <= 0:
+            batches.append([])
+            room = min(BATCH_SECONDS, left / (2 * threads - 1))
+        batches[-1].append(k)
+        room, left = room - seconds[k], left - seconds[k]
+    return batches

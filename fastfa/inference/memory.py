@@ -8,7 +8,7 @@ from fastfa.compute.threads import thread_count
 from fastfa.embeddings.protocol import Embedding
 from fastfa.features.steps import FrameSteps
 from fastfa.gmm.stats import BATCH
-from fastfa.inference.frames import SECONDS_PER_RECORDING, ProbedCorpus
+from fastfa.inference.frames import BATCH_SECONDS, SECONDS_PER_RECORDING, ProbedCorpus
 
 PROGRAM = 450 * 2**20  # Python, the libraries and the compiler
 EACH_ID = 1000  # bytes for a recording's names and labels
@@ -78,7 +78,9 @@ class MemoryPlan:
         frames = 3 * 4 * self.front_end.dim * seconds / self.front_end.hop_seconds
         if not self.front_end.takes_audio:
             return float(frames)
-        samples = min(thread_count() * longest, seconds) * probed.resolutions.max()
+        samples = (
+            min(thread_count() * (longest + BATCH_SECONDS), seconds) * probed.resolutions.max()
+        )
         return float(
             frames
             + _BYTES_PER_SAMPLE * samples

@@ -14,7 +14,7 @@ from fastfa.features.steps import Features
 from fastfa.inference.batches import as_arrays, collect_vectors
 from fastfa.inference.engine import Engine
 from fastfa.inference.extractor import embed_frames
-from fastfa.inference.frames import Frames
+from fastfa.inference.frames import Frames, analyse_speech
 from fastfa.inference.router import Router
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.lists.labels import Labels
@@ -42,16 +42,13 @@ class Parts(NamedTuple):
             ratios[np.ix_(frames.rows, frames.rows)] = self.engine.quiet_matrix(vectors)
         return ratios
 
-    def _features(self, blocks: Array) -> list[Features] | str:
-        extractor = self.engine.extractor
+    def _features(self, blocks: Array) -> list[Features] | FastfaError:
         if not len(blocks):
-            return "empty"
-        rate = extractor.front_end.for_speech().sample_rate or self.speech.rate
+            return FastfaError("empty")
+        analyser = self.engine.extractor.analyser
+        rate = analyser.front_end.for_speech().sample_rate or self.speech.rate
         sound = self.speech.blocks(thinned(blocks, _MOST_BLOCKS)).at_rate(rate)
-        try:
-            return [extractor.analyser.features(sound)]
-        except FastfaError as error:
-            return str(error)
+        return analyse_speech(analyser, [sound])[0]
 
 
 def ratios_within(engine: Engine, speech: Sound) -> Ratios | None:

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from fastfa.base import Array
 from fastfa.compute.threads import thread_map
 from fastfa.errors import FastfaError, UnusableRecordingsError
 from fastfa.inference.batches import collect_vectors
 from fastfa.inference.engine import Engine, Recordings
 from fastfa.inference.inputs import sounds_in
 from fastfa.inference.router import Router
-from fastfa.inference.two_voices import hold_two_voices
 from fastfa.io.audio import read_audio
 from fastfa.io.audio.samples import Channel
 from fastfa.io.corpus.corpus import AudioSource, Corpus
+from fastfa.io.corpus.recordings import probe
 from fastfa.io.lists.labels import as_sex
 from fastfa.io.vectors import TWO_VOICES, Vectors, holds_vectors
 
 log = logging.getLogger(__name__)
 
 _MOST_CHECKED = 200  # recordings, as looking for two voices is several times the work
+_LEAST_CHECKED = 10  # seconds
 
 
 def vectors_of(
@@ -40,15 +42,20 @@ def vectors_of(
     vectors = collect_vectors(engine.batches(data, skip_unusable), data.labels, engine.provenance)
     usable = data.subset(np.isin(data.ids, vectors.ids))
     vectors = engine.with_sexes(vectors, usable)
-    if (
-        len(data) <= _MOST_CHECKED
-        and data.has_audio
-        and engine.first.extractor.front_end.finds_speech
-    ):
-        vectors.arrays[TWO_VOICES] = hold_two_voices(engine.first, usable)
+    if len(data) <= _MOST_CHECKED and engine.first.extractor.front_end.finds_speech:
+        vectors.arrays[TWO_VOICES] = _marks_of_two_voices(engine.first, usable)
     for name in compress(vectors.ids, vectors.arrays.get(TWO_VOICES, ())):
         log.warning(f"{name} seems to hold two people, so its scores mislead: diarise it first")
     return vectors
+
+
+def _marks_of_two_voices(engine: Engine, corpus: Corpus) -> Array:
+    marks = np.array([probe(x).seconds >= _LEAST_CHECKED for x in corpus.recordings], np.float32)
+    if marks.any():
+        from fastfa.inference.two_voices import hold_two_voices  # slow to import
+
+        marks[marks > 0] = hold_two_voices(engine, corpus.subset(marks > 0))
+    return marks
 
 
 def embed_speakers(

@@ -11,19 +11,16 @@ from fastfa.errors import FastfaError
 from fastfa.inference.engine import Engine
 from fastfa.inference.parts import ratios_within
 from fastfa.io.corpus.corpus import Corpus
-from fastfa.io.corpus.recordings import Recording, probe, read_samples
+from fastfa.io.corpus.recordings import Recording, read_samples
 
-_LEAST_SECONDS = 10  # of a recording that is checked, as the check takes longer than embedding
 _MOST_SECONDS = 120  # that are checked, in some stretches that are spread evenly
 _STRETCHES = 12
 
 
 def hold_two_voices(engine: Engine, corpus: Corpus) -> Array:
-    """Mark the long recordings of a corpus that seem to hold two people or more."""
+    """Mark the recordings of a corpus that seem to hold two people or more."""
 
     def holds_two(recording: Recording) -> bool:
-        if probe(recording).seconds < _LEAST_SECONDS:
-            return False
         samples, rate = read_samples(recording, corpus.channel)  # type: ignore[arg-type]
         if len(samples) > _MOST_SECONDS * rate:
             length = _MOST_SECONDS * rate // _STRETCHES

@@ -28,7 +28,6 @@ from fastfa.io.vectors import Vectors
 from fastfa.io.vectors.gallery_file import read_gallery, write_gallery
 from fastfa.system import System
 from fastfa.tasks.common import as_system, rows_by_speaker, uncalibrated_error
-from fastfa.tasks.diarising.named_voices import NamedVoices, refuse_placeholders
 from fastfa.tasks.enrolling import NewRecordings, checked_name, with_gallery_ids, without_speakers
 from fastfa.tasks.gallery_calibration import Line
 
@@ -151,11 +150,10 @@ class Gallery:
             if rttm is None:
                 vectors = vectors_of(engine, data, sex, skip_unusable)
             else:
-                vectors = NamedVoices(engine, as_corpus(data), name, sex).vectors(
-                    rttm, skip_unusable
-                )
-                if not append:
-                    refuse_placeholders(vectors, self.speakers)
+                from fastfa.tasks.diarising.named_voices import NamedVoices  # slow to import
+
+                voices = NamedVoices(engine, as_corpus(data), name, sex)
+                vectors = voices.for_gallery(rttm, self.speakers, append, skip_unusable)
             first = vectors.subset([0])
             engine.matrix(first, None, first, QUIET)  # refuses vectors that the model cannot take
         offered = NewRecordings.of(vectors, is_named=append or name is not None)

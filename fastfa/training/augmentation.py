@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,13 +17,14 @@ from fastfa.evaluation.folds import NO_FOLD
 from fastfa.features.augment.damage import CHANNELS_IN_A_SET, Damage, condition_of
 from fastfa.features.augment.rooms import trim_response
 from fastfa.features.front_end import FrontEnd
-from fastfa.features.sound import Sound
+from fastfa.features.sound import Sound, measured
 from fastfa.features.steps import Features
 from fastfa.files import PathLike
 from fastfa.inference.frames import Analyser
 from fastfa.io.audio.resampling import resample
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.corpus.recordings import Recording, StoredFeatures, read_samples
+from fastfa.outcomes import then
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +45,14 @@ class Augmentation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Copier:
-    """The ``Variants`` that are damaged copies, each through one of ``channels`` (R, copies)."""
+    """The ``Variants`` that are damaged copies, each through one of ``channels`` (R, copies).
+
+    ``draws`` (R, copies, 3), from 0 to 1, choose a copy's length, its start, and that of its noise.
+    """
 
     damage: Damage
     channels: Array
+    draws: Array
 
     @classmethod
     def of(
@@ -64,33 +68,36 @@ class Copier:
         noises = _read_all(options.noise, rate, rng, lambda x: _middle(x, _NOISE_SECONDS * rate))
         rooms = _read_all(options.rooms, rate, rng, lambda x: trim_response(x, rate))
         damage = Damage(rate, options.random_state, _voices(corpus, front_end, rng), noises, rooms)
-        return cls(damage, channels)
+        return cls(damage, channels, rng.random((*shape, 3)))
 
     def identity(self) -> str:
         """A name that changes whenever a copy of the same recordings would."""
         damage = self.damage
         sounds = [list(x) for x in (damage.voices, damage.noises, damage.rooms)]
-        return fingerprint(self.channels, damage.random_state, *sounds)
+        return fingerprint(self.channels, self.draws, damage.random_state, *sounds)
 
     @property
     def most(self) -> int:
         """The copies of one recording."""
         return self.channels.shape[1]
 
-    def features(self, analyser: Analyser, speech: Sound, row: int) -> list[Features]:
-        """Make and analyse one recording's copies."""
-        rng = np.random.default_rng([self.damage.random_state, row, 1])
-        rate, found = speech.rate, []
-        for channel in self.channels[row].tolist():
-            length = min(round(rate * rng.uniform(*COPY_SECONDS)), len(speech.samples))
-            start = rng.integers(len(speech.samples) - length + 1)
-            damaged = self.damage.apply(speech.samples[start : start + length], channel, rng)
-            try:
-                kept = analyser.front_end.for_speech().select(Sound.of(damaged, rate))
-                found.append(analyser.features(kept))
-            except FastfaError:  # too little of the speech is left
-                found.append(analyser.features(speech))
-        return found
+    def features(
+        self, analyser: Analyser, speech: list[Sound], rows: list[int]
+    ) -> list[list[Features | FastfaError]]:
+        """Make and analyse some recordings' copies."""
+        rate, parts, places = self.damage.rate, [], []
+        for sound, draws in zip(speech, self.draws[rows].tolist(), strict=True):
+            for size, place, noise_place in draws:
+                seconds = COPY_SECONDS[0] + size * (COPY_SECONDS[1] - COPY_SECONDS[0])
+                length = min(round(rate * seconds), len(sound.samples))
+                parts.append(
+                    sound.samples[int(place * (len(sound.samples) - length + 1)) :][:length]
+                )
+                places.append(noise_place)
+        damaged = self.damage.apply_all(parts, self.channels[rows].ravel().tolist(), places)
+        kept = analyser.front_end.for_speech().select(measured(damaged, [rate] * len(damaged)))
+        found = then(analyser.features, kept)
+        return [found[k : k + self.most] for k in range(0, len(found), self.most)]
 
 
 def utterances_of(corpus: Corpus, copier: Copier | None) -> Utterances:
@@ -105,14 +112,12 @@ def utterances_of(corpus: Corpus, copier: Copier | None) -> Utterances:
 
 
 def _voices(corpus: Corpus, front_end: FrontEnd, rng: np.random.Generator) -> list[Array]:
-    def read(row: int) -> Array | None:
-        with suppress(FastfaError):  # it is reported with the others, when all are read
-            speech = front_end.speech_of(corpus.recordings[row], corpus.channel, corpus.upsample)
-            return _middle(speech.samples, _VOICE_SECONDS * speech.rate)
-        return None
+    def read(row: int) -> Sound | FastfaError:
+        return front_end.speech_of([corpus.recordings[row]], corpus.channel, corpus.upsample)[0]
 
+    # One that is unusable is reported with the others, when all are read.
     voices = thread_map(read, rng.permutation(len(corpus))[:_VOICES].tolist())
-    return [samples for samples in voices if samples is not None]
+    return [_middle(x.samples, _VOICE_SECONDS * x.rate) for x in voices if isinstance(x, Sound)]
 
 
 def _read_all(

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastfa.calibration.held_out_trials import HeldOutTrials, TrialSides
 from fastfa.calibration.trial_lists import Fold, Utterances, most_trials
 from fastfa.compute.progress import track
 from fastfa.compute.rows import chunks_among
-from fastfa.compute.threads import thread_map
+from fastfa.compute.threads import Item, Result, thread_map
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import Embedded
 from fastfa.errors import FastfaError
@@ -67,7 +68,7 @@ def backend_memory(
 
 def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> Scorer:
     """Train a scorer's back ends and, if there are folds, calibrate it."""
-    copies = [_train(branch, data) for branch in scorer.branches]
+    copies = _each(lambda branch: _train(branch, data), scorer.branches, data)
     if not data.folds:
         return scorer
 
@@ -81,13 +82,23 @@ def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> 
         rows = None if cohort is None else cohort.projected(branches, without=speakers[left_out])
         return score_fold(branches, Calibrator.start(conditions, rows), batch, data.folds[k])
 
-    def without_fold(k: int) -> HeldOutTrials:
-        held_out = data.folds[k].held_out
-        backends = [
-            derived[k] if derived else _train_without(held_out, branch, data, k)
-            for branch, derived in zip(scorer.branches, copies, strict=True)
-        ]
-        return score(k, backends, held_out)
+    def without_fold(k: int, number: int) -> Backend:
+        if derived := copies[number]:
+            return derived[k]
+        return _train_without(data.folds[k].held_out, scorer.branches[number], data, k)
+
+    def fold_trials() -> list[HeldOutTrials]:
+        """Small back ends are trained all at once. Large ones are held a fold at a time."""
+        folds, numbers, made = range(len(data.folds)), range(len(copies)), {}
+        if _is_small(data):
+            pairs = list(product(folds, numbers))
+            made = dict(zip(pairs, thread_map(lambda x: without_fold(*x), pairs), strict=True))
+
+        def scored(k: int) -> HeldOutTrials:
+            backends = [made[k, x] if made else without_fold(k, x) for x in numbers]
+            return score(k, backends, data.folds[k].held_out)
+
+        return _each(scored, folds, data)
 
     def without_domain(number: int) -> HeldOutTrials:
         left_out, parts = _utterances_of_domain(number, data), []
@@ -99,7 +110,7 @@ def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> 
             parts.append(scored.subset(scored.domains == number))
         return HeldOutTrials.join(parts)
 
-    trials = HeldOutTrials.join(_each(without_fold, range(len(data.folds)), data))
+    trials = HeldOutTrials.join(fold_trials())
     conditions = train_conditions(data.sketches, data.utterances)
     rows = None if cohort is None else cohort.projected(scorer.branches)
     scorer = calibrated(scorer, Calibrator.start(conditions, rows), trials)
@@ -110,13 +121,15 @@ def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> 
     return scorer
 
 
-def _each(
-    work: Callable[[int], HeldOutTrials], numbers: Sequence[int], data: TrainingSet
-) -> list[HeldOutTrials]:
+def _is_small(data: TrainingSet) -> bool:
+    return all(vectors.is_small for vectors in data.vectors.values())
+
+
+def _each(work: Callable[[Item], Result], items: Sequence[Item], data: TrainingSet) -> list[Result]:
     """Small matrices gain nothing from threads, so small jobs run side by side instead."""
-    if all(vectors.is_small for vectors in data.vectors.values()):
-        return thread_map(work, numbers)
-    return [work(number) for number in track(numbers, "calibration")]
+    if _is_small(data):
+        return thread_map(work, items)
+    return [work(item) for item in track(items, "back ends")]
 
 
 def _domains_to_leave_out(trials: HeldOutTrials) -> list[int]:

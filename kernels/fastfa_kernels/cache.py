@@ -13,6 +13,8 @@ from typing import Any
 from numba import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+from fastfa_kernels import before_compiling
+
 log = logging.getLogger("fastfa.kernels")
 
 
@@ -49,6 +51,7 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        self._full_name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         name = self._impl.filename_base
         self._cache_file = _CheckedFiles(self.cache_path, name, _sources_digest())
 
@@ -65,6 +68,9 @@ class KernelCache(FunctionCache):
         if compiled is None and not KernelCache.is_in_use:
             log.info("compiling code for this processor, which takes some seconds, and only once")
         KernelCache.is_in_use = True
+        if compiled is None and (call := before_compiling.pop(self._full_name, None)):
+            call()
+            return self.load_overload(sig, target_context)
         return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:

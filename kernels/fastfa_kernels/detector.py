@@ -1,10 +1,12 @@
 """The speech detector's inputs, and its layers."""
 
+from typing import Any
+
 import numpy as np
 
 from fastfa_kernels.blas import gemm
-from fastfa_kernels.features import maximum
-from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
+from fastfa_kernels.features import kth_smallest, maximum
+from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, kernel
 from fastfa_kernels.voicing import PITCH, TREBLE, TRUE_PITCH
 
 _REACH = 20  # frames on either side, whose power is the level that energies are measured from
@@ -31,12 +33,15 @@ def detector_inputs(rows: Floats, bands: int) -> Floats:
     return out
 
 
+_detector_inputs = as_helper(detector_inputs)
+
+
 @kernel
 def speech_odds(
     rows: Floats, bands: int, weights: tuple[Floats, ...], biases: tuple[Floats, ...], layers: Ints
 ) -> Floats:
     """Run the network on the rows of ``voicing``. ``layers`` has their taps, spacing and stride."""
-    values = detector_inputs(rows, bands)
+    values = _detector_inputs(rows, bands)
     for k in range(len(weights)):
         values = _convolve(values, weights[k], biases[k], layers[k, 1], layers[k, 2])
     return values[0]  # type: ignore[no-any-return]
@@ -81,13 +86,22 @@ def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags
     return kept
 
 
-@kernel
-def take_blocks(values: Floats, size: float, chosen: Ints) -> Floats:
-    """Join some blocks of ``size`` values each, with their edges rounded to whole values."""
-    out, count = np.empty(len(chosen) * (int(size) + 1), np.float32), 0
-    for k in chosen:
-        source, target = values[round(k * size) : round((k + 1) * size)], out[count:]
-        for i in range(len(source)):
-            target[i] = source[i]
-        count += len(source)
-    return out[:count]
+_speech_odds, _stretches = as_helper(speech_odds), as_helper(stretches)
+
+
+@helper
+def speech_blocks(rows: Floats, bands: int, network: Any, rules: Any) -> Flags:
+    """Mark the blocks of speech. ``SpeechDetector`` describes the rules, in their order."""
+    least_odds, evidence, margin, least_mean_odds, brief_blocks, word_blocks = rules
+    odds = _speech_odds(rows, bands, network[0], network[1], network[2])
+    kept = _stretches(odds, least_odds, evidence, margin)
+    for is_kept in kept:
+        if is_kept:
+            return kept  # type: ignore[no-any-return]
+    first, total = max(0, len(odds) - word_blocks) if len(odds) <= brief_blocks else 0, 0.0
+    if first:
+        kth_smallest(odds, first)  # which leaves the best ones last
+    for value in odds[first:]:
+        total += value
+    kept[:] = total > least_mean_odds * (len(odds) - first)
+    return kept  # type: ignore[no-any-return]

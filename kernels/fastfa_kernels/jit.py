@@ -28,7 +28,16 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function for Python to call. It releases the GIL, and is kept in the cache."""
-    compiled = njit(nogil=True, **_OPTIONS)(function)
+    return _cached(function, nogil=True)
+
+
+def glue(function: Kernel) -> Kernel:
+    """``kernel``, for a call that is too short to be worth giving up the GIL."""
+    return _cached(function, nogil=False)
+
+
+def _cached(function: Kernel, nogil: bool) -> Kernel:
+    compiled = njit(nogil=nogil, **_OPTIONS)(function)
     with suppress(RuntimeError):  # a read-only install with no writable cache folder
         compiled._cache = KernelCache(function)  # type: ignore[attr-defined]
     return compiled
@@ -37,6 +46,11 @@ def kernel(function: Kernel) -> Kernel:
 def helper(function: Kernel) -> Kernel:
     """Compile a function for kernels alone to call, which takes less time."""
     return extending.register_jitable(**_OPTIONS)(function)  # type: ignore[no-any-return]
+
+
+def as_helper(compiled: Kernel) -> Kernel:
+    """A kernel's function as a helper, so that another kernel need not compile its wrapper."""
+    return helper(compiled.py_func)  # type: ignore[attr-defined]
 
 
 def intrinsic(function: Kernel) -> Kernel:

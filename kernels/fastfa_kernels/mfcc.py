@@ -7,27 +7,6 @@ from fastfa_kernels.packs import WIDTH, aligned, load, spread, store
 from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 
-@kernel
-def deviation(samples: Floats) -> float:
-    """The standard deviation, in float64. It is NaN if a sample is not finite."""
-    first, total, squares = np.float64(samples[0]), 0.0, 0.0
-    for i in range(len(samples)):
-        total += samples[i] - first
-        squares += (samples[i] - first) ** 2
-    return float(np.sqrt(abs(squares / len(samples) - (total / len(samples)) ** 2)))
-
-
-@kernel
-def sound_extent(samples: Floats) -> tuple[int, int, float]:
-    """Where the samples start and stop being anything but zero, and their deviation there."""
-    start, stop = 0, len(samples)
-    while start < stop and samples[start] == 0:
-        start += 1
-    while stop > start and samples[stop - 1] == 0:
-        stop -= 1
-    return start, stop, deviation(samples[start:stop]) if start < stop else 0.0
-
-
 @helper
 def _window(x: Floats, gain: float, window: Floats, emphasis: float, out: Floats) -> float:
     """Remove a frame's mean, then pre-emphasise and window it. Returns its energy before that."""
@@ -87,7 +66,7 @@ def mel_energies(
             bands[0, t] = energies[t]
 
 
-@kernel
+@helper
 def log_energies(energies: Floats, count: int, floor: float) -> Floats:
     """The logarithm of each frame's own energy plus a floor."""
     out = np.empty(count, np.float32)
@@ -98,7 +77,7 @@ def log_energies(energies: Floats, count: int, floor: float) -> Floats:
     return out
 
 
-@kernel
+@helper
 def band_levels(
     energies: Floats, chosen: Flags, floor: float, first: int, stop: int
 ) -> tuple[Floats, float, int]:

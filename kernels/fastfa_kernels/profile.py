@@ -30,7 +30,8 @@ def measure(
     """The cepstra's means but the first, their log deviations and the pitch; then the channel's.
 
     Those are the energy's contour, the voice's measures, the background's spectrum, how fast the
-    cepstra move, and the ``levels`` at the edges of the band.
+    cepstra move, and the ``levels`` at the edges of the band. Those are each mel band's mean
+    energy, relative to that of the speech band.
     """
     size = static.shape[1]
     moments = np.empty((4, size), np.float32)

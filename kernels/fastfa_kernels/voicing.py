@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, helper, kernel
+from fastfa_kernels.jit import Floats, Ints, helper
 from fastfa_kernels.packs import WIDTH, aligned
 from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
@@ -19,7 +19,7 @@ _HIGH_VOICE = 2**-3.2, 2**-1.4  # pitches, as shares of the band, that a comb ma
 _STEP = LANES - LAGS[-1]  # frames at a time. The other lanes repeat earlier frames, for the lags
 
 
-@kernel
+@helper
 def voicing(
     low: Floats,
     samples: Floats,

@@ -9,7 +9,6 @@ from scipy import linalg
 
 from fastfa.backend.scatter import Scatter, check_speakers, scarcity
 from fastfa.base import Array, as_array, as_codes, check_count
-from fastfa.compute.blas import blas_threads
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, clone, learned
 
@@ -115,9 +114,10 @@ def discriminants(between: Array, within: Array) -> tuple[Array, Array]:
 
     The largest ratio comes first, and each row's largest element is positive.
     """
-    with blas_threads(1):  # NumPy's and SciPy's thread pools would fight over small matrices
-        ratios, columns = linalg.eigh(between, within)
-    rows = columns.T[::-1]
+    # SciPy's solver for a pair of matrices holds the GIL, so the folds could not run side by side.
+    whitener = np.linalg.inv(np.linalg.cholesky(within))
+    ratios, columns = np.linalg.eigh(whitener @ between @ whitener.T)
+    rows = (columns.T @ whitener)[::-1]
     signs = np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])
     return rows * signs[:, None], ratios[::-1].clip(min=0)
 

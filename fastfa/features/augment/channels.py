@@ -1,7 +1,10 @@
 """What microphones, telephone lines and codecs do to speech."""
 
 import io
-from functools import cache
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -24,10 +27,15 @@ _TELEPHONE_CODECS = {
 }
 
 
-def equalise(
-    samples: Array, rate: int, rng: np.random.Generator, low: float = 0, high: float = np.inf
-) -> Array:
-    """Apply a random smooth equaliser, which also cuts below ``low`` and above ``high`` Hz."""
+class Fault(NamedTuple):
+    """What a channel does after its room and its noise: any filter, and then any other step."""
+
+    taps: Array = np.empty(0, np.float32)
+    step: Callable[[Array], Array] | None = None
+
+
+def equaliser(rate: int, rng: np.random.Generator, low: float = 0, high: float = np.inf) -> Array:
+    """Draw the taps of a smooth equaliser, which also cuts below ``low`` and above ``high`` Hz."""
     hertz = fft.rfftfreq(_DESIGN_SIZE, 1 / rate).clip(min=1)
     octaves, depth = np.log2(hertz.clip(min=100) / 100), rng.uniform(0, 5)
     decibels = np.interp(octaves, np.arange(8), rng.normal(0, depth, 8))
@@ -36,7 +44,7 @@ def equalise(
     gains /= np.sqrt(1 + (hertz / high) ** (2 * rng.integers(4, 16)))
     reach = min(round(_FILTER_SECONDS * rate * (2 if low else 1) / 2), _DESIGN_SIZE // 2 - 1)
     taps = fft.irfft(gains)[np.arange(-reach, reach + 1)] * _taper(reach)
-    return short_filter(samples, taps.astype(np.float32), 1)
+    return taps.astype(np.float32)
 
 
 @cache
@@ -44,20 +52,30 @@ def _taper(reach: int) -> Array:
     return np.kaiser(2 * reach + 1, 5)
 
 
-def telephone(samples: Array, rate: int, rng: np.random.Generator) -> Array:
-    """Send speech down a line: a handset's band, 8 kHz, and a real codec."""
-    narrow = resample(samples, rate, TELEPHONE_RATE)
+def microphone(rate: int, rng: np.random.Generator) -> Fault:
+    """Draw a channel that only colours the sound."""
+    return Fault(equaliser(rate, rng))
+
+
+def telephone(rate: int, rng: np.random.Generator) -> Fault:
+    """Draw a line: a handset's band, 8 kHz, and a real codec."""
+    codec, peak, reach = None, 1.0, 0
     if rng.random() < 0.15:  # merely recorded or saved at that rate
-        narrow = equalise(narrow, TELEPHONE_RATE, rng)
+        taps = equaliser(TELEPHONE_RATE, rng)
     else:
-        narrow = equalise(
-            narrow, TELEPHONE_RATE, rng, rng.uniform(100, 400), rng.uniform(3200, 3900)
-        )
-        codec = rng.choice(list(_TELEPHONE_CODECS), p=list(_TELEPHONE_CODECS.values()))
-        narrow = through_codec(narrow, TELEPHONE_RATE, codec, peak=rng.uniform(0.15, 0.9))
+        taps = equaliser(TELEPHONE_RATE, rng, rng.uniform(100, 400), rng.uniform(3200, 3900))
+        codec = str(rng.choice(list(_TELEPHONE_CODECS), p=list(_TELEPHONE_CODECS.values())))
+        peak = rng.uniform(0.15, 0.9)
     if rate == 2 * TELEPHONE_RATE and rng.random() < 0.5:
-        return _double_rate(narrow, reach=int(rng.choice([2, 8, 16, 24])))
-    return resample(narrow, TELEPHONE_RATE, rate)
+        reach = int(rng.choice([2, 8, 16, 24]))
+    return Fault(step=partial(_call, rate, taps, codec, peak, reach))
+
+
+def _call(rate: int, taps: Array, codec: str | None, peak: float, reach: int, x: Array) -> Array:
+    narrow = short_filter(resample(x, rate, TELEPHONE_RATE), taps, 1)
+    if codec:
+        narrow = through_codec(narrow, TELEPHONE_RATE, codec, peak)
+    return _double_rate(narrow, reach) if reach else resample(narrow, TELEPHONE_RATE, rate)
 
 
 def _double_rate(samples: Array, reach: int) -> Array:
@@ -70,9 +88,12 @@ def _double_rate(samples: Array, reach: int) -> Array:
 
 def through_codec(samples: Array, rate: int, codec: str, peak: float) -> Array:
     """Encode and decode, at a level whose largest sample is ``peak``."""
-    file = io.BytesIO()
     scaled = samples * np.float32(peak / (np.abs(samples).max() or 1))
-    soundfile.write(file, scaled, rate, codec, format="WAV")
-    file.seek(0)
-    decoded: Array = soundfile.read(file, len(samples), dtype="float32")[0]
+    # libsndfile reads a descriptor by itself, but calls Python for each block of a BytesIO.
+    has_descriptor = hasattr(os, "memfd_create")
+    with open(os.memfd_create("call"), "r+b", 0) if has_descriptor else io.BytesIO() as file:
+        target = file.fileno() if has_descriptor else file
+        soundfile.write(target, scaled, rate, codec, format="WAV", closefd=False)
+        file.seek(0)
+        decoded: Array = soundfile.read(target, len(samples), dtype="float32", closefd=False)[0]
     return decoded

@@ -7,15 +7,16 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.features.augment import faults
-from fastfa.features.augment.channels import equalise, telephone
+from fastfa.features.augment.channels import Fault, microphone, telephone
 from fastfa.features.augment.noises import (
     mix_babble,
     simulate_music,
     simulate_noise,
-    stretch_of,
     unit_power,
 )
 from fastfa.features.augment.rooms import reverberate, simulate_room
+from fastfa_kernels.batches import table_of
+from fastfa_kernels.damage import mix_and_filter
 
 # Each condition, and its share of the channels. The first is that of the recordings as given.
 CONDITIONS = {
@@ -52,9 +53,8 @@ def condition_of(channels: Array) -> Array:
 @dataclass(frozen=True)
 class _Channel:
     response: Array | None
-    background: Array | None  # already at its level
-    fault: Callable[[Array, int, np.random.Generator], Array]
-    seed: int  # of the fault's settings
+    background: Array  # already at its level; it may be empty
+    fault: Fault
 
 
 @dataclass(eq=False, repr=False)
@@ -79,31 +79,49 @@ class Damage:
 
     def apply(self, samples: Array, number: int, rng: np.random.Generator) -> Array:
         """Send float32 samples through one channel. ``rng`` picks the stretch of its noise."""
-        if number not in self._made:
-            self._made[number] = self._draw(number)
-        channel = self._made[number]
-        if channel.response is not None:
-            samples = reverberate(samples, channel.response)
-        samples = unit_power(samples)
-        if channel.background is not None:
-            samples += stretch_of(channel.background, len(samples), rng)
-        damaged = channel.fault(samples, self.rate, np.random.default_rng(channel.seed))
-        return np.asarray(damaged, np.float32)
+        return self.apply_all([samples], [number], [rng.random()])[0]
+
+    def apply_all(
+        self, sounds: Sequence[Array], numbers: Sequence[int], places: Sequence[float]
+    ) -> list[Array]:
+        """Send each sound through its channel. Its noise starts at a place from 0 to 1."""
+        for number in numbers:
+            if number not in self._made:
+                self._made.setdefault(number, self._draw(number))
+        channels = [self._made[number] for number in numbers]
+        heard = [
+            np.ascontiguousarray(
+                x if y.response is None else reverberate(x, y.response), np.float32
+            )
+            for x, y in zip(sounds, channels, strict=True)
+        ]
+        out = [np.empty_like(samples) for samples in heard]
+        loops = table_of([channel.background for channel in channels])
+        filters = table_of([channel.fault.taps for channel in channels])
+        mix_and_filter(table_of(heard), loops, np.array(places), filters, table_of(out))
+        return [
+            x if y.fault.step is None else np.asarray(y.fault.step(x), np.float32)
+            for x, y in zip(out, channels, strict=True)
+        ]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_made": {}}  # which holds closures, and is drawn again
 
     def _draw(self, number: int) -> _Channel:
         rng = np.random.default_rng([self.random_state, number])
         condition = list(CONDITIONS)[condition_of(np.array(number))]
-        response = background = None
+        response, background = None, np.empty(0, np.float32)
         if condition == "room" or rng.random() < _ALSO_IN_A_ROOM:
             response = self._users_or(self.rooms, simulate_room, rng)
         if condition in _SNR or rng.random() < _ALSO_FAINT_NOISE:
             level = 10 ** (-rng.uniform(*_SNR.get(condition, _FAINT_SNR)) / 20)
             background = np.float32(level) * unit_power(self._background(condition, rng))
-        fault = telephone if condition == "telephone" else equalise
+        fault = telephone if condition == "telephone" else microphone
         if condition in _FAULTS:
             kinds = _FAULTS[condition]
             fault = kinds[(number + number // CHANNELS_IN_A_SET) % len(kinds)]
-        return _Channel(response, background, fault, int(rng.integers(2**32)))
+        settings = np.random.default_rng(rng.integers(2**32))
+        return _Channel(response, background, fault(self.rate, settings))
 
     def _background(self, condition: str, rng: np.random.Generator) -> Array:
         if condition != "babble":

@@ -93,6 +93,8 @@ def by_recording(turns: Iterable[Turn] | PathLike) -> dict[str, list[Turn]]:
     """Each recording's turns, less the empty ones."""
     groups: dict[str, list[Turn]] = {}
     for turn in read_rttm(turns) if isinstance(turns, str | os.PathLike) else turns:
+        if not isinstance(turn, Turn):
+            raise FastfaError(f"{turn!r} is no turn: give Turn(recording, start, end, speaker)")
         if turn.end > turn.start:
             groups.setdefault(turn.recording, []).append(turn)
     return groups

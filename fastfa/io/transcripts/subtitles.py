@@ -15,6 +15,7 @@ _NOT_SPOKEN = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _SRT_TAG = re.compile(r"</?(?:[biu]|font(?:\s[^<>]*)?)>|\{\\[^{}]*\}", re.IGNORECASE)
 _VTT_TAG, _VOICE = re.compile(r"<[^<>]*>"), re.compile(r"<v[ .][^<>]*>|</v>")
 _STARTS_SRT_TAG = re.compile(r"(?<=[<{])(?=[A-Za-z/\\])|(?<=--)(?=>)")
+_NUMBERED = re.compile(r"speaker\d+")
 _WORD_JOINER = "\u2060"  # unseen. SRT has no escapes, so this keeps text from becoming a tag
 
 
@@ -51,22 +52,29 @@ class Subtitles(NamedTuple):
         return cls(kind, lines, cues, places)
 
     def with_speakers(self, speakers: Sequence[str]) -> str:
-        """The file as it was, with a name on each cue."""
+        """The file as it was, with a name on each cue in place of any that we gave before."""
         lines = list(self.lines)
         for own, speaker in zip(self.places, speakers, strict=True):
             for k in own:
                 lines[k] = _VOICE.sub("", lines[k]) if self.kind == "vtt" else lines[k]
+            if own and self.kind == "srt":
+                name, _, rest = lines[own[0]].partition(": ")
+                lines[own[0]] = (
+                    rest
+                    if rest and (name == speaker or _NUMBERED.fullmatch(name))
+                    else lines[own[0]]
+                )
             if own:
                 lines[own[0]] = _label(speaker, self.kind) + lines[own[0]]
         return "\n".join(lines)
 
 
-def as_subtitles(cues: Sequence[Cue], speakers: Sequence[str], kind: str) -> str:
-    """The text of a file that has these cues. One with no text shows its speaker's name."""
+def as_subtitles(cues: Sequence[Cue], speakers: Sequence[str] | None, kind: str) -> str:
+    """The text of a file that has these cues, each with its speaker if they are given."""
     blocks = ["WEBVTT\n"] if kind == "vtt" else []
-    for number, ((start, end, text), speaker) in enumerate(zip(cues, speakers, strict=True), 1):
+    for number, (start, end, text) in enumerate(cues, 1):
         lines = [_escaped(line.strip(), kind) for line in text.splitlines() if line.strip()]
-        shown = _label(speaker, kind) + "\n".join(lines) if lines else _escaped(speaker, kind)
+        shown = (_label(speakers[number - 1], kind) if speakers else "") + "\n".join(lines)
         blocks.append(f"{number}\n{_clock(start, kind)} --> {_clock(end, kind)}\n{shown}\n")
     return "\n".join(blocks)
 

@@ -32,8 +32,8 @@ def write_turns(
     turns
         What ``diarise`` gave, or an RTTM file.
     transcript
-        Whisper's JSON, an SRT or a VTT file of the one recording. It is written in place of the
-        turns, with each segment and word given to the speaker who has most of its time.
+        The path of Whisper's JSON, or of an SRT or VTT file, for the one recording. It is written
+        in place of the turns. A segment or word goes to the speaker who has most of its time.
 
     Examples
     --------
@@ -49,8 +49,8 @@ def write_turns(
     elif kind == "rttm":
         write_rttm(path, turns)
     else:
-        cues = [Cue(turn.start, turn.end, "") for turn in turns]
-        _write_text(path, as_subtitles(cues, [turn.speaker for turn in turns], kind))
+        cues = [Cue(turn.start, turn.end, turn.speaker) for turn in turns]
+        _write_text(path, as_subtitles(cues, None, kind))
 
 
 def check_recordings(path: PathLike, recordings: Collection[str], has_transcript: bool) -> None:

@@ -62,6 +62,7 @@ def conversations_in(corpus: Corpus) -> list[Conversation]:
         key = _whole(recording) if isinstance(recording, Audio) and _is_cut(recording) else row
         groups.setdefault(key, []).append(row)
     conversations = [_conversation(corpus, rows) for rows in groups.values()]
+    conversations = _with_sides_named(conversations)
     counts = Counter(conversation.name for conversation in conversations)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise FastfaError(
@@ -102,6 +103,18 @@ def within_speech(
         whole._replace(cuts=intersection(whole.cuts, spans)[0], all_is_speech=True)
         for whole, spans in zip(conversations, marked, strict=True)
     ]
+
+
+def _with_sides_named(conversations: list[Conversation]) -> list[Conversation]:
+    """Call the channels that a manifest lists apart "call-1" and "call-2", unless it names them."""
+    counts, named = Counter(conversation.name for conversation in conversations), []
+    for conversation in conversations:
+        audio, name = conversation.audio, conversation.name
+        if isinstance(audio, Audio) and isinstance(audio.channel, int):
+            is_unnamed = counts[name] > 1 or name.startswith(f"{PurePath(audio.path).name}@")
+            name = f"{_stem(audio.path)}-{audio.channel}" if is_unnamed else name
+        named.append(conversation._replace(name=name))
+    return named
 
 
 def _key(recording: str) -> str:

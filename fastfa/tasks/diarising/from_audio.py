@@ -86,7 +86,7 @@ class AudioDiariser:
         for k in sorted(range(len(sides)), key=sizes.__getitem__, reverse=True):
             others = total - found[k].shape[1]
             if (wanted := max(1, self.counts.nearest(total) - others)) != found[k].shape[1]:
-                found[k] = self._speakers(sides[k], Counts(wanted, wanted))
+                found[k] = self._speakers(sides[k], _ON_A_SIDE._replace(least=wanted, most=wanted))
                 total = others + found[k].shape[1]
         return found
 

@@ -34,7 +34,17 @@ class NamedVoices(NamedTuple):
     only: str | None
     sex: str | None
 
-    def vectors(self, turns: Iterable[Turn] | PathLike, skip_unusable: bool) -> Vectors:
+    def for_gallery(
+        self, turns: Iterable[Turn] | PathLike, enrolled: list[str], append: bool, skip: bool
+    ) -> Vectors:
+        """The voices, with their names as a gallery spells them. See ``Gallery.add``."""
+        voices, spellings = self._vectors(turns, skip), {rttm_name(x): x for x in enrolled}
+        voices = voices.relabelled(speakers=[spellings.get(x, x) for x in voices.labels.speakers])
+        if not append:
+            _refuse_placeholders(voices, enrolled)
+        return voices
+
+    def _vectors(self, turns: Iterable[Turn] | PathLike, skip_unusable: bool) -> Vectors:
         """A labelled vector for each speaker of each conversation, from where they talk alone."""
         conversations, voices, problems = conversations_in(self.corpus), [], {}
         listed = list(zip(conversations, turns_in(conversations, turns), strict=True))
@@ -75,7 +85,7 @@ class NamedVoices(NamedTuple):
                 yield self.only or name, voice
 
 
-def refuse_placeholders(voices: Vectors, enrolled: Iterable[str]) -> None:
+def _refuse_placeholders(voices: Vectors, enrolled: Iterable[str]) -> None:
     """Refuse to take names like "speaker1" or "A" in several recordings for one person's."""
     counts = Counter([*voices.labels.speakers, *set(enrolled) & set(voices.labels.speakers)])
     if names := [name for name, n in counts.items() if n > 1 and _PLACEHOLDER.fullmatch(name)]:

@@ -37,7 +37,7 @@ def diarise(
     max_speakers: int | None = None,
     speech: Iterable[Turn] | PathLike | None = None,
     link: bool = False,
-    gallery: Gallery | None = None,
+    gallery: Gallery | PathLike | None = None,
     prior: float | None = None,
     sex: str | None = None,
     skip_unusable: bool = False,
@@ -60,7 +60,7 @@ def diarise(
     link
         Give a person the same name in all the recordings.
     gallery, sex
-        A gallery gives their names to the speakers that it knows, as ``Gallery.identify`` does.
+        A gallery, or its file, names the speakers that it knows, as ``Gallery.identify`` does.
     prior
         The probability that a speaker is in the gallery. The default is 0.2 for a gallery of one,
         and rises towards 0.8 with its size.
@@ -82,6 +82,8 @@ def diarise(
     model, counts = as_system(model), _counts(speakers, min_speakers, max_speakers)
     if prior is not None:
         check_prior(prior)
+    if not (gallery is None or isinstance(gallery, Gallery)):
+        gallery = Gallery.load(gallery, model)
     if link and not model.calibrated:
         raise uncalibrated_error("`link`")
     data = as_data(data, skip_unusable=skip_unusable)
