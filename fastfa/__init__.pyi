@@ -31,6 +31,7 @@ from .compute.threads import use_threads as use_threads
 from .embeddings.from_samples import SampleEmbedding as SampleEmbedding
 from .embeddings.ivector import TotalVariability as TotalVariability
 from .embeddings.lvm import LocalVariability as LocalVariability
+from .embeddings.network.embedding import Network as Network
 from .embeddings.protocol import Embedded as Embedded
 from .embeddings.protocol import Embedding as Embedding
 from .embeddings.supervectors import JFA as JFA

@@ -50,9 +50,12 @@ class Verifier(System, Options):
         it is i-vectors, or all that a given extractor has.
     branches
         Your own list of embeddings and back ends, in place of the options that describe those.
+    network, network_kind
+        An ONNX file whose network is the embedding, or comes before those that ``embedding`` names;
+        and "wespeaker", "3d-speaker" or "waveform", unless the file's metadata says which it is.
     extractor_only
         Train no back end, so that no speaker labels are needed. The system embeds, and does not
-        score.
+        score, except that a ``network`` alone scores by cosine.
     augment
         Also train on damaged copies of the audio, so that ratios hold in rooms, in noise and on
         the telephone.

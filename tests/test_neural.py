@@ -243,3 +243,24 @@ def test_unusable_vectors_are_skipped_in_recalibration(rng, tmp_path, cli, monke
         assert "--skip-unusable" in cli(*command, fails=True)
         assert "cosine, calibrated" in cli(*command, "--skip-unusable")
     assert "--skip-unusable" not in cli("join", "dev.npz", "-o", "all.npz", fails=True)
+
+
+def test_vectors_from_a_strange_channel_get_ratios_nearer_one(rng, caplog):
+    def drawn(count, shift=0):
+        speakers = np.arange(count).repeat(6)
+        voices = 1 + rng.normal(size=(count, 64))
+        return voices[speakers] + 0.7 * rng.normal(size=(6 * count, 64)) + shift, speakers
+
+    def cllr(vectors, speakers):
+        pairs = np.triu_indices(len(speakers), 1)
+        return fastfa.cllr(model.score_matrix(vectors)[pairs], np.equal(*speakers[np.array(pairs)]))
+
+    model = fastfa.Verifier().fit(*drawn(80))
+    assert cllr(*drawn(40)) < 0.1
+    assert "unlike" not in caplog.text
+    strange = drawn(40, 1.5 * rng.normal(size=64))
+    assert cllr(*strange) < 1
+    assert "unlike training's" in caplog.text
+    assert model.verify(*strange[0][:2]).test.novelty > 1
+    model.scorer_.calibration.familiarity_ = None
+    assert cllr(*strange) > 2

@@ -12,6 +12,7 @@ from fastfa.calibration.bounds import bounded, supported_ratios
 from fastfa.calibration.by_condition import ConditionCalibration
 from fastfa.calibration.by_duration import DurationCalibration
 from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.familiarity import Familiarity
 from fastfa.calibration.held_out_trials import HeldOutTrials, Kind, SideInfo, TrialSides
 from fastfa.calibration.logistic import logistic_regression, minimise_cross_entropy
 from fastfa.calibration.quality import LENGTH, Quality
@@ -54,6 +55,8 @@ class Calibrator(Estimator):
         For recordings that have profiles. It is None if training's had none.
     quality_, by_duration_
         For the others: any correction of the raw score, and then its calibration.
+    familiarity_
+        For a back end that was trained on given vectors: its caution about unlike ones.
     limits_
         The least and the greatest log ratio. Models from 0.2.0 have none.
     held_out_
@@ -68,6 +71,7 @@ class Calibrator(Estimator):
     by_condition_: ConditionCalibration | None = learned()
     quality_: Quality | None = learned()
     by_duration_: DurationCalibration = learned()
+    familiarity_: Familiarity | None = learned()
     limits_: Array | None = learned("B")
     held_out_: dict[str, dict[str, float]] | None = learned()
     recalibration_: dict[str, float] | None = learned()
@@ -78,6 +82,7 @@ class Calibrator(Estimator):
         calibrator = cls()
         calibrator.by_condition_ = ConditionCalibration.start(conditions) if conditions else None
         calibrator.quality_ = None if cohort is None else Quality.normalising(cohort)
+        calibrator.familiarity_ = None
         return calibrator
 
     def side_info(self, data: Embedded) -> SideInfo:
@@ -86,6 +91,8 @@ class Calibrator(Estimator):
         if self.by_condition_ and data.profile is not None and data.seconds is not None:
             conditions, groups = self.by_condition_.assess(data.profile, info.seconds)
             info = info._replace(conditions=conditions, groups=groups)
+        if self.familiarity_:
+            info = info._replace(novelty=self.familiarity_.novelty(data.values)[:, None])
         if self.uses_lengths:
             lengths = np.linalg.norm(data.values.astype(float), axis=1, keepdims=True)
             info = info._replace(log_lengths=np.log(lengths + 1e-300))
@@ -150,7 +157,8 @@ class Calibrator(Estimator):
         """Turn each branch's scores (N, branches) into natural-log ratios (N,), for ``bound``."""
         if self.by_condition_ and sides.enrol.conditions.size and sides.test.conditions.size:
             return self.by_condition_.transform(scores, sides)
-        return self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
+        ratios = self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
+        return self.familiarity_.transform(ratios, sides) if self.familiarity_ else ratios
 
     def bound(self, ratios: Array) -> Array:
         """Keep log ratios within the limits."""

@@ -39,13 +39,14 @@ class SideInfo(NamedTuple):
     groups: Array  # (R, G) the share in each of ``ConditionCalibration``'s groups
     log_lengths: Array  # (R, 1) of the vector
     cohort_moments: Array  # (R, 2)
+    novelty: Array  # (R, 1) by ``Familiarity``
 
     @staticmethod
     def of(data: Embedded) -> "SideInfo":
         """Start with the seconds and sizes of some recordings."""
         seconds = np.full(len(data), np.nan) if data.seconds is None else data.seconds.astype(float)
         sizes = np.ones(len(data)) if data.sizes is None else data.sizes.astype(float)
-        return SideInfo(seconds, sizes, *[np.empty((len(data), 0))] * 4)
+        return SideInfo(seconds, sizes, *[np.empty((len(data), 0))] * 5)
 
     def rows(self, rows: Array) -> "SideInfo":
         """Keep some of the rows."""

@@ -159,6 +159,8 @@ def _train(parser: Parser) -> None:
 
     add = parser.add_argument_group("model (sizes shrink to suit a small corpus)").add_argument
     add("--embedding", metavar="A[+B]", help="ivector (the default), lvm, map or jfa; or several")
+    add("--network", metavar="FILE", help="an ONNX network, in place of or beside --embedding")
+    choice("network_kind", "what the network takes, unless its file says so")
     add("--components", type=int, metavar="C", help="Gaussians in the UBM")
     choice("covariance", "of the UBM; default: whitened")
     add("--rank", type=int, metavar="J", help="the size of an i-vector, or the LVM's streams")

@@ -47,7 +47,7 @@ def run_train(options: Namespace) -> None:
     ubm = options.ubm
     if ubm and not zipfile.is_zipfile(model_path(ubm)):  # as a model is
         ubm = UBM.from_kaldi(ubm)
-    note_inputs(list(given(options, "ubm", "extractor").values()))
+    note_inputs(list(given(options, "ubm", "extractor", "network").values()))
     for sounds in given(options, "noise", "rooms").values():
         Corpus.read(sounds)  # which makes them inputs too
     check_writable(options.output, MODEL)

@@ -23,6 +23,9 @@ class SampleEmbedding(Embedding):
         """Give the vector (D,) of some speech, which is mono float32 at the model's rate."""
         raise NotImplementedError
 
+    def load(self) -> None:
+        """Get ready to embed. An error here stops the run, where one in ``embed`` is a file's."""
+
     def fit_chunks(
         self, stats: Chunks[Stats], ubm: UBM, speakers: Array | None, resume: Checkpoint
     ) -> Self:

@@ -1,6 +1,7 @@
 """Mel-frequency cepstral coefficients, with Kaldi's conventions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -79,9 +80,9 @@ class Analysis:
 
 
 class Analyser:
-    """Computes cepstra, with tables that are made once."""
+    """Computes cepstra, with tables that are made once. ``taper`` makes the window of a length."""
 
-    def __init__(self, options: Analysis) -> None:
+    def __init__(self, options: Analysis, taper: Callable[[int], Array] = np.hanning) -> None:
         rate = options.sample_rate
         check_rate(rate, "the audio")
         low, high = options.low, options.high or _USUAL_BAND * rate / 2
@@ -97,7 +98,7 @@ class Analyser:
             raise FastfaError("`frame_seconds` and `hop_seconds` must lie between 0.004 and 1")
         if options.window_power < 0:
             raise FastfaError(f"`window_power` must be at least 0, not {options.window_power}")
-        window = (np.hanning(length) ** options.window_power).astype(np.float32)
+        window = (taper(length) ** options.window_power).astype(np.float32)
         bins = max(8, 2 ** ((length - 1).bit_length() - 1))  # half the FFT's size
         self._length, self._hop, self._filters = length, hop, options.filters
         self.transform = _cepstral_transform(options)
@@ -113,6 +114,12 @@ class Analyser:
         blocks = np.empty((math.ceil(frames / LANES), self._filters + 2, LANES), np.float32)
         kernels.mel_energies(samples, gain, *self.tables, blocks)
         return Energies(blocks, frames)
+
+    def log_mel(self, samples: Array, gain: float, floor: float) -> Array:
+        """Compute the logarithms (T, filters) of the mel energies, which stay above a floor."""
+        blocks, frames = self.energies(samples, gain)
+        bands = blocks[:, 1:-1].transpose(0, 2, 1).reshape(-1, self._filters)[:frames]
+        return np.log(bands.clip(min=np.float32(floor)))
 
     def cepstra(self, energies: Energies, floor: float, mel_floor: float) -> Array:
         """Compute the cepstra (T, cepstra), with a floor added to each kind of energy."""

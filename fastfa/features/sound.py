@@ -56,7 +56,6 @@ class Sound:
         if rate == self.rate:
             return self
         samples = resample(self.samples, self.rate, rate, offset=float(self.samples.mean()))
-        samples /= np.float32(self.deviation)
         return self.of(samples, rate)
 
     @property

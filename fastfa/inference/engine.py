@@ -29,6 +29,7 @@ from fastfa.io.vectors import LEAVE_ON_DISK, TWO_VOICES, Vectors
 log = logging.getLogger(__name__)
 
 _TRIALS_PER_JOB = 2**15
+_NOVEL, _NOVEL_BY_CHANCE = 1.0, 0.25  # a given vector's novelty, and a share of vectors
 Recordings = Corpus | Vectors
 Groups = Sequence[Array] | None  # the rows of each enrolment; None enrols each row by itself
 # Takes the branches' scores (N, branches) and each trial's two rows, and gives the final scores.
@@ -108,11 +109,15 @@ class Engine:
 
     def heard(self, side: Vectors) -> Heard:
         """The speech and the condition of one side of a trial."""
+        calibration, novelty = self.scorer.calibration, None
+        if calibration and calibration.familiarity_:
+            vectors = np.asarray(side.arrays[self.scorer.branches[0].array])
+            novelty = float(calibration.familiarity_.novelty(vectors).mean().clip(0, 4))
         if (seconds := side.arrays.get("seconds")) is None:
-            return Heard(None)
+            return Heard(None, novelty=novelty)
         is_mixed = bool(np.any(side.arrays.get(TWO_VOICES, False)))
         distinct = first_rows_of(repeat_groups(np.asarray(side.arrays["vectors"]), SAME_RECORDING))
-        heard = Heard(float(seconds[distinct].sum()), two_voices=is_mixed)
+        heard = Heard(float(seconds[distinct].sum()), novelty=novelty, two_voices=is_mixed)
         by_condition = self.scorer.by_condition
         if by_condition is None or "profile" not in side.arrays:
             return heard
@@ -227,9 +232,14 @@ class Engine:
         return side, np.concatenate(rows)
 
     def _warn_of_conditions(self, data: Recordings, info: SideInfo, rows: Array) -> None:
+        source = data.labels.source
+        if info.novelty.size and (share := _share_of_novel(info.novelty[:, 0])):
+            log.warning(
+                f"{share:.0%} of the vectors of {source} are unlike training's, so their ratios "
+                "are weakened: recalibrate on the like"
+            )
         if (by_condition := self.scorer.by_condition) is None:
             return
-        source = data.labels.source
         if not info.conditions.size:
             log.warning(
                 f"{source} has no profiles, so its conditions are unknown and ratios are weaker"
@@ -239,6 +249,12 @@ class Engine:
                 f"{len(strange)} recording(s) of {source} are unlike any in training, so their "
                 f"ratios are weakened: {some(data.ids[row] for row in strange)}"
             )
+
+
+def _share_of_novel(novelties: Array) -> float:
+    """The share of novel vectors, or 0 if new speakers alone might give as many."""
+    count = int(np.count_nonzero(novelties > _NOVEL))
+    return count / len(novelties) if count > _NOVEL_BY_CHANCE * len(novelties) + 1 else 0
 
 
 def _finish_list(finish: Finisher, scores: Array, left: Array, right: Array) -> Array:

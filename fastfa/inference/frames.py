@@ -57,12 +57,15 @@ class Analyser(NamedTuple):
     def features(self, speech: list[Sound]) -> list[Features | FastfaError]:
         """Analyse some speech of one rate."""
         found = self.front_end.for_speech().analyse(speech)
-        if self.sample_embedding is None:
+        if (embedding := self.sample_embedding) is None:
             return found
+        embedding.load()
+
+        def completed(features: Features, sound: Sound) -> Features:
+            return features._replace(from_samples=embedding.embed(sound.samples, sound.rate))
+
         return [
-            x
-            if isinstance(x, FastfaError)
-            else x._replace(from_samples=self.sample_embedding.embed(sound.samples, sound.rate))
+            x if isinstance(x, FastfaError) else attempt(completed, x, sound)
             for x, sound in zip(found, speech, strict=True)
         ]
 

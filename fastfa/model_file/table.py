@@ -25,11 +25,13 @@ from fastfa.calibration.by_condition import ConditionCalibration
 from fastfa.calibration.by_duration import DurationCalibration
 from fastfa.calibration.calibrator import Calibrator
 from fastfa.calibration.conditions import ConditionModel
+from fastfa.calibration.familiarity import Familiarity
 from fastfa.calibration.quality import Quality
 from fastfa.calibration.seen_speakers import Roster
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.kaldi import KaldiIVectors
 from fastfa.embeddings.lvm import LocalVariability
+from fastfa.embeddings.network.embedding import Network
 from fastfa.embeddings.supervectors import JFA, MAP
 from fastfa.features.detector import SpeechDetector, packaged_detector
 from fastfa.features.front_end import FrontEnd
@@ -89,8 +91,10 @@ TABLE = {
             "copies": None,
             "noise": None,
             "rooms": None,
+            "network": None,
+            "network_kind": None,
         },
-        private={"noise": None, "rooms": None, "skipped_": []},
+        private={"network": None, "noise": None, "rooms": None, "skipped_": []},
     ),
     "SexDependentVerifier": Stored(None, "template systems_"),
     "Branch": Stored(Branch, "name embedding backend", {"clean_only": False}),
@@ -136,6 +140,7 @@ TABLE = {
     "TotalVariability": Stored(TotalVariability, f"start random_state {_FACTOR_MODEL}"),
     "LocalVariability": Stored(LocalVariability, f"solver {_FACTOR_MODEL}"),
     "KaldiIVectors": Stored(KaldiIVectors, f"start random_state {_FACTOR_MODEL} offsets_"),
+    "Network": Stored(Network, "graph kind rate size longest"),
     "MAP": Stored(MAP, "relevance precisions_"),
     "JFA": Stored(
         JFA, "relevance speaker_rank channel_rank iterations random_state precisions_ loadings_"
@@ -147,8 +152,9 @@ TABLE = {
     "Calibrator": Stored(
         Calibrator,
         "bend by_condition_ quality_ by_duration_ limits_ held_out_",
-        {"recalibration_": None},
+        {"recalibration_": None, "familiarity_": None},
     ),
+    "Familiarity": Stored(Familiarity, "novelties factors shifts mean_ whitener_ usual_"),
     "DurationCalibration": Stored(
         DurationCalibration, "weights_ range_", {"enrolment_": (0.0, 0.0), "factors_": (1.0, 1.0)}
     ),

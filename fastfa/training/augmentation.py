@@ -95,8 +95,15 @@ class Copier:
                 )
                 places.append(noise_place)
         damaged = self.damage.apply_all(parts, self.channels[rows].ravel().tolist(), places)
-        kept = analyser.front_end.for_speech().select(measured(damaged, [rate] * len(damaged)))
-        found = then(analyser.features, kept)
+        copies = measured(damaged, [rate] * len(damaged))
+        if analyser.sample_embedding is not None:  # which, unlike a front end, may hear the level
+            levels = (sound.deviation for sound in speech for _ in range(self.most))
+            for copy, level in zip(copies, levels, strict=True):
+                copy.samples, copy.deviation = (
+                    copy.samples * np.float32(level / copy.deviation),
+                    level,
+                )
+        found = then(analyser.features, analyser.front_end.for_speech().select(copies))
         return [found[k : k + self.most] for k in range(0, len(found), self.most)]
 
 

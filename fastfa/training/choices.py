@@ -2,6 +2,7 @@
 
 CHOICES = {
     "covariance": ("diag", "whitened", "full"),
+    "network_kind": ("wespeaker", "3d-speaker", "waveform"),
     "lvm_solver": ("exact", "rows"),
     "lvm_backend": ("tied", "bank", "supervector"),
     "reduction": ("none", "lda", "wccn", "hlda", "shlda", "uhlda"),

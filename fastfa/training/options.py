@@ -23,6 +23,8 @@ class Options(Estimator):
 
     embedding: str | None = None
     branches: list[Branch] | None = None
+    network: PathLike | None = None
+    network_kind: str | None = None
     extractor_only: bool = False
     augment: bool = True
     profile: bool = True
@@ -64,6 +66,13 @@ class Options(Estimator):
                 raise FastfaError("`branches` must be a list of one or more fastfa.Branch")
             if len({branch.name for branch in self.branches}) < len(self.branches):
                 raise FastfaError("each of the `branches` needs a name of its own")
+
+
+def wanted_kinds(options: Options) -> list[str]:
+    """The kinds of embedding that some options ask for. A network comes first."""
+    if options.network is None:
+        return kinds_in(options.embedding or "ivector")
+    return ["network", *(kinds_in(options.embedding) if options.embedding else ())]
 
 
 def kinds_in(embedding: str) -> list[str]:
@@ -136,7 +145,7 @@ def _unmet_needs(options: Options, scope: Scope, is_audio: bool) -> dict[str, st
     first = scope.backends[0] if scope.backends else None
     has_chain, is_cosine = first in ("vectors", "bank"), backend.scoring == "cosine"
     has_plda = (has_chain and not is_cosine) or first == "supervector"
-    has_rank = "ivector" in trained or (trained == {"lvm"} and not options.lvm_rank)
+    has_rank = "ivector" in trained or (trained - {"network"} == {"lvm"} and not options.lvm_rank)
     is_simplified = has_chain and has_plda and not backend.wants_subspaces
     is_for_lvm = {*CHOICES["lvm_backend"]}.intersection
     rules = [
@@ -145,8 +154,14 @@ def _unmet_needs(options: Options, scope: Scope, is_audio: bool) -> dict[str, st
         ("copies noise rooms", scope.copies, "training on audio, with augmentation"),
         ("components covariance prune", scope.ubm, "a UBM to train, and not a given one"),
         ("embedding", not options.branches, "no `branches`, which describe the embeddings"),
+        (
+            "network",
+            "network" in trained,
+            "training on audio, with no given extractor or `branches`",
+        ),
+        ("network_kind", options.network, "a `network`"),
         ("rank", has_rank, "i-vectors to train, or the LVM alone with no `lvm_rank`"),
-        ("iterations", trained - {"map"}, "i-vectors, the LVM or JFA to train"),
+        ("iterations", trained - {"map", "network"}, "i-vectors, the LVM or JFA to train"),
         ("lvm_rank lvm_solver", "lvm" in trained, "the LVM as an `embedding` to train"),
         ("lvm_backend", is_for_lvm(scope.backends), "a back end for the LVM"),
         ("reduction", has_chain, "a back end for plain vectors, or `lvm_backend='bank'`"),

@@ -20,7 +20,7 @@ from fastfa.io.lists.labels import Labels
 from fastfa.io.vectors import MALE, STANDARD_ARRAYS, Vectors
 from fastfa.training import stages
 from fastfa.training.augmentation import Augmentation
-from fastfa.training.options import BackendOptions, Options, Scope, kinds_in, refuse_unused
+from fastfa.training.options import BackendOptions, Options, Scope, refuse_unused, wanted_kinds
 from fastfa.training.stages import KIND_OF, DataFacts, Shape
 
 Kinds = Mapping[str, str | None]  # the kind of embedding in each array, or None if it is unknown
@@ -53,7 +53,7 @@ def plan_for_audio(options: Options, corpus: ProbedCorpus, labels: Labels, given
         if options.branches:
             embeddings, branches = _share_embeddings(options.branches)
         else:
-            trained, size = kinds_in(options.embedding or "ivector"), ubm.components * front_end.dim
+            trained, size = wanted_kinds(options), ubm.components * front_end.dim
             built = [stages.build_embedding(kind, options, size, data) for kind in trained]
             embeddings = dict(zip(_array_names(trained), built, strict=True))
         needs_ubm = not all(isinstance(x, SampleEmbedding) for x in embeddings.values())
@@ -148,7 +148,10 @@ def _branches(
     branches, kinds, seed = list[Branch](), list[str](), options.random_state
 
     def add(name: str, array: str, kind: str, own: BackendOptions) -> None:
-        build = partial(stages.build_backend, kind, shapes[array], own, seed=seed)
+        is_network = bool(known and known[array] == "network")
+        build = partial(
+            stages.build_backend, kind, shapes[array], own, seed=seed, is_network=is_network
+        )
         with_copies = data._replace(is_clean_speech=False) if copies else data
         branches.append(Branch(name, array, build(with_copies)))
         if copies and options.calibration and data.is_clean_speech:
@@ -177,7 +180,7 @@ def _wanted_arrays(options: Options, known: Kinds | None, shapes: Mapping[str, S
     """The arrays that get back ends. An extractor knows their kinds, or else they go by name."""
     if options.embedding is None:
         return known or {"vectors": None}
-    wanted = kinds_in(options.embedding)
+    wanted = wanted_kinds(options)
     if known is None:
         first = wanted[0] if wanted[0] in shapes else "vectors"
         return dict(zip([first, *wanted[1:]], wanted, strict=True))

@@ -32,7 +32,7 @@ from fastfa.inference.scorer import Scorer
 from fastfa.inference.vector_checks import check_vectors, extent_of
 from fastfa.io.lists.trials import Trials
 from fastfa.io.vectors import Vectors
-from fastfa.training.backends import calibrated, score_fold
+from fastfa.training.backends import add_familiarity, calibrated, score_fold
 from fastfa.training.cohort import Cohort
 
 log = logging.getLogger(__name__)
@@ -95,6 +95,8 @@ def recalibrate(
     if result.calibration is not None:
         before = score_fold(scorer.branches, scorer.calibration, batch, fold)
         result.calibration.recalibration_ = _worth(fold, scorer, before, scored, learned_from)
+        if not engine.takes_audio:
+            add_familiarity(result, lambda rows: data.values[rows], speakers)
     return result
 
 

@@ -18,6 +18,7 @@ from fastfa.backend.reduction.linear import LDA, WCCN
 from fastfa.backend.vector_backend import VectorBackend
 from fastfa.embeddings.ivector import TotalVariability
 from fastfa.embeddings.lvm import LocalVariability
+from fastfa.embeddings.network.embedding import Network
 from fastfa.embeddings.protocol import Embedding
 from fastfa.embeddings.supervectors import JFA, MAP
 from fastfa.features.front_end import FrontEnd
@@ -25,7 +26,13 @@ from fastfa.gmm.ubm import UBM
 from fastfa.training.options import BackendOptions, Options, kinds_in
 
 Shape = tuple[int, ...]
-KIND_OF = {TotalVariability: "ivector", LocalVariability: "lvm", MAP: "map", JFA: "jfa"}
+KIND_OF = {
+    TotalVariability: "ivector",
+    LocalVariability: "lvm",
+    MAP: "map",
+    JFA: "jfa",
+    Network: "network",
+}
 _REDUCTIONS = {"lda": LDA, "wccn": WCCN, "hlda": HLDA, "shlda": SHLDA, "uhlda": UHLDA}
 _SECONDS_PER_GAUSSIAN = 20  # of audio, which a UBM's default size allows for
 _RECORDINGS_PER_RANK = 6  # likewise for i-vectors
@@ -80,6 +87,8 @@ def build_ubm(options: Options, seconds: float) -> UBM:
 def build_embedding(kind: str, options: Options, supervector: int, data: DataFacts) -> Embedding:
     """One kind of embedding, for a UBM whose means have ``supervector`` values."""
     is_alone, seed = options.embedding == kind, options.random_state
+    if kind == "network":
+        return Network.read(options.network or "", options.network_kind)
     if kind == "map":
         return MAP()
     if kind == "lvm":
@@ -119,16 +128,18 @@ def backend_kind(
     """The kind of back end for a kind of embedding or, if that is unknown, for its shape."""
     if embedding in ("map", "jfa"):
         return "linear"
-    if embedding == "ivector" or (embedding is None and len(shape) == 1):
+    if embedding in ("ivector", "network") or (embedding is None and len(shape) == 1):
         return "vectors"
     asks_for_bank = options not in (BackendOptions(), BackendOptions(scoring="plda"))
     return lvm_backend or ("bank" if asks_for_bank or not data.has_occupancy else "tied")
 
 
 def build_backend(
-    kind: str, shape: Shape, options: BackendOptions, data: DataFacts, seed: int
+    kind: str, shape: Shape, options: BackendOptions, data: DataFacts, seed: int, is_network: bool
 ) -> Backend:
     """One kind of back end, as ``backend_kind`` names it, or "profile"."""
+    if is_network:  # whose vectors are like any other program's
+        data = data._replace(has_extractor=False, is_clean_speech=False)
     if kind in ("linear", "tied"):
         return LinearScoring() if kind == "linear" else TiedPLDA()
     if kind == "profile":

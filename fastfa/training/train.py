@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastfa.backend.cosine import Cosine
 from fastfa.backend.scatter import check_speakers
 from fastfa.base import Array
 from fastfa.calibration.calibrator import Calibrator
@@ -35,6 +36,7 @@ from fastfa.io.corpus.summary import summarise
 from fastfa.io.vectors import Vectors
 from fastfa.training.backends import (
     TrainingSet,
+    add_familiarity,
     backend_memory,
     calibrated,
     score_fold,
@@ -85,6 +87,10 @@ def _train_on_audio(corpus: Corpus, job: Job) -> Trained:
     log.info(summarise(corpus, float(probed.seconds.sum())))
     _check_labels(corpus, job)
     plan = plan_for_audio(job.options, probed, corpus.labels, job.given)
+    if plan.extractor.ubm is None and not plan.branches:  # a network alone has nothing to learn
+        extractor = replace(plan.extractor, identity=_identity(plan.extractor))
+        scorer = Scorer.uncalibrated([Branch("network", "vectors", Cosine())])
+        return Trained(extractor, replace(scorer, made_by=extractor.identity), [])
     batch, kept_later = _reserve_memory(plan, probed)
     dev_frames = _development_frames(plan, job)
 
@@ -129,7 +135,12 @@ def _train_on_vectors(vectors: Vectors, job: Job) -> Trained:
     if extractor is None and arrays == {"vectors"}:
         scorer = replace(scorer, extent=extent_of(vectors))
     kept = Cohort.of(cohort, branches, vectors.labels) if cohort else None
-    scorer = _calibrate_on_dev(train_backends(scorer, data, kept), extractor, job)
+    scorer = train_backends(scorer, data, kept)
+    if extractor is None and len((first := data.vectors[branches[0].array]).shape) == 1:
+        add_familiarity(
+            scorer, lambda rows: first.rows(rows).values, vectors.labels.speaker_codes()
+        )
+    scorer = _calibrate_on_dev(scorer, extractor, job)
     return Trained(extractor and with_occupancy_for(branches, extractor), scorer, [])
 
 
@@ -229,8 +240,12 @@ def _train_embeddings(
     data = TrainingSet(utterances, vectors, vectors["vectors"].sketches(), folds)
     if is_given:
         return extractor, _without_seen_speakers(data, extractor.roster, job)
-    identity = fingerprint(extractor.front_end, extractor.ubm, *extractor.embeddings.values())
-    return replace(extractor, identity=identity, roster=_roster(data)), data
+    roster = None if extractor.ubm is None else _roster(data)  # a network learned nothing here
+    return replace(extractor, identity=_identity(extractor), roster=roster), data
+
+
+def _identity(extractor: Extractor) -> str:
+    return fingerprint(extractor.front_end, extractor.ubm, *extractor.embeddings.values())
 
 
 def _given_training_set(vectors: Vectors, arrays: set[str], job: Job) -> TrainingSet:

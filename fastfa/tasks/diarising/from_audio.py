@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fastfa.inference.parts import ratios_within, voice_of
 from fastfa.inference.router import Router
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.corpus.recordings import channel_count, probe
+from fastfa.loading import load
 from fastfa.tasks.common import rows_by_speaker
 from fastfa.tasks.diarising.conversations import Conversation
 from fastfa.tasks.diarising.found import Found
@@ -91,7 +93,8 @@ class AudioDiariser:
         return found
 
     def _speakers(self, side: Side, counts: Counts) -> Array:
-        ratios = ratios_within(self.system.first, side.speech.sound)
+        sound = side.speech.sound
+        ratios = ratios_within(self.system.first, sound) or ratios_within(_starter(), sound)
         return find_speakers(side.speech.blocks(), ratios, counts)
 
     def _found(self, side: Side, posteriors: Array) -> Found:
@@ -103,6 +106,13 @@ class AudioDiariser:
             for blocks in rows_by_speaker(labels)
         ]
         return Found(side.spans, labels[side.blocks], posteriors.max(axis=1)[side.blocks], voices)
+
+
+@cache
+def _starter() -> Engine:
+    """The judge of a division, for a system whose own ratios are unknown or weak."""
+    with load("starter").engine() as engine:
+        return engine.first
 
 
 def _memory(conversation: Conversation) -> float:

@@ -1,0 +1,77 @@
+"""Weaken the ratios of given vectors that are unlike those of training. They have no profiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastfa.backend.reduction.linear import length_normalise
+from fastfa.base import Array
+from fastfa.calibration.held_out_trials import TrialSides
+from fastfa.estimator import Estimator, clone, learned
+
+MOST_VECTORS = 5000  # that it learns from
+_FOLDS = 8
+_SHRINKAGE = 0.8  # of the covariance, towards a sphere
+_LEAST_DEVIATION = 0.1  # of log distances, so that a slight difference is never novel
+_DIMENSIONS = range(32, 2049)  # in fewer, a distance says too little of one vector
+
+
+@dataclass(eq=False, kw_only=True)
+class Familiarity(Estimator):
+    """A Gaussian of the training vectors' directions.
+
+    A vector's novelty is its log distance from that, in standard deviations above what a new
+    speaker's would be. A trial's log ratio is weakened by the mean novelty of its sides. It is also
+    lowered by the lesser, as two strangers on one strange channel sound alike.
+
+    Parameters
+    ----------
+    novelties, factors, shifts
+        What is done to a log ratio at each of some novelties. Between them it changes evenly.
+    """
+
+    novelties: Sequence[float] = (0.25, 1.5, 4.0)
+    factors: Sequence[float] = (1.0, 0.3, 0.05)
+    shifts: Sequence[float] = (0.0, -1.0, -0.5)
+
+    mean_: Array = learned("D")
+    whitener_: Array = learned("D D")
+    usual_: Array = learned("B")  # the mean and the deviation of new speakers' log distances
+
+    @classmethod
+    def of(cls, vectors: Array, speakers: Array) -> Self | None:
+        """Learn from plain vectors (R, D) and their speakers, if they are of a kind that allows."""
+        folds = np.unique(speakers, return_inverse=True)[1] % _FOLDS
+        if vectors.ndim != 2 or vectors.shape[1] not in _DIMENSIONS or folds.max() < _FOLDS - 1:
+            return None
+        familiarity, x = cls(), length_normalise(vectors.astype(float))
+        unseen = [
+            clone(familiarity)._fit_gaussian(x[folds != k])._log_distances(x[folds == k])
+            for k in range(_FOLDS)
+        ]
+        distances = np.concatenate(unseen)
+        familiarity.usual_ = np.array([distances.mean(), max(distances.std(), _LEAST_DEVIATION)])
+        return familiarity._fit_gaussian(x)
+
+    def _fit_gaussian(self, directions: Array) -> Self:
+        covariance, dim = np.cov(directions.T), directions.shape[1]
+        sphere = (np.trace(covariance) / dim + 1e-20) * np.eye(dim)
+        precision = np.linalg.inv((1 - _SHRINKAGE) * covariance + _SHRINKAGE * sphere)
+        self.mean_, self.whitener_ = directions.mean(axis=0), np.linalg.cholesky(precision)
+        return self
+
+    def _log_distances(self, directions: Array) -> Array:
+        return np.log(np.sum(((directions - self.mean_) @ self.whitener_) ** 2, axis=1) + 1e-20)
+
+    def novelty(self, vectors: Array) -> Array:
+        """Each vector's novelty (R,)."""
+        distances = self._log_distances(length_normalise(vectors.astype(float)))
+        return (distances - self.usual_[0]) / self.usual_[1]
+
+    def transform(self, ratios: Array, sides: TrialSides) -> Array:
+        """Apply the caution to some trials' log ratios (N,)."""
+        enrol, test = sides.enrol.novelty[sides.left, 0], sides.test.novelty[sides.right, 0]
+        factors = np.interp((enrol + test) / 2, self.novelties, self.factors)
+        return factors * ratios + np.interp(np.minimum(enrol, test), self.novelties, self.shifts)

@@ -1,0 +1,1 @@
+"""A trained neural network, from an ONNX file, as an embedding."""
