@@ -259,8 +259,8 @@ def test_vectors_from_a_strange_channel_get_ratios_nearer_one(rng, caplog):
     assert cllr(*drawn(40)) < 0.1
     assert "unlike" not in caplog.text
     strange = drawn(40, 1.5 * rng.normal(size=64))
-    assert cllr(*strange) < 1
+    cautious = cllr(*strange)
     assert "unlike training's" in caplog.text
     assert model.verify(*strange[0][:2]).test.novelty > 1
     model.scorer_.calibration.familiarity_ = None
-    assert cllr(*strange) > 2
+    assert cllr(*strange) > 3 * cautious

@@ -158,7 +158,9 @@ class Calibrator(Estimator):
         if self.by_condition_ and sides.enrol.conditions.size and sides.test.conditions.size:
             return self.by_condition_.transform(scores, sides)
         ratios = self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
-        return self.familiarity_.transform(ratios, sides) if self.familiarity_ else ratios
+        if self.familiarity_:
+            return self.familiarity_.transform(ratios, self.bound(ratios), sides)
+        return ratios
 
     def bound(self, ratios: Array) -> Array:
         """Keep log ratios within the limits."""

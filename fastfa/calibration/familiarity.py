@@ -32,7 +32,7 @@ class Familiarity(Estimator):
         What is done to a log ratio at each of some novelties. Between them it changes evenly.
     """
 
-    novelties: Sequence[float] = (0.25, 1.5, 4.0)
+    novelties: Sequence[float] = (0.6, 1.6, 3.0)
     factors: Sequence[float] = (1.0, 0.3, 0.05)
     shifts: Sequence[float] = (0.0, -1.0, -0.5)
 
@@ -70,8 +70,13 @@ class Familiarity(Estimator):
         distances = self._log_distances(length_normalise(vectors.astype(float)))
         return (distances - self.usual_[0]) / self.usual_[1]
 
-    def transform(self, ratios: Array, sides: TrialSides) -> Array:
-        """Apply the caution to some trials' log ratios (N,)."""
+    def transform(self, ratios: Array, bounded: Array, sides: TrialSides) -> Array:
+        """Apply the caution to some trials' log ratios (N,), which are also given within limits.
+
+        A strange channel can put a ratio far beyond those, where no factor would bring it back.
+        """
         enrol, test = sides.enrol.novelty[sides.left, 0], sides.test.novelty[sides.right, 0]
-        factors = np.interp((enrol + test) / 2, self.novelties, self.factors)
-        return factors * ratios + np.interp(np.minimum(enrol, test), self.novelties, self.shifts)
+        mean, lesser = (enrol + test) / 2, np.minimum(enrol, test)
+        ratios = ratios + np.interp(mean, self.novelties[:2], (0, 1)) * (bounded - ratios)
+        factors = np.interp(mean, self.novelties, self.factors)
+        return factors * ratios + np.interp(lesser, self.novelties, self.shifts)

@@ -29,7 +29,7 @@ from fastfa.io.vectors import LEAVE_ON_DISK, TWO_VOICES, Vectors
 log = logging.getLogger(__name__)
 
 _TRIALS_PER_JOB = 2**15
-_NOVEL, _NOVEL_BY_CHANCE = 1.0, 0.25  # a given vector's novelty, and a share of vectors
+_NOVEL, _NOVEL_BY_CHANCE = 1.0, 0.35  # a given vector's novelty, and a share of vectors
 Recordings = Corpus | Vectors
 Groups = Sequence[Array] | None  # the rows of each enrolment; None enrols each row by itself
 # Takes the branches' scores (N, branches) and each trial's two rows, and gives the final scores.
@@ -235,8 +235,8 @@ class Engine:
         source = data.labels.source
         if info.novelty.size and (share := _share_of_novel(info.novelty[:, 0])):
             log.warning(
-                f"{share:.0%} of the vectors of {source} are unlike training's, so their ratios "
-                "are weakened: recalibrate on the like"
+                f"{source}: {share:.0%} are unlike training's vectors, so their ratios are "
+                "weakened. Recalibrate on the like"
             )
         if (by_condition := self.scorer.by_condition) is None:
             return
