@@ -22,8 +22,8 @@ def then(
     items: Sequence[Item | FastfaError],
 ) -> list[Result | FastfaError]:
     """Apply a step to all the items that have not failed. The others keep their errors."""
-    sound = [item for item in items if not isinstance(item, FastfaError)]
-    results = iter(step(sound) if sound else ())
+    usable = [item for item in items if not isinstance(item, FastfaError)]
+    results = iter(step(usable) if usable else ())
     return [item if isinstance(item, FastfaError) else next(results) for item in items]
 
 

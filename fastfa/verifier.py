@@ -346,6 +346,8 @@ def _given_parts(ubm: Any, extractor: Any) -> Given:
     if isinstance(ubm, UBM):
         return Given(ubm)
     if (found := extractor_of(ubm, "ubm")) is not None:
+        if found.ubm is None:
+            raise FastfaError("the model given as `ubm` has none: leave it out, or give another")
         return Given(found.ubm, found.front_end)
     if (found := extractor_of(extractor, "extractor")) is not None:
         return Given(found.ubm, found.front_end, found)

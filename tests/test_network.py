@@ -173,3 +173,9 @@ def test_a_network_is_fused_with_ivectors_or_scored_by_cosine(voices, trials, tm
     assert alone.verify(*files).score == pytest.approx(first @ second, abs=1e-5)
     with pytest.raises(FastfaError, match="`components` would have no effect"):
         Verifier(network=network, components=8).fit(voices / "train")
+    with pytest.raises(FastfaError, match="`ubm` would have no effect"):
+        Verifier(network=network).fit(voices / "train", ubm=fused)
+    with pytest.raises(FastfaError, match="given as `ubm` has none"):
+        Verifier().fit(voices / "train", ubm=alone)
+    wide = saved(tiny_model(framework="3d-speaker", sample_rate="32000"), tmp_path)
+    assert "at 32000 Hz" in Verifier(network=wide, extractor_only=True).fit(files).describe()

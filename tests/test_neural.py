@@ -263,4 +263,4 @@ def test_vectors_from_a_strange_channel_get_ratios_nearer_one(rng, caplog):
     assert "unlike training's" in caplog.text
     assert model.verify(*strange[0][:2]).test.novelty > 1
     model.scorer_.calibration.familiarity_ = None
-    assert cllr(*strange) > 3 * cautious
+    assert cllr(*strange) > 2 * cautious

@@ -1,4 +1,4 @@
-"""Weaken the ratios of given vectors that are unlike those of training. They have no profiles."""
+"""Weaken the ratios of given vectors that are unlike those of training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,8 @@ class Familiarity(Estimator):
 
     A vector's novelty is its log distance from that, in standard deviations above what a new
     speaker's would be. A trial's log ratio is weakened by the mean novelty of its sides. It is also
-    lowered by the lesser, as two strangers on one strange channel sound alike.
+    lowered by the lesser novelty, as two strangers on one strange channel sound alike. The most
+    novel vectors give a ratio near 1, so there both the factor and the shift are small.
 
     Parameters
     ----------
@@ -32,7 +33,7 @@ class Familiarity(Estimator):
         What is done to a log ratio at each of some novelties. Between them it changes evenly.
     """
 
-    novelties: Sequence[float] = (0.6, 1.6, 3.0)
+    novelties: Sequence[float] = (0.6, 1.6, 4.0)
     factors: Sequence[float] = (1.0, 0.3, 0.05)
     shifts: Sequence[float] = (0.0, -1.0, -0.5)
 

@@ -152,7 +152,11 @@ def _unmet_needs(options: Options, scope: Scope, is_audio: bool) -> dict[str, st
         ("front_end", scope.front_end, "training on audio, with no given front end"),
         ("profile", scope.front_end or not is_audio, "a front end that is not given"),
         ("copies noise rooms", scope.copies, "training on audio, with augmentation"),
-        ("components covariance prune", scope.ubm, "a UBM to train, and not a given one"),
+        (
+            "components covariance prune",
+            scope.ubm,
+            "a UBM to train: not a given one, or a network alone",
+        ),
         ("embedding", not options.branches, "no `branches`, which describe the embeddings"),
         (
             "network",

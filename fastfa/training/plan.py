@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastfa.embeddings.from_samples import SampleEmbedding
+from fastfa.embeddings.network.embedding import Network
 from fastfa.embeddings.protocol import Embedding
 from fastfa.errors import FastfaError
 from fastfa.estimator import clone
+from fastfa.features.front_end import MAX_DEFAULT_RATE
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.gmm.ubm import UBM
 from fastfa.inference.batches import OCCUPANCY, PROFILE, shapes_in
@@ -45,6 +47,8 @@ class Plan(NamedTuple):
 def plan_for_audio(options: Options, corpus: ProbedCorpus, labels: Labels, given: Given) -> Plan:
     """Plan a whole system. ``labels`` are those of the corpus's usable recordings."""
     front_end = _front_end(options, corpus, given)
+    if options.network is not None and not front_end.finds_speech:
+        raise FastfaError("a `network` needs audio, and fastfa's own front end")
     copies = (options.copies or 1) if options.augment and front_end.finds_speech else 0
     data = DataFacts(len(set(labels.speakers)), len(labels), front_end.profile_size > 0)
     extractor, branches, trained = given.extractor, None, list[str]()
@@ -57,6 +61,12 @@ def plan_for_audio(options: Options, corpus: ProbedCorpus, labels: Labels, given
             built = [stages.build_embedding(kind, options, size, data) for kind in trained]
             embeddings = dict(zip(_array_names(trained), built, strict=True))
         needs_ubm = not all(isinstance(x, SampleEmbedding) for x in embeddings.values())
+        if given.ubm is not None and not needs_ubm:
+            raise FastfaError("`ubm` would have no effect: add an `embedding` that uses it")
+        if options.extractor_only and not needs_ubm:
+            copies = 0
+        if options.front_end is None and given.front_end is None:
+            front_end = _wide_enough(front_end, embeddings.get("vectors"))
         extractor = Extractor(front_end, ubm if needs_ubm else None, embeddings, False)
         has_matrices = any(len(shape) > 1 for shape in extractor.shapes.values())
         extractor = replace(extractor, keeps_occupancy=has_matrices)
@@ -108,6 +118,13 @@ def _front_end(options: Options, corpus: ProbedCorpus, given: Given) -> FrameSte
     if front_end.profile_size and not (options.profile or given.front_end):
         front_end = clone(front_end, profile=False)
     return front_end.completed(corpus.usual_resolution())
+
+
+def _wide_enough(front_end: FrameSteps, embedding: Embedding | None) -> FrameSteps:
+    """The front end, at a network's own rate if that is above the usual one."""
+    if isinstance(embedding, Network) and embedding.rate > MAX_DEFAULT_RATE:
+        return clone(front_end, sample_rate=embedding.rate)
+    return front_end
 
 
 def _ubm(options: Options, corpus: ProbedCorpus, front_end: FrameSteps, given: Given) -> UBM:
