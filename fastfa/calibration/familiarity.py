@@ -15,6 +15,7 @@ MOST_VECTORS = 5000  # that it learns from
 _FOLDS = 8
 _SHRINKAGE = 0.8  # of the covariance, towards a sphere
 _LEAST_DEVIATION = 0.1  # of log distances, so that a slight difference is never novel
+_NEGLIGIBLE = 1e-8  # a sum of squares along an axis that the vectors do not use
 _DIMENSIONS = range(32, 2049)  # in fewer, a distance says too little of one vector
 
 
@@ -48,6 +49,8 @@ class Familiarity(Estimator):
         if vectors.ndim != 2 or vectors.shape[1] not in _DIMENSIONS or folds.max() < _FOLDS - 1:
             return None
         familiarity, x = cls(), length_normalise(vectors.astype(float))
+        if np.linalg.matrix_rank(x.T @ x, _NEGLIGIBLE, hermitian=True) < _DIMENSIONS.start:
+            return None
         unseen = [
             clone(familiarity)._fit_gaussian(x[folds != k])._log_distances(x[folds == k])
             for k in range(_FOLDS)

@@ -26,11 +26,12 @@ def sides_of_call(left: Array, right: Array, rate: int) -> list[Array]:
     if len(left) < _LEAST_BLOCKS * rate * BLOCK_SECONDS:
         return []
     levels = np.array([_levels(left, rate), _levels(right, rate)])
-    leads = (levels - levels[::-1])[:, levels.max(axis=0) > _ACTIVE] > _ALONE
+    active = levels[:, levels.max(axis=0) > _ACTIVE]
+    leads = active - active[::-1] > _ALONE
     take_turns = (
         leads.sum(axis=1).min() >= _LEAST_BLOCKS and leads.any(axis=0).mean() >= _LEAST_ALONE
     )
-    are_unrelated = levels.std(axis=1).min() > _STEADY and np.corrcoef(levels)[0, 1] < _UNRELATED
+    are_unrelated = active.std(axis=1).min() > _STEADY and np.corrcoef(active)[0, 1] < _UNRELATED
     if not (take_turns or are_unrelated):
         return []
     is_own = [_above_echo(levels[0], levels[1]), _above_echo(levels[1], levels[0])]

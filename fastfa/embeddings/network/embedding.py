@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -42,10 +42,10 @@ class Network(SampleEmbedding):
         Speech of more seconds is cut into equal parts, and gets the mean of their vectors.
     """
 
-    graph: Array
-    kind: str
-    rate: int
-    size: int
+    graph: Array = field(default_factory=lambda: np.empty(0, np.int8))
+    kind: str = WAVEFORM
+    rate: int = 16000
+    size: int = 1
     longest: int = 40
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Network(SampleEmbedding):
         if not rate.isdecimal():
             raise FastfaError(f"{path} has a sample_rate of {rate!r}: correct its metadata")
         graph = np.frombuffer(without_notes(model), np.int8)
-        network = cls(graph=graph, kind=kind, rate=int(rate), size=1)
+        network = cls(graph=graph, kind=kind, rate=int(rate))
         try:
             network.size = network._measured_size()
         except FastfaError as error:
