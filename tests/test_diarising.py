@@ -224,10 +224,15 @@ def test_a_real_call_is_diarised_by_its_sides(shared):
     assert fastfa.der(turns, folder / "calls.rttm", collar=0.25)["der"] < 0.1
 
 
-def test_sides_that_talk_at_once_are_both_kept(trained, rng):
-    sides = np.column_stack([Voice.random(rng, sex).speak(10, rng) for sex in "fm"])
-    turns = fastfa.diarise(trained, (sides, RATE))
-    assert sum(turn.end - turn.start for turn in turns) > 18
+def test_sides_that_talk_at_once_are_both_kept(shared):
+    """Real readers, as all synthetic voices have one rhythm."""
+    readers = (sorted((shared / "corpora/libri/eval" / x).rglob("*.ogg")) for x in ("1284", "1320"))
+    sides = [
+        np.concatenate([soundfile.read(x)[0] for x in own[:5]])[: 20 * RATE] for own in readers
+    ]
+    turns = fastfa.diarise("starter", (np.column_stack(sides), RATE))
+    assert speakers_in(turns) == 2
+    assert sum(turn.end - turn.start for turn in turns) > 33
 
 
 def test_a_real_call_with_echo_gets_no_more_speech_or_speakers(shared):
