@@ -23,24 +23,23 @@ def compiling_ahead(options: Namespace) -> Iterator[None]:
     def start_all() -> None:
         from fastfa.compute.machine import available_cores
 
-        if min(available_cores(), getattr(options, "threads", None) or sys.maxsize) > 1:
-            for stage, kernel in _SLOWEST_KERNELS.items():
-                with suppress(OSError):  # the command then compiles everything itself
-                    command, nowhere = (
-                        [sys.executable, "-P", "-m", __name__, stage],
-                        subprocess.DEVNULL,
-                    )
-                    process = subprocess.Popen(
-                        command, stdin=nowhere, stdout=nowhere, stderr=nowhere
-                    )
-                    processes.enter_context(process)
-                    processes.callback(process.kill)
-                    before_compiling[kernel] = process.wait
+        if min(available_cores(), getattr(options, "threads", None) or sys.maxsize) < 2:
+            return
+        for stage, kernel in _SLOWEST_KERNELS.items():
+            with suppress(OSError):  # the command then compiles everything itself
+                process = processes.enter_context(_start(stage))
+                processes.callback(process.kill)
+                before_compiling[kernel] = process.wait
 
     with ExitStack() as processes:
         if not getattr(options, "max_memory", None):  # which has no room for them
             before_compiling[_FIRST_KERNEL] = start_all
         yield
+
+
+def _start(stage: str) -> "subprocess.Popen[bytes]":
+    command, nowhere = [sys.executable, "-P", "-m", __name__, stage], subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
 
 
 def compile_stage(stage: str) -> None:

@@ -19,7 +19,7 @@ from fastfa.features.profile import profile_size
 from fastfa.features.sound import Sound, measured, speech_in, voicings
 from fastfa.features.steps import Features, FrameSteps
 from fastfa.features.voicing import BANDS, PITCH, TRUE_PITCH
-from fastfa.io.audio.samples import TELEPHONE_RATE, Channel, check_rate, to_mono
+from fastfa.io.audio.samples import TELEPHONE_RATE, Channel
 from fastfa.io.corpus.recordings import Samples, read_samples
 from fastfa.outcomes import attempt, only, then
 from fastfa_kernels import front_end as kernels
@@ -163,10 +163,7 @@ class FrontEnd(FrameSteps):
         array (T, F)
             The voiced frames.
         """
-        check_rate(rate, "the audio")
-        return self.features_of(
-            Samples(to_mono(samples, channel), int(rate)), None, upsample
-        ).frames
+        return self.features_of(Samples.of(samples, rate), channel, upsample).frames
 
     def features_of(self, recording: Any, channel: Channel, upsample: bool) -> Features:
         return only(then(self.analyse, self.speech_of([recording], channel, upsample)))

@@ -21,7 +21,7 @@ _STEP_OF_16_BITS = 2.0**-15
 _LEAST_DEVIATION = 1e-20
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Sound:
     """Mono float32 samples, their rate, and their standard deviation."""
 

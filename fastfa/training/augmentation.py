@@ -99,10 +99,8 @@ class Copier:
         if analyser.sample_embedding is not None:  # which, unlike a front end, may hear the level
             levels = (sound.deviation for sound in speech for _ in range(self.most))
             for copy, level in zip(copies, levels, strict=True):
-                copy.samples, copy.deviation = (
-                    copy.samples * np.float32(level / copy.deviation),
-                    level,
-                )
+                copy.samples = copy.samples * np.float32(level / copy.deviation)
+                copy.deviation = level
         found = then(analyser.features, analyser.front_end.for_speech().select(copies))
         return [found[k : k + self.most] for k in range(0, len(found), self.most)]
 

@@ -87,7 +87,7 @@ class Damage:
         """Send each sound through its channel. Its noise starts at a place from 0 to 1."""
         for number in numbers:
             if number not in self._made:
-                self._made.setdefault(number, self._draw(number))
+                self._made[number] = self._draw(number)
         channels = [self._made[number] for number in numbers]
         heard = [
             np.ascontiguousarray(

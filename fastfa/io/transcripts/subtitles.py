@@ -55,17 +55,16 @@ class Subtitles(NamedTuple):
         """The file as it was, with a name on each cue in place of any that we gave before."""
         lines = list(self.lines)
         for own, speaker in zip(self.places, speakers, strict=True):
-            for k in own:
-                lines[k] = _VOICE.sub("", lines[k]) if self.kind == "vtt" else lines[k]
-            if own and self.kind == "srt":
+            if not own:
+                continue
+            if self.kind == "vtt":
+                for k in own:
+                    lines[k] = _VOICE.sub("", lines[k])
+            else:
                 name, _, rest = lines[own[0]].partition(": ")
-                lines[own[0]] = (
-                    rest
-                    if rest and (name == speaker or _NUMBERED.fullmatch(name))
-                    else lines[own[0]]
-                )
-            if own:
-                lines[own[0]] = _label(speaker, self.kind) + lines[own[0]]
+                if rest and (name == speaker or _NUMBERED.fullmatch(name)):
+                    lines[own[0]] = rest
+            lines[own[0]] = _label(speaker, self.kind) + lines[own[0]]
         return "\n".join(lines)
 
 

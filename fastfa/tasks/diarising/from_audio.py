@@ -20,6 +20,7 @@ from fastfa.inference.router import Router
 from fastfa.io.corpus.corpus import Corpus
 from fastfa.io.corpus.recordings import channel_count, probe
 from fastfa.loading import load
+from fastfa.outcomes import attempt
 from fastfa.tasks.common import rows_by_speaker
 from fastfa.tasks.diarising.conversations import Conversation
 from fastfa.tasks.diarising.found import Found
@@ -51,8 +52,8 @@ class AudioDiariser:
         rounds = [conversations[k : k + step] for k in range(0, len(conversations), step)]
         for some in track(rounds, "recordings"):
             for conversation, found in zip(some, thread_map(self._attempt, some), strict=True):
-                if isinstance(found, str):
-                    problems |= dict.fromkeys(conversation.rows, found)
+                if isinstance(found, FastfaError):
+                    problems |= dict.fromkeys(conversation.rows, str(found))
                 else:
                     yield conversation.name, found
         failures = np.array([*problems]), np.array([*problems.values()])
@@ -70,12 +71,12 @@ class AudioDiariser:
         workspace.reserve(together if fits else PROGRAM + max(needs), f"diarising {longest}")
         return _FOR_EACH_THREAD * thread_count() if fits else 1
 
-    def _attempt(self, conversation: Conversation) -> Found | str:
+    def _attempt(self, conversation: Conversation) -> Found | FastfaError:
         front_end = self.system.first.extractor.front_end.for_speech()
-        try:
-            sides = read_sides(conversation, front_end, self.corpus.channel, self.corpus.upsample)
-        except FastfaError as error:
-            return str(error)
+        options = self.corpus.channel, self.corpus.upsample
+        sides = attempt(read_sides, conversation, front_end, *options)
+        if isinstance(sides, FastfaError):
+            return sides
         return Found.join(list(map(self._found, sides, self._posteriors(sides))))
 
     def _posteriors(self, sides: list[Side]) -> list[Array]:

@@ -13,6 +13,7 @@ from fastfa.features.detector import BLOCK_SECONDS
 from fastfa.features.front_end import FrontEnd
 from fastfa.io.audio.samples import Channel
 from fastfa.io.corpus.recordings import channel_count, read_samples
+from fastfa.outcomes import attempt
 from fastfa.spans import complement, intersection, nearest_times, union
 from fastfa.tasks.diarising.conversations import Conversation
 
@@ -68,14 +69,11 @@ def read_sides(
     """The sides that have speech, at a rate that a model's ``front_end`` accepts."""
     if not len(conversation.cuts):
         raise FastfaError("`speech` marks no speech in it")
-    tracks, sides, errors = read_tracks(conversation, channel), [], []
+    tracks = read_tracks(conversation, channel)
     front_end.check_rate(tracks[0].rate, upsample)
     all_is_speech = conversation.all_is_speech and len(tracks) == 1
-    for track in tracks:
-        try:
-            sides.append(Side.of(track, conversation, all_is_speech))
-        except FastfaError as error:
-            errors.append(error)
-    if not sides:
+    outcomes = [attempt(Side.of, track, conversation, all_is_speech) for track in tracks]
+    errors = [x for x in outcomes if isinstance(x, FastfaError)]
+    if len(errors) == len(tracks):
         raise errors[0]
-    return sides
+    return [x for x in outcomes if isinstance(x, Side)]
