@@ -35,7 +35,7 @@ def test_each_set_of_channels_has_each_conditions_share():
 
 def test_reverberation_is_a_convolution_with_a_decaying_response(rng):
     x, response = rng.normal(size=5000).astype(np.float32), rooms.simulate_room(16000, rng)
-    assert_allclose(rooms.reverberate(x, response), np.convolve(x, response)[:5000], atol=1e-3)
+    assert_allclose(rooms.Room(response).apply(x), np.convolve(x, response)[:5000], atol=1e-3)
     early, *_, late = (np.sum(part**2) for part in np.array_split(response[1:], 4))
     assert late < early / 10
 
@@ -56,6 +56,14 @@ def test_a_codec_adds_its_usual_noise(rng, codec, least, most):
     assert least < 10 * np.log10(speech.var() / error.var()) < most
 
 
+@pytest.mark.parametrize("codec", ["ULAW", "ALAW"])
+def test_a_codecs_table_gives_what_the_codec_does(rng, codec, tmp_path):
+    steps = np.append(rng.integers(-32767, 32768, 5000), 32767).astype(np.int16)
+    soundfile.write(tmp_path / "call.wav", steps, 8000, codec)
+    expected = soundfile.read(tmp_path / "call.wav", dtype="float32")[0]
+    assert_array_equal(channels.through_codec(steps.astype(np.float32), 8000, codec, 1), expected)
+
+
 def test_the_users_noises_and_rooms_are_used(rng):
     whistle = np.sin(2 * np.pi * 3000 * np.arange(16000) / 16000).astype(np.float32)
     echo = np.float32([1, 0, 0, 0.5])
@@ -63,7 +71,7 @@ def test_the_users_noises_and_rooms_are_used(rng):
     for number in range(CHANNELS_IN_A_SET):
         damage.apply(speech, number, rng)
     made = damage._made.values()
-    assert 3 < sum(channel.response is echo for channel in made) < 15
+    assert 3 < sum(x.room.response is echo for x in made if x.room) < 15
     assert 3 < sum(len(x.background) == 16000 for x in made) < 22
 
 

@@ -1,11 +1,12 @@
 """Finding speech, and measuring it."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, signal
@@ -76,12 +77,14 @@ def test_a_stored_model_refuses_a_recording_with_no_speech(rng):
         model.enrol((other_sound("hum", rng), RATE))
 
 
-@given(st.integers(1, 3000), st.integers(0, 40), st.integers(1, 4))
-def test_a_short_filter_matches_scipy(length, reach, stride):
+@given(st.integers(1, 6000), st.integers(0, 40), st.sampled_from([1, 2, 3, 70]), st.integers(1, 4))
+def test_a_filter_matches_scipy(length, reach, up, down):
     rng = np.random.default_rng(length)
     x, taps = (rng.normal(size=size).astype(np.float32) for size in (length, 2 * reach + 1))
-    expected = signal.convolve(x.astype(float), taps.astype(float))[reach : reach + length : stride]
-    assert_allclose(filters.short_filter(x, taps, stride), expected, atol=1e-4)
+    spaced = np.kron(x.astype(float), np.eye(up)[0])
+    expected = signal.convolve(spaced, taps.astype(float))[reach : reach + up * length : down]
+    assume(math.gcd(up, down) == 1)
+    assert_allclose(filters.Filter.of(taps, up, down).apply(x), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("rates", [(8000, 16000), (44100, 16000), (48000, 16000)])
@@ -103,7 +106,7 @@ def test_the_pitch_of_a_harmonic_sound_is_found(rate, hertz):
 
 def test_voicing_matches_naive(speech):
     x = speech.astype(float)
-    low = np.convolve(x, voicing._low_pass(4), "same")[::4]
+    low = np.convolve(x, signal.firwin(31, 0.9 / 4, window=("kaiser", 4)), "same")[::4]
     window, hop, *_, edges, combs, _, _ = voicing._tables()
     frames = np.array([low[t * hop - 78 :][:256] for t in range(1, 150)])
     power = np.abs(np.fft.rfft((frames - frames.mean(1)[:, None]) * window)[:, :128]) ** 2
@@ -203,7 +206,7 @@ def test_the_spectral_floor_hides_a_faint_noise(speech, rng):
 def test_a_high_voice_is_speech(rng, pitch):
     voice = replace(Voice.random(rng, "f"), pitch=pitch)
     sound = Sound.of(voice.speak(4, rng), RATE)
-    assert detector.packaged_detector().find_speech([sound.voicing])[0].mean() > 0.9
+    assert detector.packaged_detector().find_speech(sound.voicing).mean() > 0.9
 
 
 def test_a_second_detector_is_asked_only_if_the_first_finds_nothing(speech):

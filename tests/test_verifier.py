@@ -9,13 +9,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfa
 import naive
-from fastfa import Corpus, Cost, FastfaError, Trials, UnusableRecordingsError, Vectors, Verifier
+from fastfa import (
+    Corpus,
+    Cost,
+    FastfaError,
+    FrontEnd,
+    Trials,
+    UnusableRecordingsError,
+    Vectors,
+    Verifier,
+)
 from fastfa.calibration.folds import assign_folds
 from fastfa.calibration.trial_lists import Utterances, draw_folds
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.workspace import Workspace
 from fastfa.embeddings.protocol import CrossFitting
-from fastfa.features.detector import SpeechDetector
 from fastfa.gmm.stats import CorpusStats
 from fastfa.io.audio.resampling import resample
 from fastfa.io.kaldi.archives import write_ark
@@ -213,12 +221,12 @@ def test_development_audio_gives_ratios_that_hold_for_other_speakers(voices, tri
 
 
 def test_verify_finds_the_speech_of_each_recording_once(voices, trained, monkeypatch):
-    calls, find_speech = [], SpeechDetector.find_speech
+    searched, select = [], FrontEnd.select
     monkeypatch.setattr(
-        SpeechDetector, "find_speech", lambda *given: calls.append(1) or find_speech(*given)
+        FrontEnd, "select", lambda self, sounds: searched.extend(sounds) or select(self, sounds)
     )
     trained.verify(*sorted((voices / "test").rglob("*.wav"))[:2])
-    assert len(calls) == 2
+    assert len(searched) == 2
 
 
 def test_a_development_set_is_checked_before_training(voices, tmp_path, monkeypatch):

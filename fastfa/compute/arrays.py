@@ -98,6 +98,13 @@ def stackwise(function: Callable[..., Array], *stacks: Array) -> Array:
     return out
 
 
+def zeros(*shape: int) -> Array:
+    """``np.zeros`` in float32, filled on all threads."""
+    out = np.empty(shape, np.float32)
+    thread_map(lambda rows: out[rows].fill(0), _slices(len(out), job_count(out.size // 4)))
+    return out
+
+
 def take_rows(array: Array, rows: Array) -> Array:
     """``array[rows]``, copied on all threads."""
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)

@@ -68,6 +68,16 @@ class Chunks(Generic[Held]):
         """Choose some of the chunks by their places."""
         return Chunks(len(indices), lambda index: self.make(indices[index]))
 
+    def merged(
+        self, groups: Sequence[Sequence[int]], join: Callable[[list[Any]], Any]
+    ) -> "Chunks[Held]":
+        """Choose groups of chunks, and join each into one, unless they lie on a cluster."""
+        return Chunks(len(groups), lambda index: join([self.make(k) for k in groups[index]]))
+
+    def for_last_pass(self) -> "Chunks[Held]":
+        """The chunks, for a pass after which none is needed. Each leaves memory as it is used."""
+        return self
+
     def each(self, label: str | None = None) -> Iterator[Held]:
         """Bring the chunks into this process in order. With a ``label`` there is a progress bar."""
         for index in track(range(self.count), label):

@@ -216,6 +216,11 @@ class _Remote(Chunks[Chunk]):
     def only(self, indices: Sequence[int]) -> Chunks[Chunk]:
         return _Remote(self._cluster, [self._sources[k] for k in indices], self._steps)
 
+    def merged(
+        self, groups: Sequence[Sequence[int]], join: Callable[[list[Any]], Any]
+    ) -> Chunks[Chunk]:
+        return self.only([k for group in groups for k in group])
+
     def _homes(self) -> list[str | None]:
         """The worker that holds each chunk. One that is not made yet goes round in turn."""
         workers, holders = self._cluster.addresses(), self._cluster.client.who_has(self._sources)

@@ -9,25 +9,51 @@ from typing import Any
 import numpy as np
 
 from fastfa.base import Array
+from fastfa.compute.arrays import join_rows, take_rows
+from fastfa.compute.chunk_files import arrays_of
 from fastfa.compute.chunks import Chunk, Chunks
 
 
 def only(rows: Array, chunk: Any) -> Any:
     """The part of a chunk that is among some sorted rows, numbered by its places there."""
     wanted = np.isin(chunk.rows, rows)
-    chosen = chunk if wanted.all() else chunk[np.flatnonzero(wanted)]
-    return replace(chosen, rows=np.searchsorted(rows, chunk.rows[wanted]))
+    if not wanted.all():
+        places = np.flatnonzero(wanted)
+        chunk = replace(chunk, **{k: take_rows(x, places) for k, x in arrays_of(chunk).items()})
+    return replace(chunk, rows=np.searchsorted(rows, chunk.rows))
 
 
 def row_chooser(chunks: Chunks[Chunk]) -> Callable[[Array], Chunks[Chunk]]:
-    """Make a function that gives ``only`` some rows, and touches no chunk that has none of them."""
+    """Make a function that gives ``only`` some rows, and touches no chunk that has none of them.
+
+    It fills each new chunk from several, as matrix products are slow on a few rows.
+    """
     rows_in_chunks = list(chunks.map(attrgetter("rows")).each())
+    most = max(map(len, rows_in_chunks))
 
     def choose(rows: Array) -> Chunks[Chunk]:
-        holders = [k for k, held in enumerate(rows_in_chunks) if np.isin(held, rows).any()]
-        return chunks.only(holders).map(partial(only, rows))
+        groups, room = list[list[int]](), 0
+        for k, held in enumerate(rows_in_chunks):
+            if count := np.count_nonzero(np.isin(held, rows)):
+                if count > room:
+                    groups.append([])
+                    room = most
+                groups[-1].append(k)
+                room -= count
+        return chunks.map(partial(only, rows)).merged(groups, _joined)
 
     return choose
+
+
+def _joined(chunks: list[Any]) -> Any:
+    if len(chunks) == 1:
+        return chunks[0]
+    arrays = {name: [getattr(chunk, name) for chunk in chunks] for name in arrays_of(chunks[0])}
+    return replace(chunks[0], **{name: _stacked(parts) for name, parts in arrays.items()})
+
+
+def _stacked(parts: list[Array]) -> Array:
+    return join_rows(parts) if parts[0].dtype == np.float32 else np.concatenate(parts)
 
 
 def chunks_among(

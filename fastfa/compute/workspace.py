@@ -182,6 +182,15 @@ class _Kept(Chunks[Chunk]):
         write_chunk(self._folder / f"{index}.chunk", chunk, lasting=self._lasting)
         self._trusted.add(index)
 
+    def for_last_pass(self) -> Chunks[Chunk]:
+        def taken(index: int) -> Chunk:
+            chunk = self._fetch(index)
+            if self._in_memory.pop(index, None) is not None:
+                self._workspace.free_memory += _size(chunk)
+            return chunk
+
+        return Chunks(self.count, taken)
+
     def release(self) -> None:
         self._workspace.free_memory += sum(map(_size, self._in_memory.values()))
         self._in_memory.clear()

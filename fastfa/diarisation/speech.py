@@ -52,7 +52,7 @@ class Speech(NamedTuple):
         runs, _ = ndimage.label(odds > _LEAST_ODDS)
         has_evidence = np.isin(runs, runs[stretches(odds, _LIKELY_ODDS, _EVIDENCE, 0)])
         if not has_evidence.any():  # which is usual for a word or two alone
-            has_evidence, _ = packaged_detector().find_speech([sound.voicing])
+            has_evidence = packaged_detector().find_speech(sound.voicing)
         likely = ndimage.binary_dilation(has_evidence)
         numbers = _numbers(likely if allowed is None else likely & allowed)
         voiced = FRONT_END.static_cepstra(sound.blocks(numbers))[1]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count
-from fastfa.compute.arrays import matmul, short_runs, stackwise
+from fastfa.compute.arrays import matmul, short_runs, stackwise, zeros
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.chunks import Chunks, Sums, make_all
 from fastfa.compute.rows import row_chooser
@@ -138,8 +138,8 @@ class TotalVariability(FactorModel):
     def accumulate(self, stats: Stats, total: IVectorSums | None = None) -> IVectorSums:
         count, dim, rank = self.loadings_.shape
         if total is None:
-            packed = np.zeros((count + 1, rank * (rank + 1) // 2), np.float32)
-            total = IVectorSums(packed, np.zeros((count * dim, rank), np.float32), np.zeros(count))
+            packed = zeros(count + 1, rank * (rank + 1) // 2)
+            total = IVectorSums(packed, zeros(count * dim, rank), np.zeros(count))
         means, second, logliks = self._solve(stats, second=True)
         matmul(np.column_stack([stats.n, np.ones(len(stats))]).T, second, add_to=total.second)
         matmul(stats.f.reshape(len(stats), count * dim).T, means, add_to=total.cross)
@@ -227,8 +227,8 @@ class TotalVariability(FactorModel):
         for run in short_runs(len(loadings), 2 * self.rank**3):
             second, cross = total.second[run], total.cross.reshape(loadings.shape)[run]
             if part is not None:
-                second = second - part.second[run]
-                cross = cross - part.cross.reshape(loadings.shape)[run]
+                second = stackwise(np.subtract, second, part.second[run])
+                cross = stackwise(np.subtract, cross, part.cross.reshape(loadings.shape)[run])
             launch(kernels.solve_loadings, len(cross), second, cross, loadings[run], solved[run])
         occupancy = total.occupancy if part is None else total.occupancy - part.occupancy
         if failed := np.count_nonzero(~solved & (occupancy >= 1)):

@@ -16,8 +16,6 @@ from fastfa.base import Array
 from fastfa.errors import FastfaError
 from fastfa.features.voicing import BANDS, HOP_SECONDS, TRUE_PITCH
 from fastfa_kernels import detector as kernels
-from fastfa_kernels.batches import table_of
-from fastfa_kernels.sounds import find_speech
 
 BLOCK_FRAMES = 4
 BLOCK_SECONDS = BLOCK_FRAMES * HOP_SECONDS
@@ -67,16 +65,16 @@ class SpeechDetector:
     def _rules(self) -> list[float]:
         return [getattr(self, field.name) for field in fields(self)[2:]]
 
-    def find_speech(self, voicings: Sequence[Array]) -> tuple[Array, Array]:
-        """Mark the blocks of speech in some sounds, from their rows of ``analyse_voicing``.
+    def find_speech(self, voicing: Array) -> Array:
+        """Mark the blocks of speech, from a sound's rows of ``analyse_voicing``."""
+        return kernels.speech_blocks(voicing, *self.arguments)
 
-        The marks are joined. The edges (R + 1,) say where each sound's start and stop.
-        """
-        edges = np.cumsum([0, *(len(rows) // BLOCK_FRAMES for rows in voicings)])
-        marks, kinds = np.empty(edges[-1], bool), (float, float, int, float, int, int)
+    @cached_property
+    def arguments(self) -> tuple[object, ...]:
+        """This detector as the kernels take it."""
+        kinds = float, float, int, float, int, int
         rules = tuple(kind(rule) for kind, rule in zip(kinds, self._rules, strict=True))
-        find_speech(table_of(voicings), BANDS, self._network, rules, marks)
-        return marks, edges
+        return BANDS, self._network, rules
 
     def speech_odds(self, voicing: Array) -> Array:
         """The log odds that each block holds speech."""

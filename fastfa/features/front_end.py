@@ -14,7 +14,7 @@ from fastfa.errors import FastfaError
 from fastfa.estimator import clone
 from fastfa.features.detector import SpeechDetector, packaged_detector
 from fastfa.features.frames import VAD_DECIBELS, VAD_TAILS, delta_taps, warp_features
-from fastfa.features.mfcc import Analyser, Analysis, analyser
+from fastfa.features.mfcc import Analysis, mel_tables
 from fastfa.features.profile import profile_size
 from fastfa.features.sound import Sound, measured, speech_in, voicings
 from fastfa.features.steps import Features, FrameSteps
@@ -125,7 +125,7 @@ class FrontEnd(FrameSteps):
         if self.energy_floor <= 0:
             raise FastfaError(f"`energy_floor` must be above 0, not {self.energy_floor}")
         if self.sample_rate is not None:
-            self._analyser(self.sample_rate)  # checks the rate and the band
+            self._settings(self.sample_rate)  # checks the rate and the band
 
     @property
     def dim(self) -> int:
@@ -258,26 +258,29 @@ class FrontEnd(FrameSteps):
             raise _too_short(seconds)
 
     def _settings(self, rate: int) -> kernels.Settings:
-        analyser, floor = self._analyser(rate), self.spectral_floor
+        if rate not in self._settings_by_rate:
+            self._settings_by_rate[rate] = self._new_settings(rate)
+        return self._settings_by_rate[rate]
+
+    @cached_property
+    def _settings_by_rate(self) -> dict[int, kernels.Settings]:
+        return {}
+
+    def _new_settings(self, rate: int) -> kernels.Settings:
+        options = (getattr(self, option.name) for option in fields(Analysis)[1:])
+        mel, floor = mel_tables(Analysis(rate, *options)), self.spectral_floor
         first, stop = (round(share * self.filters) for share in self.speech_band)
         silence = math.log(2 * self.energy_floor)  # digital, which says nothing of the noise level
         return kernels.Settings(
-            tables=analyser.tables,
+            tables=mel.tables,
             filters=self.filters,
-            transform=analyser.transform,
+            transform=mel.transform,
             energy_floor=float(self.energy_floor),
             spectral_floor=0.0 if floor is None else 10 ** (-floor / 10),
             speech_band=(first, max(stop, first + 1)),
             has_vad=self.vad is not None,
             vad=(float(self.vad or 0), silence, *self.vad_tails, *map(float, self.vad_decibels)),
         )
-
-    def _analyser(self, rate: int) -> Analyser:
-        return analyser(Analysis(rate, *self._analysis_options))
-
-    @cached_property
-    def _analysis_options(self) -> list[Any]:
-        return [getattr(self, option.name) for option in fields(Analysis)[1:]]
 
 
 def _too_short(seconds: float) -> FastfaError:

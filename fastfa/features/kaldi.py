@@ -10,7 +10,7 @@ from fastfa.base import Array, as_array, check_choice
 from fastfa.errors import FastfaError
 from fastfa.features.detector import packaged_detector
 from fastfa.features.front_end import NO_SPEECH
-from fastfa.features.mfcc import Analyser, Analysis, analyser
+from fastfa.features.mfcc import Analysis, MelTables, mel_tables
 from fastfa.features.sound import Sound
 from fastfa.features.steps import Features, FrameSteps
 from fastfa.files import PathLike
@@ -173,7 +173,7 @@ class KaldiFrontEnd(KaldiFeatures):
             for name, default in defaults.items():
                 _check_option(name, options[name], type(default))
         check_choice("window-type", self.mfcc["window-type"], _WINDOW_POWERS)
-        self._analyser()  # checks the rate and the band
+        self._mel_tables()  # checks the rate and the band
 
     @property
     def _rate(self) -> int:
@@ -198,7 +198,7 @@ class KaldiFrontEnd(KaldiFeatures):
         return self._from_cepstra(self._cepstra(samples), None)
 
     def _cepstra(self, samples: Array) -> Array:
-        options, tables = self.mfcc, self._analyser()
+        options, tables = self.mfcc, self._mel_tables()
         samples = samples * np.float32(_FULL_SCALE)
         if options["dither"]:  # seeded, so that a recording always gets one score
             noise = np.random.default_rng(0).standard_normal(len(samples), np.float32)
@@ -228,7 +228,7 @@ class KaldiFrontEnd(KaldiFeatures):
     def _samples_in(self, option: str) -> int:
         return int(self._rate * self.mfcc[option] / 1000)
 
-    def _analyser(self) -> Analyser:
+    def _mel_tables(self) -> MelTables:
         options, high = self.mfcc, self.mfcc["high-freq"]
         analysis = Analysis(
             sample_rate=self._rate,
@@ -242,4 +242,4 @@ class KaldiFrontEnd(KaldiFeatures):
             preemphasis=options["preemphasis-coefficient"],
             lifter=options["cepstral-lifter"],
         )
-        return analyser(analysis)
+        return mel_tables(analysis)

@@ -52,7 +52,7 @@ def mfcc(
         Column 0 is the frame's log energy.
     """
     x = as_array(samples, "samples", "N", dtype=np.float32)
-    tables, floor = analyser(Analysis(rate, cepstra, filters, low, high)), max(floor, _TINY)
+    tables, floor = mel_tables(Analysis(rate, cepstra, filters, low, high)), max(floor, _TINY)
     return tables.cepstra(tables.energies(x, 1.0), floor, floor)
 
 
@@ -79,7 +79,7 @@ class Analysis:
     lifter: float = 22
 
 
-class Analyser:
+class MelTables:
     """Computes cepstra, with tables that are made once. ``taper`` makes the window of a length."""
 
     def __init__(self, options: Analysis, taper: Callable[[int], Array] = np.hanning) -> None:
@@ -111,14 +111,14 @@ class Analyser:
     def energies(self, samples: Array, gain: float) -> Energies:
         """Compute the energies of finite float32 samples, scaled by ``gain``."""
         frames = max(0, 1 + (len(samples) - self._length) // self._hop)
-        blocks = np.empty((math.ceil(frames / LANES), self._filters + 2, LANES), np.float32)
+        blocks = np.empty((math.ceil(frames / LANES), 1 + self._filters, LANES), np.float32)
         kernels.mel_energies(samples, gain, *self.tables, blocks)
         return Energies(blocks, frames)
 
     def log_mel(self, samples: Array, gain: float, floor: float) -> Array:
         """Compute the logarithms (T, filters) of the mel energies, which stay above a floor."""
         blocks, frames = self.energies(samples, gain)
-        bands = blocks[:, 1:-1].transpose(0, 2, 1).reshape(-1, self._filters)[:frames]
+        bands = blocks[:, 1:].transpose(0, 2, 1).reshape(-1, self._filters)[:frames]
         return np.log(bands.clip(min=np.float32(floor)))
 
     def cepstra(self, energies: Energies, floor: float, mel_floor: float) -> Array:
@@ -156,4 +156,4 @@ def _cepstral_transform(options: Analysis) -> Array:
     return np.ascontiguousarray(transform.T)
 
 
-analyser = lru_cache(maxsize=16)(Analyser)
+mel_tables = lru_cache(maxsize=16)(MelTables)

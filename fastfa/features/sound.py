@@ -70,7 +70,11 @@ class Sound:
     def blocks(self, chosen: Array) -> "Sound":
         """Some of the detector's blocks, by their numbers, joined in their order in the sound."""
         marks = np.bincount(chosen, minlength=self.block_count) > 0
-        return _marked_blocks([self], marks, np.array([0, len(marks)]))[0]
+        samples, rows = np.empty_like(self.samples), self.voicing
+        length = kernels.take_blocks(self.samples, BLOCK_SECONDS * self.rate, marks, samples)
+        part = self.of(samples[:length], self.rate)
+        part._voicing = rows[np.flatnonzero(marks.repeat(BLOCK_FRAMES))]
+        return part
 
     @property
     def block_count(self) -> int:
@@ -102,35 +106,23 @@ def voicings(sounds: Sequence[Sound]) -> list[Array]:
 
 def speech_in(sounds: Sequence[Sound], detector: SpeechDetector) -> list[Sound | None]:
     """For some sounds of one rate, the stretches that hold speech, or None if there are none."""
-    marks, edges = detector.find_speech(voicings(sounds))
-    counts, sizes = _counts(marks, edges), np.diff(edges)
-    is_cut = (counts > 0) & (counts < sizes)
-    cut = [sounds[k] for k in np.flatnonzero(is_cut).tolist()]
-    edges = np.append(0, np.cumsum(sizes[is_cut]))
-    parts = iter(_marked_blocks(cut, marks[is_cut.repeat(sizes)], edges) if cut else ())
-    outcomes = zip(sounds, counts.tolist(), is_cut.tolist(), strict=True)
-    return [next(parts) if cuts else sound if count else None for sound, count, cuts in outcomes]
-
-
-def _counts(marks: Array, edges: Array) -> Array:
-    return np.diff(np.append(0, np.cumsum(marks))[edges])
-
-
-def _marked_blocks(sounds: Sequence[Sound], marks: Array, edges: Array) -> list[Sound]:
-    rate, rows, counts = sounds[0].rate, voicings(sounds), _counts(marks, edges).tolist()
-    columns = rows[0].shape[1]
-
-    def taken(sources: list[Array], size: float) -> list[Array]:
-        targets = [np.empty(count * (int(size) + 1), np.float32) for count in counts]
-        lengths = np.empty(len(sources), np.intp)
-        kernels.take_blocks(table_of(sources), size, marks, edges, table_of(targets), lengths)
-        return [x[:length] for x, length in zip(targets, lengths.tolist(), strict=True)]
-
-    samples = taken([sound.samples for sound in sounds], BLOCK_SECONDS * rate)
-    parts = measured(samples, [rate] * len(sounds))
-    for part, values in zip(parts, taken(rows, float(BLOCK_FRAMES * columns)), strict=True):
-        part._voicing = values.reshape(-1, columns)
-    return parts
+    rate, rows = sounds[0].rate, voicings(sounds)
+    samples, columns = [sound.samples for sound in sounds], rows[0].shape[1]
+    parts, part_rows = ([np.empty_like(x) for x in arrays] for arrays in (samples, rows))
+    lengths, deviations = np.empty((len(sounds), 2), np.intp), np.empty(len(sounds))
+    block_sizes = BLOCK_SECONDS * rate, float(BLOCK_FRAMES * columns)
+    inputs = table_of(samples), table_of(rows), detector.arguments, block_sizes
+    kernels.keep_speech(*inputs, table_of(parts), table_of(part_rows), lengths, deviations)
+    found: list[Sound | None] = []
+    for k, (length, values) in enumerate(lengths.tolist()):
+        if length > 0:
+            deviation = max(float(deviations[k]), _LEAST_DEVIATION)
+            found.append(
+                Sound(parts[k][:length], rate, deviation, part_rows[k][: values // columns])
+            )
+        else:
+            found.append(sounds[k] if length else None)
+    return found
 
 
 def _is_dither(sound: Array) -> bool:

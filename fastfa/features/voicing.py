@@ -14,6 +14,7 @@ from fastfa.features.mfcc import fft_tables
 from fastfa.io.audio.resampling import resample
 from fastfa_kernels import voicing
 from fastfa_kernels.batches import table_of
+from fastfa_kernels.filters import Filter
 from fastfa_kernels.sounds import voicings
 
 HOP_SECONDS = 0.025
@@ -46,16 +47,16 @@ def voicings_of(sounds: Sequence[Array], rate: int, gains: Sequence[float]) -> l
         sounds, rate = [resample(samples, rate, 16000) for samples in sounds], 16000
     factor, columns = rate // _RATE, BANDS + voicing.COLUMNS
     out = [np.empty((math.ceil(len(x) / factor) // _HOP, columns), np.float32) for x in sounds]
-    settings = np.array(gains, float), _low_pass(factor), factor, _tables()
+    settings = np.array(gains, float), _low_pass(factor), _tables()
     voicings(table_of(sounds), *settings, table_of(out))
     return out
 
 
 @cache
-def _low_pass(factor: int) -> Array:
+def _low_pass(factor: int) -> Filter:
     places = np.arange(-4 * factor + 1, 4 * factor)
     taps = np.sinc(0.9 * places / factor) * np.kaiser(len(places), 4)
-    return (taps / taps.sum()).astype(np.float32)
+    return Filter.of(taps / taps.sum(), down=factor)
 
 
 @cache

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count
-from fastfa.compute.arrays import job_count, stackwise
+from fastfa.compute.arrays import job_count, stackwise, zeros
 from fastfa.compute.threads import launch, thread_count
 from fastfa.errors import FastfaError
 from fastfa.estimator import Estimator, learned
@@ -87,7 +87,7 @@ class Mixture(Estimator):
         The frames must be float32. They are neither copied nor checked.
         """
         n = np.zeros((len(edges) - 1, len(self.means_)), np.float32)
-        f = np.zeros((*n.shape, frames.shape[1]), np.float32)
+        f = zeros(*n.shape, frames.shape[1])
         # A block never spans two recordings, so their statistics cannot affect each other.
         starts = [np.arange(start, stop, kernels.BLOCK) for start, stop in pairwise(edges)]
         blocks = np.concatenate([*starts, edges[-1:]])
@@ -110,13 +110,8 @@ class Mixture(Estimator):
         weights.
         """
         out = np.empty((len(stats), 2))
-        misfit(
-            stats.n,
-            stats.f,
-            (1 / self.variances_).astype(np.float32),
-            self.weights_.clip(min=1e-12),
-            out,
-        )
+        model = (1 / self.variances_).astype(np.float32), self.weights_.clip(min=1e-12)
+        launch(misfit, job_count(stats.f.size // 4), stats.n, stats.f, *model, out)
         return out
 
     def moments(self, frames: Array, total: Moments | None = None, full: bool = False) -> Moments:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfa.base import Array, as_array, check_choice, check_count
+from fastfa.compute.arrays import stackwise
 from fastfa.compute.checkpoint import NO_CHECKPOINT, Checkpoint
 from fastfa.compute.chunks import Chunks
 from fastfa.compute.progress import track
@@ -171,7 +172,7 @@ class UBM(Mixture):
         n = np.maximum(total.n, 1e-10)[:, None]
         shifts, full = total.f / n, total.s.ndim == 3
         if full:
-            self.covariances_ = self._covariances(total.s / n[..., None], shifts, n)
+            self.covariances_ = stackwise(self._covariances, total.s, shifts, n, self.variances_)
             if self.covariance == "whitened":  # the alignment stays as it is
                 return
         squares = np.diagonal(total.s, axis1=1, axis2=2) if full else total.s
@@ -186,12 +187,13 @@ class UBM(Mixture):
             self.weights_ = self.weights_[kept] / self.weights_[kept].sum()
             self._grow(len(kept))
 
-    def _covariances(self, second: Array, shifts: Array, n: Array) -> Array:
+    def _covariances(self, sums: Array, shifts: Array, n: Array, variances: Array) -> Array:
+        second = sums / n[..., None]
         if self.covariance == "full":
             second = second - shifts[:, :, None] * shifts[:, None, :]
         identity = np.eye(len(self.floors_))
         trust = np.where(n >= _EMPTY, n / (n + self.smoothing), 0)[..., None]
-        prior = identity * self.variances_[:, None, :]
+        prior = identity * variances[:, None, :]
         smooth = trust * (second + second.transpose(0, 2, 1)) / 2 + (1 - trust) * prior
         # Floor the eigenvalues, in units of the floors, where any lies below them.
         units = np.sqrt(np.outer(self.floors_, self.floors_))

@@ -35,7 +35,7 @@ from fastfa.outcomes import attempt, then
 log = logging.getLogger(__name__)
 
 SECONDS_PER_RECORDING = 10  # a chunk of B recordings holds about B times this much audio at most
-BATCH_SECONDS = 60  # of audio, that one thread takes through the front end at a time
+BATCH_SECONDS = 120  # of audio, that one thread takes through the front end at a time
 _PROBED_TOGETHER = 1024
 _CHECKED_ON_WORKERS = 2000  # files
 _GOLDEN_RATIO = 0.618034  # its multiples spread evenly over 0 to 1
@@ -131,13 +131,15 @@ class Frames:
         return self.failed_rows, self.reasons
 
     def thinned(self, stride: float) -> Self:
-        """Every ``stride``-th frame of each recording, whichever chunk it is in."""
-        picks = [np.empty(0, np.intp)]
-        for row, (start, stop) in zip(self.rows, pairwise(self.edges), strict=True):
-            first = stride * (row * _GOLDEN_RATIO % 1)
-            picks.append(start + np.arange(first, stop - start, stride).astype(np.intp))
-        values = take_rows(self.values, np.concatenate(picks))
-        return replace(self, values=values, edges=np.cumsum([len(x) for x in picks]))
+        """Every ``stride``-th frame of each utterance, whichever chunk it is in."""
+        firsts = stride * (self.rows * _GOLDEN_RATIO % 1)
+        counts = np.ceil((np.diff(self.edges) - firsts) / stride).astype(np.intp)
+        edges = np.append(0, np.cumsum(counts))
+        steps = np.arange(edges[-1]) - edges[:-1].repeat(counts)
+        picks = self.edges[:-1].repeat(counts) + (firsts.repeat(counts) + stride * steps).astype(
+            int
+        )
+        return replace(self, values=take_rows(self.values, picks), edges=edges)
 
     def stats(self, ubm: UBM | None) -> CorpusStats:
         """The utterances' statistics and profiles. With no UBM, frames are only counted."""
@@ -312,13 +314,15 @@ def analyse_speech(
 def _batches(seconds: Array) -> list[list[int]]:
     """Deal recordings into batches for the threads, the longest first.
 
-    The batches shrink as the work runs out, so that the threads finish together.
+    The batches shrink as the work runs out, so that the threads finish together. They stay large
+    enough to outweigh their calls from Python, which only one thread can make at a time.
     """
     batches, room, left, threads = list[list[int]](), 0.0, float(seconds.sum()), thread_count()
+    least = min(BATCH_SECONDS / 4, left / threads / 2)
     for k in np.argsort(-seconds, kind="stable").tolist():
         if room <= 0:
             batches.append([])
-            room = min(BATCH_SECONDS, left / (2 * threads - 1))
+            room = min(BATCH_SECONDS, max(least, left / (2 * threads - 1)))
         batches[-1].append(k)
         room, left = room - seconds[k], left - seconds[k]
     return batches

@@ -53,9 +53,9 @@ class TrainingFrames:
         To ``keep`` them, they are stored in place of the frames if the disk allows, as reading them
         is quicker than computing them again.
         """
-        stats = self.chunks.map(partial(_usable_stats, ubm, self.failed_rows, self.utterances.each))
+        collect = partial(_usable_stats, ubm, self.failed_rows, self.utterances.each)
         if not keep or ubm is None:
-            return stats
+            return self.chunks.map(collect)
         name = f"statistics-{fingerprint(self.name, ubm)}-{self.batch}"
         size = 4 * self.utterances.channels.size * ubm.components * (ubm.n_features_in_ + 1)
         if (
@@ -63,8 +63,8 @@ class TrainingFrames:
             > _USABLE_DISK * workspace.disk_free()
         ):
             log.info("the disk cannot hold the statistics, so each pass computes them again")
-            return stats
-        stats = workspace.keep(stats, CorpusStats, name)
+            return self.chunks.map(collect)
+        stats = workspace.keep(self.chunks.for_last_pass().map(collect), CorpusStats, name)
         make_all(stats, "statistics")
         self.chunks.release()
         return stats

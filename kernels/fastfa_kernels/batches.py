@@ -49,6 +49,17 @@ def copy_values(source: Floats, target: Floats) -> None:
         target[i] = source[i]
 
 
+@helper
+def copy_stretch(samples: Floats, first: int, offset: float, out: Floats) -> None:
+    """Fill a row with the samples from ``first``, less an offset, and zeros beyond their ends."""
+    start = min(len(out), max(0, -first))
+    stop = max(start, min(len(out), len(samples) - first))
+    source, target = samples[first + start :], out[start:stop]
+    out[:start], out[stop:] = 0, 0
+    for i in range(len(target)):
+        target[i] = source[i] - np.float32(offset)
+
+
 @kernel
 def join(parts: Ints, out: Floats) -> None:
     """Copy a table's arrays into one row, one after another."""

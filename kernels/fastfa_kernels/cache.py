@@ -12,6 +12,7 @@ from typing import Any
 
 from numba import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 from fastfa_kernels import before_compiling
 
@@ -59,7 +60,9 @@ class KernelCache(FunctionCache):
         """The compiled kernel, or None if it must be compiled."""
         compiled = None
         try:
-            compiled = super().load_overload(sig, target_context)
+            # Numba's own method first imports its whole compiler, which loading does not need.
+            rtsys.initialize(target_context)
+            compiled = self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             try:
                 self.flush()

@@ -89,7 +89,7 @@ def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags
 _speech_odds, _stretches = as_helper(speech_odds), as_helper(stretches)
 
 
-@helper
+@kernel
 def speech_blocks(rows: Floats, bands: int, network: Any, rules: Any) -> Flags:
     """Mark the blocks of speech. ``SpeechDetector`` describes the rules, in their order."""
     least_odds, evidence, margin, least_mean_odds, brief_blocks, word_blocks = rules

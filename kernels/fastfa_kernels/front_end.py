@@ -37,7 +37,7 @@ def static_cepstra(
     """Every frame's cepstra, a mask of the voiced ones, the mel bands' levels, and those frames."""
     window, hop, floor = settings.tables[0], settings.tables[1], settings.energy_floor
     count = max(0, 1 + (len(samples) - len(window)) // hop)
-    energies = np.empty(((count + LANES - 1) // LANES, settings.filters + 2, LANES), np.float32)
+    energies = np.empty(((count + LANES - 1) // LANES, 1 + settings.filters, LANES), np.float32)
     _mel_energies(samples, gain, *settings.tables, energies)
     voiced = _loud_frames(log_energies(energies, count, floor), *settings.vad)
     if not settings.has_vad:

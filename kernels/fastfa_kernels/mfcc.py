@@ -1,28 +1,47 @@
 """Samples to mel energies, and those to cepstra."""
 
+from typing import Any
+
 import numpy as np
 
+from fastfa_kernels.batches import copy_stretch
 from fastfa_kernels.jit import Flags, Floats, Ints, helper, kernel
-from fastfa_kernels.packs import WIDTH, aligned, load, spread, store
+from fastfa_kernels.packs import WIDTH, aligned, load, spread, store, transpose_block
 from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 
 @helper
-def _window(x: Floats, gain: float, window: Floats, emphasis: float, out: Floats) -> float:
-    """Remove a frame's mean, then pre-emphasise and window it. Returns its energy before that."""
-    k, g, total, energy = np.float32(emphasis), np.float32(gain), np.float32(0), np.float32(0)
+def _window(frames: Floats, gain: float, window: Floats, emphasis: float) -> Any:
+    """Remove each column's mean, then pre-emphasise and window it, and zero what lies beyond.
+
+    Returns the pack of their energies before the pre-emphasis. Each sum has two halves, which take
+    turns so that no addition waits for the last.
+    """
+    half = other = spread(0)
     for i in range(len(window)):
-        total += x[i]
-    mean = np.float32(np.float64(total) / len(window))
+        half, other = other, half + load(frames, i, 0)
+    mean = (half + other) / spread(len(window))
+    before = (load(frames, 0, 0) - mean) * spread(gain)
+    half = other = spread(0)
     for i in range(len(window)):
-        out[i] = (x[i] - mean) * g
-    for i in range(len(window)):
-        energy += out[i] * out[i]
-    out[0] *= (1 - k) * window[0]
-    target, weights = out[1:], window[1:]
-    for i in range(len(target)):
-        target[i] = (target[i] - k * g * (x[i] - mean)) * weights[i]
-    return float(energy)
+        value = (load(frames, i, 0) - mean) * spread(gain)
+        store(frames, i, 0, (value - spread(emphasis) * before) * spread(window[i]))
+        half, other, before = other, half + value * value, value
+    for i in range(len(window), len(frames)):
+        store(frames, i, 0, spread(0))
+    return half + other
+
+
+@helper
+def _apply_filters(power: Floats, filters: Ints, weights: Floats, bands: Floats, lane: int) -> None:
+    k, rising = 1, spread(0)
+    for m in range(len(bands)):
+        total, rising = rising, spread(0)
+        while k < len(power) and filters[k] == m + 1:
+            total += spread(np.float32(1) - weights[k]) * load(power, k, 0)
+            rising += spread(weights[k]) * load(power, k, 0)
+            k += 1
+        store(bands, m, lane, total)
 
 
 @kernel
@@ -39,31 +58,22 @@ def mel_energies(
     weights: Floats,
     out: Floats,
 ) -> None:
-    """Fill ``out`` (blocks, M + 2, LANES) with each frame's energy and its M mel energies.
+    """Fill ``out`` (blocks, 1 + M, LANES) with each frame's energy and its M mel energies.
 
     Bin k adds ``weights[k]`` of its power to filter ``filters[k]``, and the rest to the one before.
-    Those count from 1; filters 0 and M + 1 lie outside the band. Row 0 then takes the energy.
+    Those count from 1; filters 0 and M + 1 lie outside the band.
     """
-    size, count = len(reversal), 1 + (len(samples) - len(window)) // hop
-    frames = aligned(LANES, 2 * size + WIDTH)  # padded against cache conflicts
-    parts, power = aligned(2 * size, WIDTH), aligned(size, LANES)
-    energies = np.empty(LANES, np.float32)
-    frames[:], energies[:] = 0, 0
-    for block in range(len(out)):
-        first, bands = block * LANES, out[block]
-        for t in range(min(LANES, count - first)):
-            x = samples[(first + t) * hop :]
-            energies[t] = _window(x, gain, window, emphasis, frames[t, : len(window)])
-        power_spectra(frames, cosines, sines, reversal, parts, power)
-        bands[:] = 0
-        for k in range(1, size):
-            upper, rising, falling = filters[k], spread(weights[k]), spread(1 - weights[k])
-            for t in range(0, LANES, WIDTH):
-                values = load(power, k, t)
-                store(bands, upper - 1, t, load(bands, upper - 1, t) + falling * values)
-                store(bands, upper, t, load(bands, upper, t) + rising * values)
-        for t in range(LANES):
-            bands[0, t] = energies[t]
+    stretch = np.empty((WIDTH + (len(window) + WIDTH) // hop, hop), np.float32)  # a frame to a row
+    frames, power = aligned(2 * len(reversal), WIDTH), aligned(len(reversal), WIDTH)
+    for first in range(0, len(out) * LANES, WIDTH):
+        bands, lane = out[first // LANES], first % LANES
+        copy_stretch(samples, first * hop, 0.0, stretch.reshape(-1))
+        for start in range(0, len(window), WIDTH):
+            transpose_block(stretch, 0, start, frames, start, 0)
+        energies = _window(frames, gain, window, emphasis)
+        power_spectra(frames, cosines, sines, reversal, power, 0)
+        _apply_filters(power, filters, weights, bands, lane)
+        store(bands, 0, lane, energies)
 
 
 @helper
@@ -86,7 +96,7 @@ def band_levels(
     That is the geometric mean of the bands from ``first`` to ``stop``. It is returned too, with the
     number of those frames.
     """
-    levels, shares, frames = np.empty(energies.shape[1] - 2), np.empty(LANES, np.float32), 0
+    levels, shares, frames = np.empty(energies.shape[1] - 1), np.empty(LANES, np.float32), 0
     levels[:] = 0
     for block in range(len(energies)):
         marks = chosen[block * LANES : (block + 1) * LANES]

@@ -171,3 +171,4 @@ def _define(instruction: str, *operators: Any) -> None:
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul)
+_define("fdiv", operator.truediv)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastfa_kernels.features import kth_smallest, maximum
-from fastfa_kernels.jit import Flags, Floats, helper, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, helper, jobs, kernel, rows_of
 from fastfa_kernels.voicing import FIRST_LAG, HARMONICITY, LAGS, PEAKINESS
 
 _QUIET_SHARE = 0.15  # of the frames, which show the background
@@ -150,19 +150,22 @@ def _pitch_moments(pitches: Floats, weights: Floats, histogram: Floats) -> tuple
 
 
 @kernel
-def misfit(n: Floats, f: Floats, precisions: Floats, weights: Floats, out: Floats) -> None:
+def misfit(
+    queue: Ints, n: Floats, f: Floats, precisions: Floats, weights: Floats, out: Floats
+) -> None:
     """For each recording's statistics: how far its means lie from the UBM's, and how far its
     occupancies lie from the UBM's weights."""
-    for r in range(len(n)):
-        total, distance, expected, divergence = 1e-6, 1e-6, 1e-6, 1e-6
-        for c in range(n.shape[1]):
-            total += n[r, c]
-        for c in range(n.shape[1]):
-            if n[r, c] > 0:
-                squares = np.float32(0)
-                for k in range(f.shape[2]):
-                    squares += f[r, c, k] * f[r, c, k] * precisions[c, k]
-                distance += squares / (n[r, c] + 4)
-                expected += f.shape[2] * n[r, c] / (n[r, c] + 4)
-                divergence += n[r, c] / total * np.log(n[r, c] / total / weights[c])
-        out[r, 0], out[r, 1] = np.log(distance / expected), np.log(max(divergence, 1e-6))
+    for job in jobs(queue):
+        for r in range(*rows_of(job, queue, len(n))):
+            total, distance, expected, divergence = 1e-6, 1e-6, 1e-6, 1e-6
+            for c in range(n.shape[1]):
+                total += n[r, c]
+            for c in range(n.shape[1]):
+                if n[r, c] > 0:
+                    squares = np.float32(0)
+                    for k in range(f.shape[2]):
+                        squares += f[r, c, k] * f[r, c, k] * precisions[c, k]
+                    distance += squares / (n[r, c] + 4)
+                    expected += f.shape[2] * n[r, c] / (n[r, c] + 4)
+                    divergence += n[r, c] / total * np.log(n[r, c] / total / weights[c])
+            out[r, 0], out[r, 1] = np.log(distance / expected), np.log(max(divergence, 1e-6))

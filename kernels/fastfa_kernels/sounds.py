@@ -6,11 +6,11 @@ import numpy as np
 
 from fastfa_kernels.batches import copy_values, rows_in, values_in
 from fastfa_kernels.detector import speech_blocks
-from fastfa_kernels.filters import short_filter
+from fastfa_kernels.filters import Filter, polyphase
 from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, kernel
 from fastfa_kernels.voicing import COLUMNS, voicing
 
-_short_filter = as_helper(short_filter)
+_polyphase, _speech_blocks = as_helper(polyphase), as_helper(speech_blocks)
 
 
 @helper
@@ -38,40 +38,59 @@ def measure(sounds: Ints, trims: bool, extents: Ints, deviations: Floats) -> Non
 
 
 @kernel
-def voicings(
-    sounds: Ints, gains: Floats, low_pass: Floats, factor: int, tables: Any, out: Ints
-) -> None:
-    """Fill each of ``out`` with the rows of ``voicing``, from every ``factor``-th sample."""
+def voicings(sounds: Ints, gains: Floats, low_pass: Filter, tables: Any, out: Ints) -> None:
+    """Fill each of ``out`` with the rows of ``voicing``, from what ``low_pass`` keeps."""
     for k in range(len(sounds)):
         samples = values_in(sounds, k)
-        rows = voicing(_short_filter(samples, low_pass, factor), samples, gains[k], *tables)
-        copy_values(rows.reshape(-1), values_in(out, k))
+        low = np.empty(-(-len(samples) * low_pass.period // low_pass.stride), np.float32)
+        _polyphase(samples, 0.0, low_pass, low)
+        copy_values(voicing(low, samples, gains[k], *tables).reshape(-1), values_in(out, k))
 
 
 @kernel
-def find_speech(voicings: Ints, bands: int, network: Any, rules: Any, marks: Flags) -> None:
-    """Mark the blocks of speech of each sound in turn, from its rows of ``voicing``."""
-    count = 0
-    for k in range(len(voicings)):
-        for is_speech in speech_blocks(
-            rows_in(voicings, k, bands + COLUMNS), bands, network, rules
-        ):
-            marks[count] = is_speech
-            count += 1
-
-
-@kernel
-def take_blocks(
-    sources: Ints, size: float, marks: Flags, edges: Ints, targets: Ints, lengths: Ints
-) -> None:
-    """Join each source's blocks under ``marks[edges[k] : edges[k + 1]]``, and note the length.
+def take_blocks(source: Floats, size: float, marks: Flags, target: Floats) -> int:
+    """Join the marked blocks at the start of ``target``, and return their length.
 
     A block has ``size`` values, with its edges rounded to whole values.
     """
-    for k in range(len(sources)):
-        source, target, lengths[k] = values_in(sources, k), values_in(targets, k), 0
-        for block in range(edges[k + 1] - edges[k]):
-            if marks[edges[k] + block]:
-                part = source[round(block * size) : round((block + 1) * size)]
-                copy_values(part, target[lengths[k] :])
-                lengths[k] += len(part)
+    length = 0
+    for block in range(len(marks)):
+        if marks[block]:
+            part = source[round(block * size) : round((block + 1) * size)]
+            copy_values(part, target[length:])
+            length += len(part)
+    return length
+
+
+_take_blocks = as_helper(take_blocks)
+
+
+@kernel
+def keep_speech(
+    sounds: Ints,
+    voicings: Ints,
+    detector: Any,
+    block_sizes: tuple[float, float],
+    parts: Ints,
+    part_voicings: Ints,
+    lengths: Ints,
+    deviations: Floats,
+) -> None:
+    """Join each sound's blocks of speech in ``parts``, and those of its voicing likewise.
+
+    ``detector`` is the arguments of ``speech_blocks`` after the rows. ``block_sizes`` and each row
+    of ``lengths`` count samples, and then values of voicing. A sound that is all speech is not
+    copied, and has the length -1.
+    """
+    for k in range(len(sounds)):
+        marks = _speech_blocks(rows_in(voicings, k, detector[0] + COLUMNS), *detector)
+        count, part = 0, values_in(parts, k)
+        for is_speech in marks:
+            count += is_speech
+        lengths[k, 0] = -1 if count else 0
+        if 0 < count < len(marks):
+            lengths[k, 0] = _take_blocks(values_in(sounds, k), block_sizes[0], marks, part)
+            lengths[k, 1] = _take_blocks(
+                values_in(voicings, k), block_sizes[1], marks, values_in(part_voicings, k)
+            )
+            deviations[k] = deviation(part[: lengths[k, 0]])

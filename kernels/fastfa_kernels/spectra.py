@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastfa_kernels.jit import Floats, Ints, helper
-from fastfa_kernels.packs import WIDTH, load, spread, store, transpose_block
+from fastfa_kernels.packs import WIDTH, load, spread, store
 
 LANES = 4 * WIDTH  # frames
 
@@ -85,27 +85,25 @@ def _put(x: Floats, row: int, parts: tuple[Any, Any]) -> None:
 
 @helper
 def power_spectra(
-    frames: Floats, cosines: Floats, sines: Floats, reversal: Ints, parts: Floats, power: Floats
+    parts: Floats, cosines: Floats, sines: Floats, reversal: Ints, power: Floats, lane: int
 ) -> None:
-    """Fill ``power`` (K, LANES) with the spectra of ``frames`` (LANES, 2K or more), from bin 1.
+    """Write the spectra of the frames in the columns of ``parts`` (2K, WIDTH), destroying those.
 
-    Even and odd samples are the two parts of a complex signal of half the size, which is
-    transformed in ``parts`` (2K, WIDTH). K is 8 or more. The first 2K columns of every frame are
-    read, so the caller must zero those that a shorter window leaves.
+    They go to the columns from ``lane`` of ``power``, which has K rows, and 0 in the first. Even
+    and odd samples are the two parts of a complex signal of half the size. K is 8 or more.
     """
     size, quarter = len(reversal), spread(0.25)
-    for lane in range(0, LANES, WIDTH):
-        for start in range(0, 2 * size, WIDTH):
-            transpose_block(frames, lane, start, parts, start, 0)
-        _fft(parts, cosines, sines)
-        store(power, 0, lane, spread(0))
-        for k in range(1, size):
-            a, b = 2 * reversal[k], 2 * reversal[size - k]
-            ar, ai = load(parts, a, 0), load(parts, a + 1, 0)
-            br, bi = load(parts, b, 0), load(parts, b + 1, 0)
-            odd = _turned(ai + bi, br - ar, spread(cosines[k]), spread(sines[k]))
-            real, imaginary = ar + br + odd[0], ai - bi + odd[1]
-            store(power, k, lane, quarter * (real * real + imaginary * imaginary))
+    _fft(parts, cosines, sines)
+    store(power, 0, lane, spread(0))
+    for k in range(1, size // 2 + 1):
+        a, b = 2 * reversal[k], 2 * reversal[size - k]
+        ar, ai = load(parts, a, 0), load(parts, a + 1, 0)
+        br, bi = load(parts, b, 0), load(parts, b + 1, 0)
+        odd_real, odd_imaginary = _turned(ai + bi, br - ar, spread(cosines[k]), spread(sines[k]))
+        real, imaginary = ar + br + odd_real, ai - bi + odd_imaginary
+        store(power, k, lane, quarter * (real * real + imaginary * imaginary))
+        real, imaginary = ar + br - odd_real, ai - bi - odd_imaginary
+        store(power, size - k, lane, quarter * (real * real + imaginary * imaginary))
 
 
 @helper

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastfa_kernels.jit import Floats, Ints, helper
-from fastfa_kernels.packs import WIDTH, aligned
+from fastfa_kernels.packs import WIDTH, aligned, load, spread, store, transpose_block
 from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
 LAGS = (1, 2, 4, 8)  # frames, over which the harmonics are compared
@@ -43,18 +43,21 @@ def voicing(
     size, bands = len(reversal), len(edges) - 1
     count, factor = len(low) // hop, round(len(samples) / max(len(low), 1))
     out = np.empty((count, bands + COLUMNS), np.float32)
-    frames, parts = aligned(LANES, 2 * size + WIDTH), aligned(2 * size, WIDTH)
+    frames, parts = aligned(WIDTH, 2 * size + WIDTH), aligned(2 * size, WIDTH)
     power, fine, fits = aligned(size, LANES), aligned(size, LANES), aligned(len(combs), LANES)
     rows = aligned(bands + COLUMNS, LANES)
     for first in range(0, count, _STEP):
-        for t in range(LANES):
-            centre = (first + t - LAGS[-1]) * hop + hop // 2
-            _cut_frame(low, centre, np.float32(gain), window, frames[t, : len(window)])
-        power_spectra(frames, cosines, sines, reversal, parts, power)
+        for lane in range(0, LANES, WIDTH):
+            for t in range(WIDTH):
+                centre = (first + lane + t - LAGS[-1]) * hop + hop // 2
+                _cut_frame(low, centre, np.float32(gain), window, frames[t, : len(window)])
+            for start in range(0, len(window), WIDTH):
+                transpose_block(frames, 0, start, parts, start, 0)
+            power_spectra(parts, cosines, sines, reversal, power, lane)
         _band_energies(power, edges, rows)
         _fine_structure(power, fine, rows[bands + PEAKINESS])
         for k, lag in enumerate(LAGS):
-            _correlate(fine, lag, rows[bands + FIRST_LAG + k])
+            _correlate(fine, lag, rows, bands + FIRST_LAG + k)
         mix_rows(combs, fine, fits)
         _best_comb(fits, rows[bands + HARMONICITY], rows[bands + PITCH])
         for t in range(min(_STEP, count - first)):
@@ -143,14 +146,13 @@ def _fine_structure(power: Floats, fine: Floats, peakiness: Floats) -> None:
 
 
 @helper
-def _correlate(fine: Floats, lag: int, out: Floats) -> None:
+def _correlate(fine: Floats, lag: int, out: Floats, row: int) -> None:
     """Each frame's fine structure times that of the frame ``lag`` before it."""
-    out[:] = 0
-    total = out[lag:]
-    for k in range(len(fine)):
-        earlier, later = fine[k], fine[k, lag:]
-        for t in range(len(total)):
-            total[t] += earlier[t] * later[t]
+    for first in range(LAGS[-1], LANES, WIDTH):
+        lane, half, other = min(first, LANES - WIDTH), spread(0), spread(0)
+        for k in range(len(fine)):
+            half, other = other, half + load(fine, k, lane - lag) * load(fine, k, lane)
+        store(out, row, lane, half + other)
 
 
 @helper

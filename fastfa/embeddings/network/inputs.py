@@ -7,7 +7,7 @@ import numpy as np
 
 from fastfa.base import Array
 from fastfa.errors import FastfaError
-from fastfa.features.mfcc import Analyser, Analysis
+from fastfa.features.mfcc import Analysis, MelTables
 
 WESPEAKER, SPEAKER_3D, WAVEFORM = KINDS = ("wespeaker", "3d-speaker", "waveform")
 BANDS = 80
@@ -20,16 +20,16 @@ def network_input(samples: Array, rate: int, kind: str) -> Array:
     """Samples from -1 to 1 as they are, or Kaldi's filter bank (T, 80) less its mean."""
     if kind == WAVEFORM:
         return samples
-    bands = _analyser(rate, kind).log_mel(samples, _FULL_SCALE[kind], _FLOOR)
+    bands = _mel_tables(rate, kind).log_mel(samples, _FULL_SCALE[kind], _FLOOR)
     return bands - bands.mean(axis=0, dtype=float).astype(np.float32)
 
 
 @cache
-def _analyser(rate: int, kind: str) -> Analyser:
+def _mel_tables(rate: int, kind: str) -> MelTables:
     options = {"sample_rate": rate, "cepstra": 1, "filters": BANDS, "low": 20.0, "high": rate / 2}
     if kind == WESPEAKER:
-        return Analyser(Analysis(**options, window_power=1), np.hamming)  # type: ignore[arg-type]
-    return Analyser(Analysis(**options))  # type: ignore[arg-type]
+        return MelTables(Analysis(**options, window_power=1), np.hamming)  # type: ignore[arg-type]
+    return MelTables(Analysis(**options))  # type: ignore[arg-type]
 
 
 def kind_of(metadata: Mapping[str, str], given: str | None, name: object) -> str:

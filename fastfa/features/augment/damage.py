@@ -14,7 +14,7 @@ from fastfa.features.augment.noises import (
     simulate_noise,
     unit_power,
 )
-from fastfa.features.augment.rooms import reverberate, simulate_room
+from fastfa.features.augment.rooms import Room, simulate_room
 from fastfa_kernels.batches import table_of
 from fastfa_kernels.damage import mix_and_filter
 
@@ -42,6 +42,7 @@ _FAINT_SNR = (15, 35)
 _ALSO_IN_A_ROOM, _ALSO_FAINT_NOISE, _MUSIC = 0.12, 0.3, 0.3  # shares of channels
 _USERS_SHARE = 0.5  # of rooms and noises, where the user gives some
 _TALKERS = (1, 2, 3, 4, 5, 6, 8, 12)
+_NOTHING = np.empty(0, np.float32)
 
 
 def condition_of(channels: Array) -> Array:
@@ -52,7 +53,7 @@ def condition_of(channels: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Channel:
-    response: Array | None
+    room: Room | None
     background: Array  # already at its level; it may be empty
     fault: Fault
 
@@ -90,15 +91,15 @@ class Damage:
                 self._made[number] = self._draw(number)
         channels = [self._made[number] for number in numbers]
         heard = [
-            np.ascontiguousarray(
-                x if y.response is None else reverberate(x, y.response), np.float32
-            )
+            np.ascontiguousarray(x if y.room is None else y.room.apply(x), np.float32)
             for x, y in zip(sounds, channels, strict=True)
         ]
         out = [np.empty_like(samples) for samples in heard]
         loops = table_of([channel.background for channel in channels])
-        filters = table_of([channel.fault.taps for channel in channels])
-        mix_and_filter(table_of(heard), loops, np.array(places), filters, table_of(out))
+        filters = [channel.fault.filter for channel in channels]
+        taps = table_of([_NOTHING if x is None else x.taps for x in filters])
+        leads = np.array([0 if x is None else x.lead for x in filters])
+        mix_and_filter(table_of(heard), loops, np.array(places), taps, leads, table_of(out))
         return [
             x if y.fault.step is None else np.asarray(y.fault.step(x), np.float32)
             for x, y in zip(out, channels, strict=True)
@@ -110,9 +111,9 @@ class Damage:
     def _draw(self, number: int) -> _Channel:
         rng = np.random.default_rng([self.random_state, number])
         condition = list(CONDITIONS)[condition_of(np.array(number))]
-        response, background = None, np.empty(0, np.float32)
+        room, background = None, _NOTHING
         if condition == "room" or rng.random() < _ALSO_IN_A_ROOM:
-            response = self._users_or(self.rooms, simulate_room, rng)
+            room = Room(self._users_or(self.rooms, simulate_room, rng))
         if condition in _SNR or rng.random() < _ALSO_FAINT_NOISE:
             level = 10 ** (-rng.uniform(*_SNR.get(condition, _FAINT_SNR)) / 20)
             background = np.float32(level) * unit_power(self._background(condition, rng))
@@ -121,7 +122,7 @@ class Damage:
             kinds = _FAULTS[condition]
             fault = kinds[(number + number // CHANNELS_IN_A_SET) % len(kinds)]
         settings = np.random.default_rng(rng.integers(2**32))
-        return _Channel(response, background, fault(self.rate, settings))
+        return _Channel(room, background, fault(self.rate, settings))
 
     def _background(self, condition: str, rng: np.random.Generator) -> Array:
         if condition != "babble":

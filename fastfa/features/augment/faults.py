@@ -12,6 +12,7 @@ from scipy import fft
 from fastfa.base import Array
 from fastfa.features.augment.channels import Fault, equaliser
 from fastfa.features.augment.noises import unit_power
+from fastfa_kernels.filters import Filter
 
 Generator = np.random.Generator
 
@@ -79,15 +80,15 @@ def _notch(rate: int, rng: Generator) -> Fault:
     places, low = np.arange(-48, 49), rng.uniform(0.03, 0.2)  # as a share of the rate
     edges = 2 * np.array([low, low * rng.uniform(1.3, 2.2)])[:, None]
     below, up_to_its_top = edges * np.sinc(edges * places) * np.hanning(len(places))
-    return Fault(((places == 0) + below - up_to_its_top).astype(np.float32))
+    return Fault(Filter.of((places == 0) + below - up_to_its_top))
 
 
 def _overdrive_a_narrow_band(rate: int, rng: Generator) -> Fault:
     """A megaphone, an intercom or a two-way radio."""
-    taps = equaliser(rate, rng, rng.uniform(250, 700), rng.uniform(0.14, 0.25) * rate)
+    band = equaliser(rate, rng, rng.uniform(250, 700), rng.uniform(0.14, 0.25) * rate)
     clip = _clip(rate, rng).step
     assert clip is not None
-    return Fault(taps, lambda narrow: clip(unit_power(narrow)))
+    return Fault(band, lambda narrow: clip(unit_power(narrow)))
 
 
 def _echo(rate: int, rng: Generator) -> Fault:

@@ -1,6 +1,9 @@
 """Simulated rooms."""
 
+import math
+
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from fastfa.base import Array
@@ -9,6 +12,7 @@ MAX_SECONDS = 0.75  # of an impulse response
 
 _OCTAVES = np.array([125, 500, 2000, 8000])  # Hz, at which the decay is drawn
 _LEAST_BLOCK = 4096  # samples
+_BLOCKS_AT_A_TIME = 4  # for which the FFT uses vector instructions
 _SPEED_OF_SOUND = 343  # m/s
 
 
@@ -42,19 +46,21 @@ def trim_response(response: Array, rate: int) -> Array:
     return response[start : start + round(MAX_SECONDS * rate)]
 
 
-def reverberate(samples: Array, response: Array) -> Array:
-    """Convolve, and keep the length.
+class Room:
+    """Convolves samples with an impulse ``response``, in overlapping blocks."""
 
-    Blocks overlap and add, four or more at a time, as the FFT then uses vector instructions.
-    """
-    size = fft.next_fast_len(max(3 * len(response), _LEAST_BLOCK), real=True)
-    step = size - len(response)
-    count = -(-len(samples) // step)
-    blocks = np.zeros((-(-(count + 1) // 4) * 4, size), np.float32)
-    blocks[:count, :step] = np.pad(samples, (0, count * step - len(samples))).reshape(count, step)
-    blocks[-1, : len(response)] = response
-    spectra = fft.rfft(blocks, overwrite_x=True)
-    spectra[:count] *= spectra[-1]
-    parts = fft.irfft(spectra, size, overwrite_x=True)[:count]
-    parts[1:, : len(response)] += parts[:-1, step:]
-    return parts[:, :step].ravel()[: len(samples)]
+    def __init__(self, response: Array) -> None:
+        self.response = response
+        self._size = fft.next_fast_len(max(3 * len(response), _LEAST_BLOCK), real=True)
+        self._spectrum = fft.rfft(response, self._size)
+
+    def apply(self, samples: Array) -> Array:
+        """Reverberate float32 samples, and keep their length."""
+        overlap, step = len(self.response), self._size - len(self.response)
+        count = math.ceil(len(samples) / step / _BLOCKS_AT_A_TIME) * _BLOCKS_AT_A_TIME
+        padded = np.zeros(overlap + count * step, np.float32)
+        padded[overlap : overlap + len(samples)] = samples
+        spectra = fft.rfft(sliding_window_view(padded, self._size)[::step])
+        spectra *= self._spectrum
+        blocks = fft.irfft(spectra, self._size, overwrite_x=True)
+        return blocks[:, overlap:].ravel()[: len(samples)]
