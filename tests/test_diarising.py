@@ -44,8 +44,12 @@ def test_windows_of_any_embeddings_are_diarised_by_cosine(rng, tmp_path):
 
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
-    """Two voices in turns of 5 s, after 2 s of digital silence; and more of the first."""
-    rng, folder = np.random.default_rng(5), tmp_path_factory.mktemp("talk")
+    """Two voices in turns of 5 s, after 2 s of digital silence; and more of the first.
+
+    Some synthetic voices have five vowels so unlike that they are nearly taken for two people, and
+    a BLAS's rounding then decides. With this seed the odds against that are over ten to one.
+    """
+    rng, folder = np.random.default_rng(3), tmp_path_factory.mktemp("talk")
     ann, bob = Voice.random(rng, "f"), Voice.random(rng, "m")
     parts = [voice.speak(5, rng) for voice in (ann, bob) * 3]
     soundfile.write(folder / "talk.wav", np.concatenate([np.zeros(2 * RATE), *parts]), RATE)

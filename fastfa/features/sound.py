@@ -70,10 +70,11 @@ class Sound:
     def blocks(self, chosen: Array) -> "Sound":
         """Some of the detector's blocks, by their numbers, joined in their order in the sound."""
         marks = np.bincount(chosen, minlength=self.block_count) > 0
-        samples, rows = np.empty_like(self.samples), self.voicing
-        length = kernels.take_blocks(self.samples, BLOCK_SECONDS * self.rate, marks, samples)
+        size = BLOCK_SECONDS * self.rate
+        samples = np.empty(len(chosen) * (int(size) + 1), np.float32)
+        length = kernels.take_blocks(self.samples, size, marks, samples)
         part = self.of(samples[:length], self.rate)
-        part._voicing = rows[np.flatnonzero(marks.repeat(BLOCK_FRAMES))]
+        part._voicing = self.voicing[np.flatnonzero(marks.repeat(BLOCK_FRAMES))]
         return part
 
     @property
@@ -117,9 +118,8 @@ def speech_in(sounds: Sequence[Sound], detector: SpeechDetector) -> list[Sound |
     for k, (length, values) in enumerate(lengths.tolist()):
         if length > 0:
             deviation = max(float(deviations[k]), _LEAST_DEVIATION)
-            found.append(
-                Sound(parts[k][:length], rate, deviation, part_rows[k][: values // columns])
-            )
+            voicing = part_rows[k][: values // columns]
+            found.append(Sound(parts[k][:length], rate, deviation, voicing))
         else:
             found.append(sounds[k] if length else None)
     return found

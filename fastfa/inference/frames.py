@@ -136,9 +136,8 @@ class Frames:
         counts = np.ceil((np.diff(self.edges) - firsts) / stride).astype(np.intp)
         edges = np.append(0, np.cumsum(counts))
         steps = np.arange(edges[-1]) - edges[:-1].repeat(counts)
-        picks = self.edges[:-1].repeat(counts) + (firsts.repeat(counts) + stride * steps).astype(
-            int
-        )
+        offsets = (firsts.repeat(counts) + stride * steps).astype(np.intp)
+        picks = self.edges[:-1].repeat(counts) + offsets
         return replace(self, values=take_rows(self.values, picks), edges=edges)
 
     def stats(self, ubm: UBM | None) -> CorpusStats:
