@@ -14,7 +14,7 @@ import numpy as np
 import soundfile
 
 import fastfa
-from fastfa.synthetic import write_corpus
+from fastfa.synthetic import Voice, write_corpus
 
 SPEAKERS = 16 if os.environ.get("FASTFA_BENCH_SMALLEST") else 48
 TRIALS, SAMPLES_PER_SECOND = 2_000_000, 100
@@ -28,10 +28,12 @@ def setup_cache() -> str:
         copy = Path("ogg", *path.parts[1:]).with_suffix(".ogg")
         copy.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(copy, *soundfile.read(path))
-    sounds = [soundfile.read(path)[0] for path in files[:: len(files) // 4][:4]]
-    soundfile.write("talk.wav", np.concatenate(sounds * 15), 16000)
-    for name, sound in zip("ab", sounds, strict=False):
-        soundfile.write(f"{name}.wav", np.resize(sound, 8 * 16000), 16000)
+    rng = np.random.default_rng(0)
+    voices = [Voice.random(rng, sex) for sex in "fmfm"]
+    turns = [voice.speak(5, rng) for voice in voices * 15]
+    soundfile.write("talk.wav", np.concatenate(turns), 16000)
+    for name, voice in zip("ab", voices, strict=False):
+        soundfile.write(f"{name}.wav", voice.speak(8, rng), 16000)
     model = fastfa.Verifier().fit("train")
     model.save("model.npz")
     model.embed("train").write("vectors.npz")

@@ -46,14 +46,14 @@ def test_windows_of_any_embeddings_are_diarised_by_cosine(rng, tmp_path):
 def talk(tmp_path_factory):
     """Two voices in turns of 5 s, after 2 s of digital silence; and more of the first.
 
-    Some synthetic voices have five vowels so unlike that they are nearly taken for two people, and
-    a BLAS's rounding then decides. With this seed the odds against that are over ten to one.
+    A synthetic voice has only five vowels, which can be taken for two people. The seed of the
+    second file makes it clearly one, whatever a BLAS's rounding does to the trained system.
     """
-    rng, folder = np.random.default_rng(3), tmp_path_factory.mktemp("talk")
+    rng, folder = np.random.default_rng(5), tmp_path_factory.mktemp("talk")
     ann, bob = Voice.random(rng, "f"), Voice.random(rng, "m")
     parts = [voice.speak(5, rng) for voice in (ann, bob) * 3]
     soundfile.write(folder / "talk.wav", np.concatenate([np.zeros(2 * RATE), *parts]), RATE)
-    soundfile.write(folder / "ann.wav", ann.speak(12, rng), RATE)
+    soundfile.write(folder / "ann.wav", ann.speak(12, np.random.default_rng(9)), RATE)
     return folder
 
 

@@ -55,7 +55,8 @@ class SideInfo(NamedTuple):
     def pooled(self, models: Array) -> "SideInfo":
         """Pool the rows into enrolments. Seconds and sizes add up, and the rest is averaged."""
         counts = np.bincount(models)[:, None]
-        means = (sum_by(models, values, len(counts)) / counts for values in self[2:])
+        joined = sum_by(models, np.hstack(self[2:]), len(counts)) / counts
+        means = np.hsplit(joined, np.cumsum([values.shape[1] for values in self[2:-1]]))
         return SideInfo(np.bincount(models, self.seconds), np.bincount(models, self.sizes), *means)
 
     @staticmethod
