@@ -6,7 +6,7 @@ import numpy as np
 
 from fastfa_kernels.blas import gemm
 from fastfa_kernels.features import kth_smallest, maximum
-from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, inlined, kernel
 from fastfa_kernels.voicing import PITCH, TREBLE, TRUE_PITCH
 
 _REACH = 20  # frames on either side, whose power is the level that energies are measured from
@@ -86,7 +86,7 @@ def stretches(odds: Floats, doubt: float, evidence: float, margin: int) -> Flags
     return kept
 
 
-_speech_odds, _stretches = as_helper(speech_odds), as_helper(stretches)
+_speech_odds, _stretches = inlined(speech_odds), as_helper(stretches)
 
 
 @kernel

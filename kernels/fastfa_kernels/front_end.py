@@ -6,7 +6,7 @@ import numpy as np
 
 from fastfa_kernels import features, mfcc, profile
 from fastfa_kernels.batches import copy_values, rows_in, values_in
-from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, inlined, kernel
 from fastfa_kernels.mfcc import band_levels, log_energies
 from fastfa_kernels.spectra import LANES
 from fastfa_kernels.voicing import COLUMNS
@@ -14,7 +14,7 @@ from fastfa_kernels.voicing import COLUMNS
 _mel_energies, _cepstra = as_helper(mfcc.mel_energies), as_helper(mfcc.cepstra)
 _loud_frames, _filter_frames = as_helper(features.loud_frames), as_helper(features.filter_frames)
 _subtract_sliding_mean = as_helper(features.subtract_sliding_mean)
-_measure = as_helper(profile.measure)
+_measure = inlined(profile.measure)
 
 
 class Settings(NamedTuple):
@@ -47,7 +47,7 @@ def static_cepstra(
     return _cepstra(energies, count, floor, mel_floor, settings.transform), voiced, levels, frames
 
 
-_static_cepstra = as_helper(static_cepstra)
+_static_cepstra = inlined(static_cepstra)
 
 
 @kernel

@@ -53,6 +53,14 @@ def as_helper(compiled: Kernel) -> Kernel:
     return helper(compiled.py_func)  # type: ignore[attr-defined]
 
 
+def inlined(function: Kernel) -> Kernel:
+    """Have a function, or a kernel's, compiled as a part of the one kernel that calls it.
+
+    That is for one that mostly calls helpers: as a helper, it would compile them all once more.
+    """
+    return njit(inline="always")(getattr(function, "py_func", function))  # type: ignore[no-any-return]
+
+
 def intrinsic(function: Kernel) -> Kernel:
     """Define a function by the LLVM code that it emits. Callers leave out its first argument."""
     return extending.intrinsic(function)

@@ -7,10 +7,10 @@ import numpy as np
 from fastfa_kernels.batches import copy_values, rows_in, values_in
 from fastfa_kernels.detector import speech_blocks
 from fastfa_kernels.filters import Filter, polyphase
-from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, kernel
+from fastfa_kernels.jit import Flags, Floats, Ints, as_helper, helper, inlined, kernel
 from fastfa_kernels.voicing import COLUMNS, voicing
 
-_polyphase, _speech_blocks = as_helper(polyphase), as_helper(speech_blocks)
+_polyphase, _speech_blocks = as_helper(polyphase), inlined(speech_blocks)
 
 
 @helper
@@ -44,7 +44,7 @@ def voicings(sounds: Ints, gains: Floats, low_pass: Filter, tables: Any, out: In
         samples = values_in(sounds, k)
         low = np.empty(-(-len(samples) * low_pass.period // low_pass.stride), np.float32)
         _polyphase(samples, 0.0, low_pass, low)
-        copy_values(voicing(low, samples, gains[k], *tables).reshape(-1), values_in(out, k))
+        copy_values(voicing(low, samples, gains[k], tables).reshape(-1), values_in(out, k))
 
 
 @kernel
@@ -82,8 +82,9 @@ def keep_speech(
     of ``lengths`` count samples, and then values of voicing. A sound that is all speech is not
     copied, and has the length -1.
     """
+    bands, network, rules = detector
     for k in range(len(sounds)):
-        marks = _speech_blocks(rows_in(voicings, k, detector[0] + COLUMNS), *detector)
+        marks = _speech_blocks(rows_in(voicings, k, bands + COLUMNS), bands, network, rules)
         count, part = 0, values_in(parts, k)
         for is_speech in marks:
             count += is_speech

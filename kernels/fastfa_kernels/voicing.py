@@ -1,8 +1,10 @@
 """What tells speech from other sounds, frame by frame: band energies, harmonics and pitch."""
 
+from typing import Any
+
 import numpy as np
 
-from fastfa_kernels.jit import Floats, Ints, helper
+from fastfa_kernels.jit import Floats, Ints, helper, inlined
 from fastfa_kernels.packs import WIDTH, aligned, load, spread, store, transpose_block
 from fastfa_kernels.spectra import LANES, log32, mix_rows, power_spectra
 
@@ -19,27 +21,15 @@ _HIGH_VOICE = 2**-3.2, 2**-1.4  # pitches, as shares of the band, that a comb ma
 _STEP = LANES - LAGS[-1]  # frames at a time. The other lanes repeat earlier frames, for the lags
 
 
-@helper
-def voicing(
-    low: Floats,
-    samples: Floats,
-    gain: float,
-    window: Floats,
-    hop: int,
-    cosines: Floats,
-    sines: Floats,
-    reversal: Ints,
-    edges: Ints,
-    combs: Floats,
-    lowest_pitch: float,
-    combs_per_octave: float,
-) -> Floats:
+@inlined
+def voicing(low: Floats, samples: Floats, gain: float, tables: Any) -> Floats:
     """Describe each ``hop`` of ``low``, which is ``samples`` at a fraction of their rate.
 
     A row has the log energy between each pair of ``edges``, and then the ``COLUMNS``. The pitch is
     that of the comb that fits the spectrum's fine structure best, in octaves above the first
     comb's. That one has its harmonics ``lowest_pitch`` bins apart.
     """
+    window, hop, cosines, sines, reversal, edges, combs, lowest_pitch, combs_per_octave = tables
     size, bands = len(reversal), len(edges) - 1
     count, factor = len(low) // hop, round(len(samples) / max(len(low), 1))
     out = np.empty((count, bands + COLUMNS), np.float32)
