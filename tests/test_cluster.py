@@ -17,6 +17,7 @@ from fastfa.compute.workspace import Workspace
 from fastfa.inference import memory
 from fastfa.inference.frames import Analyser, ProbedCorpus
 from fastfa.io.audio import Audio
+from test_network import saved, tiny_model
 
 distributed = pytest.importorskip("distributed")
 SMALL = {"components": 8, "rank": 12, "embedding": "ivector+lvm"}
@@ -54,6 +55,13 @@ def test_the_commands_give_the_local_scores(client, voices, trials, expected, tm
 def test_ivectors_alone_give_the_local_scores(client, voices, trials):
     systems = [Verifier(components=8).fit(voices / "train", scheduler=x) for x in (client, None)]
     assert_allclose(*(system.score(voices / "test", trials) for system in systems), atol=5e-3)
+
+
+def test_a_network_gives_the_local_scores(client, voices, trials, tmp_path):
+    network = saved(tiny_model(framework="wespeaker"), tmp_path)
+    systems = [Verifier(network=network).fit(voices / "train", scheduler=x) for x in (client, None)]
+    remote = systems[0].score(voices / "test", trials, scheduler=client)
+    assert_allclose(remote, systems[1].score(voices / "test", trials), atol=5e-3)
 
 
 def test_kernels_get_only_their_workers_threads(client):

@@ -16,7 +16,7 @@ import fastfa
 from fastfa import FastfaError, FrontEnd, Network, Verifier
 from fastfa.embeddings.network.inputs import network_input
 from fastfa.io.kaldi.archives import read_ark
-from fastfa.synthetic import Voice
+from fastfa.synthetic import Voice, write_corpus
 
 SIZE = 24
 
@@ -179,3 +179,20 @@ def test_a_network_is_fused_with_ivectors_or_scored_by_cosine(voices, trials, tm
         Verifier().fit(voices / "train", ubm=alone)
     wide = saved(tiny_model(framework="3d-speaker", sample_rate="32000"), tmp_path)
     assert "at 32000 Hz" in Verifier(network=wide, extractor_only=True).fit(files).describe()
+
+
+def test_a_network_is_calibrated_on_development_audio(voices, trials, tmp_path):
+    network = saved(tiny_model(framework="wespeaker"), tmp_path)
+    dev = write_corpus(tmp_path / "dev", 16, recordings=2, seconds=2, random_state=2)
+    model = Verifier(network=network).fit(voices / "train", dev=dev)
+    assert model.scorer_.held_out.keys() == {"clean", "degraded"}
+    assert fastfa.cllr(model.score(voices / "test", trials), trials.is_target) < 0.95
+
+
+def test_a_networks_clean_vectors_are_treated_alike_by_every_route(voices, trials, tmp_path):
+    network, train = saved(tiny_model(framework="wespeaker"), tmp_path), voices / "train"
+    extractor = Verifier(network=network, extractor_only=True).fit(train)
+    from_vectors = Verifier().fit(extractor.embed(train))
+    from_audio = Verifier(network=network, augment=False).fit(train)
+    scores = from_vectors.score(extractor.embed(voices / "test"), trials)
+    assert_allclose(scores, from_audio.score(voices / "test", trials), atol=1e-3)

@@ -5,6 +5,7 @@ import pytest
 from scipy import signal
 
 import fastfa
+from fastfa.compute.threads import thread_map
 
 RATE = 16000
 
@@ -15,8 +16,22 @@ def libri(shared):
 
 
 @pytest.fixture(scope="module")
-def model(libri):
-    return fastfa.Verifier().fit(libri / "train")
+def train(libri):
+    """The training corpus in memory, as decoding it takes longer than training on it."""
+    corpus = fastfa.Corpus.read(libri / "train")
+
+    def decoded(recording):
+        samples, rate = fastfa.read_audio(recording)
+        return np.rint(32767 * samples.clip(-1, 1)).astype(np.int16), rate
+
+    labels, sounds = corpus.labels, thread_map(decoded, corpus.recordings)
+    known = {"sessions": labels.sessions, "sexes": labels.sexes}
+    return fastfa.Corpus.from_files(sounds, labels.speakers, **known)
+
+
+@pytest.fixture(scope="module")
+def model(train):
+    return fastfa.Verifier().fit(train)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +103,7 @@ def test_more_recordings_of_one_sitting_give_better_ratios(model, vectors):
 
 
 @pytest.mark.parametrize(("embedding", "most"), [("lvm", 0.087), ("ivector+lvm", 0.072)])
-def test_the_lvm_keeps_its_accuracy(libri, embedding, most):
-    model = fastfa.Verifier(embedding=embedding, augment=False).fit(libri / "train")
+def test_the_lvm_keeps_its_accuracy(libri, train, embedding, most):
+    model = fastfa.Verifier(embedding=embedding, augment=False).fit(train)
     trials = fastfa.Trials.read(libri / "eval.trials")
     assert fastfa.eer(model.score(libri / "eval", trials), trials.is_target) < most

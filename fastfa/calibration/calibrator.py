@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from fastfa.base import Array
 from fastfa.calibration.bounds import bounded, supported_ratios
@@ -56,7 +57,7 @@ class Calibrator(Estimator):
     quality_, by_duration_
         For the others: any correction of the raw score, and then its calibration.
     familiarity_
-        For a back end that was trained on given vectors: its caution about unlike ones.
+        For a back end on a network's vectors, or on given ones: its caution about unlike ones.
     limits_
         The least and the greatest log ratio. Models from 0.2.0 have none.
     held_out_
@@ -144,11 +145,11 @@ class Calibrator(Estimator):
     def refit(self, trials: HeldOutTrials) -> Self:
         """Make a copy that is calibrated anew for the conditions of some trials, and no others.
 
-        Its limits are those of these trials.
+        Its limits are those of these trials, whose vectors are no longer to count as unfamiliar.
         """
         assert self.by_condition_ is not None
         other = copy(self)
-        other.by_condition_ = self.by_condition_.refit(trials)
+        other.by_condition_, other.familiarity_ = self.by_condition_.refit(trials), None
         labels = trials.with_single_enrolments().is_target
         other.limits_ = supported_ratios(labels, trials.speaker_counts)
         return other
@@ -156,11 +157,20 @@ class Calibrator(Estimator):
     def transform(self, scores: Array, weights: Array, sides: TrialSides) -> Array:
         """Turn each branch's scores (N, branches) into natural-log ratios (N,), for ``bound``."""
         if self.by_condition_ and sides.enrol.conditions.size and sides.test.conditions.size:
-            return self.by_condition_.transform(scores, sides)
-        ratios = self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
+            ratios = self.by_condition_.transform(scores, sides)
+        else:
+            ratios = self.by_duration_.transform(self._corrected(scores, weights, sides), sides)
         if self.familiarity_:
-            return self.familiarity_.transform(ratios, self.bound(ratios), sides)
+            return self.familiarity_.transform(ratios, self.bound, sides)
         return ratios
+
+    def add_familiarity(self, vectors: Array, speakers: Array) -> None:
+        """Learn to notice vectors that are unlike some of those that it was trained on."""
+        assert self.held_out_ is not None and self.limits_ is not None
+        # The gap between one person's log ratios and strangers', if both are normal and honest.
+        gap = (2 * ndtri(self.held_out_["clean"]["eer"])) ** 2
+        gap = float(min(gap, np.ptp(self.limits_)))
+        self.familiarity_ = Familiarity.of(vectors, speakers, gap, self.by_condition_ is not None)
 
     def bound(self, ratios: Array) -> Array:
         """Keep log ratios within the limits."""

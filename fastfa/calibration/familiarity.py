@@ -1,6 +1,6 @@
-"""Weaken the ratios of given vectors that are unlike those of training."""
+"""Weaken the ratios of vectors that are unlike those of training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +17,12 @@ _SHRINKAGE = 0.8  # of the covariance, towards a sphere
 _LEAST_DEVIATION = 0.1  # of log distances, so that a slight difference is never novel
 _NEGLIGIBLE = 1e-8  # a sum of squares along an axis that the vectors do not use
 _DIMENSIONS = range(32, 2049)  # in fewer, a distance says too little of one vector
+# Two strangers on one strange channel score this share of the way from other strangers to one
+# person. Training's damaged copies needed 0.2, and real telephones about 0.5.
+_SHARED_CHANNEL = 0.35
+# Where calibration by condition allows for channels already, novelty counts from this many
+# deviations out, and only the most novel vectors have their ratios scaled.
+_ALLOWANCE, _WITH_CONDITIONS = 1.0, {"novelties": (0.0, 2.0, 5.0), "factors": (1.0, 1.0, 0.1)}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -24,9 +30,8 @@ class Familiarity(Estimator):
     """A Gaussian of the training vectors' directions.
 
     A vector's novelty is its log distance from that, in standard deviations above what a new
-    speaker's would be. A trial's log ratio is weakened by the mean novelty of its sides. It is also
-    lowered by the lesser novelty, as two strangers on one strange channel sound alike. The most
-    novel vectors give a ratio near 1, so there both the factor and the shift are small.
+    speaker's would be. A trial's log ratio is lowered by the lesser novelty of its sides, as two
+    strangers on one strange channel sound alike. It is then scaled down by the greater novelty.
 
     Parameters
     ----------
@@ -34,21 +39,25 @@ class Familiarity(Estimator):
         What is done to a log ratio at each of some novelties. Between them it changes evenly.
     """
 
-    novelties: Sequence[float] = (0.6, 1.6, 4.0)
-    factors: Sequence[float] = (1.0, 0.3, 0.05)
-    shifts: Sequence[float] = (0.0, -1.0, -0.5)
+    novelties: Sequence[float] = (0.6, 1.5, 5.0)
+    factors: Sequence[float] = (1.0, 0.6, 0.1)
+    shifts: Sequence[float] = (0.0, 0.0, 0.0)
 
     mean_: Array = learned("D")
     whitener_: Array = learned("D D")
     usual_: Array = learned("B")  # the mean and the deviation of new speakers' log distances
 
     @classmethod
-    def of(cls, vectors: Array, speakers: Array) -> Self | None:
-        """Learn from plain vectors (R, D) and their speakers, if they are of a kind that allows."""
+    def of(cls, vectors: Array, speakers: Array, gap: float, has_conditions: bool) -> Self | None:
+        """Learn from plain vectors (R, D) and their speakers, if they are of a kind that allows.
+
+        ``gap`` is how far one person's log ratios usually lie above those of strangers.
+        """
         folds = np.unique(speakers, return_inverse=True)[1] % _FOLDS
         if vectors.ndim != 2 or vectors.shape[1] not in _DIMENSIONS or folds.max() < _FOLDS - 1:
             return None
-        familiarity, x = cls(), length_normalise(vectors.astype(float))
+        x, shift = length_normalise(vectors.astype(float)), -_SHARED_CHANNEL * gap
+        familiarity = cls(shifts=(0.0, shift, shift), **_WITH_CONDITIONS if has_conditions else {})
         if np.linalg.matrix_rank(x.T @ x, _NEGLIGIBLE, hermitian=True) < _DIMENSIONS.start:
             return None
         unseen = [
@@ -56,7 +65,9 @@ class Familiarity(Estimator):
             for k in range(_FOLDS)
         ]
         distances = np.concatenate(unseen)
-        familiarity.usual_ = np.array([distances.mean(), max(distances.std(), _LEAST_DEVIATION)])
+        deviation = max(distances.std(), _LEAST_DEVIATION)
+        usual = distances.mean() + has_conditions * _ALLOWANCE * deviation
+        familiarity.usual_ = np.array([usual, deviation])
         return familiarity._fit_gaussian(x)
 
     def _fit_gaussian(self, directions: Array) -> Self:
@@ -74,13 +85,13 @@ class Familiarity(Estimator):
         distances = self._log_distances(length_normalise(vectors.astype(float)))
         return (distances - self.usual_[0]) / self.usual_[1]
 
-    def transform(self, ratios: Array, bounded: Array, sides: TrialSides) -> Array:
-        """Apply the caution to some trials' log ratios (N,), which are also given within limits.
+    def transform(self, ratios: Array, bound: Callable[[Array], Array], sides: TrialSides) -> Array:
+        """Apply the caution to some trials' log ratios (N,). ``bound`` keeps those within limits.
 
-        A strange channel can put a ratio far beyond those, where no factor would bring it back.
+        A strange channel can put a ratio far beyond them, where no factor would bring it back.
         """
         enrol, test = sides.enrol.novelty[sides.left, 0], sides.test.novelty[sides.right, 0]
-        mean, lesser = (enrol + test) / 2, np.minimum(enrol, test)
-        ratios = ratios + np.interp(mean, self.novelties[:2], (0, 1)) * (bounded - ratios)
-        factors = np.interp(mean, self.novelties, self.factors)
-        return factors * ratios + np.interp(lesser, self.novelties, self.shifts)
+        ratios = ratios + np.interp(np.minimum(enrol, test), self.novelties, self.shifts)
+        factors = np.interp(np.maximum(enrol, test), self.novelties, self.factors)
+        bounded_share = np.minimum(1, 2 * (1 - factors))  # so that a familiar ratio is untouched
+        return factors * (ratios + bounded_share * (bound(ratios) - ratios))

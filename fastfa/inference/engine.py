@@ -123,7 +123,7 @@ class Engine:
             return heard
         shares = by_condition.assess(side.arrays["profile"], seconds)
         conditions, groups = (values.mean(axis=0) for values in shares)
-        novelty = float(by_condition.novelty(groups))
+        novelty = max(float(by_condition.novelty(groups)), novelty or 0)
         return heard._replace(condition=by_condition.name(conditions, groups), novelty=novelty)
 
     def pairs(self, matched: MatchedTrials, request: Request = USUAL) -> Array:

@@ -14,7 +14,7 @@ from fastfa.backend.scatter import evenly
 from fastfa.base import Array, as_codes
 from fastfa.calibration.calibrator import Calibrator, fusion_weights
 from fastfa.calibration.conditions import ConditionModel
-from fastfa.calibration.familiarity import MOST_VECTORS, Familiarity
+from fastfa.calibration.familiarity import MOST_VECTORS
 from fastfa.calibration.folds import domains_in
 from fastfa.calibration.held_out_trials import HeldOutTrials, TrialSides
 from fastfa.calibration.trial_lists import Fold, Utterances, most_trials
@@ -188,13 +188,14 @@ def calibrated(scorer: Scorer, calibrator: Calibrator, trials: HeldOutTrials) ->
 
 
 def add_familiarity(scorer: Scorer, read: Callable[[Array], Array], speakers: Array) -> None:
-    """Let a new calibration with no conditions notice vectors that are unlike its own.
+    """Let any new calibration notice vectors that are unlike its own.
 
     ``read`` gives some rows of its first branch's vectors.
     """
-    if scorer.calibration is not None and scorer.by_condition is None:
-        rows = np.arange(0, len(speakers), len(speakers) // MOST_VECTORS + 1)
-        scorer.calibration.familiarity_ = Familiarity.of(read(rows), speakers[rows])
+    if scorer.calibration is not None:
+        step = len(speakers) // MOST_VECTORS + 1
+        rows = np.sort(np.random.default_rng(0).permutation(len(speakers))[::step])
+        scorer.calibration.add_familiarity(read(rows), speakers[rows])
 
 
 def train_conditions(

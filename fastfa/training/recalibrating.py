@@ -95,7 +95,7 @@ def recalibrate(
     if result.calibration is not None:
         before = score_fold(scorer.branches, scorer.calibration, batch, fold)
         result.calibration.recalibration_ = _worth(fold, scorer, before, scored, learned_from)
-        if not engine.takes_audio:
+        if not engine.takes_audio and result.by_condition is None:
             add_familiarity(result, lambda rows: data.values[rows], speakers)
     return result
 

@@ -21,6 +21,7 @@ from fastfa.calibration.trial_lists import (
 )
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.workspace import Workspace
+from fastfa.embeddings.from_samples import SampleEmbedding
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError, some
 from fastfa.inference.batches import PROFILE, roster_of, shapes_in
@@ -104,7 +105,13 @@ def _train_on_audio(corpus: Corpus, job: Job) -> Trained:
     extractor, data = _train_embeddings(plan, frames, job)
     if not branches:
         return Trained(extractor, None, skipped)
+    is_network = isinstance(extractor.embeddings[branches[0].array], SampleEmbedding)
+    if is_network and data.folds and not plan.augmentation.copies:
+        # With one condition, a network's own vectors tell better than profiles what is unfamiliar.
+        data = data._replace(sketches=replace(data.sketches, profile=None))
     scorer = train_backends(_untrained(branches, data, extractor.identity), data, None)
+    if is_network:
+        _add_familiarity(scorer, data)
     if dev_frames is not None:
         scorer = _calibrate_with_copies(scorer, extractor, data, dev_frames, job)
     elif job.dev is not None:
@@ -114,7 +121,9 @@ def _train_on_audio(corpus: Corpus, job: Job) -> Trained:
 
 def _train_on_vectors(vectors: Vectors, job: Job) -> Trained:
     log.info(summarise(vectors))
-    if not job.options.profile:
+    # An extractor with no roster has learned nothing here: it is a network, or another program's.
+    is_foreign = job.given.extractor is None and roster_of(vectors.provenance) is None
+    if not job.options.profile or is_foreign:
         vectors = vectors.relabelled()
         vectors.arrays.pop(PROFILE, None)
     branches, extractor = plan_for_vectors(job.options, vectors, job.given), job.given.extractor
@@ -136,12 +145,16 @@ def _train_on_vectors(vectors: Vectors, job: Job) -> Trained:
         scorer = replace(scorer, extent=extent_of(vectors))
     kept = Cohort.of(cohort, branches, vectors.labels) if cohort else None
     scorer = train_backends(scorer, data, kept)
-    if extractor is None and len((first := data.vectors[branches[0].array]).shape) == 1:
-        add_familiarity(
-            scorer, lambda rows: first.rows(rows).values, vectors.labels.speaker_codes()
-        )
+    is_flat = len(data.vectors[branches[0].array].shape) == 1
+    if extractor is None and is_flat and scorer.by_condition is None:
+        _add_familiarity(scorer, data)
     scorer = _calibrate_on_dev(scorer, extractor, job)
     return Trained(extractor and with_occupancy_for(branches, extractor), scorer, [])
+
+
+def _add_familiarity(scorer: Scorer, data: TrainingSet) -> None:
+    first = data.vectors[scorer.branches[0].array]
+    add_familiarity(scorer, lambda rows: first.rows(rows).values, data.utterances.speakers())
 
 
 def _check_labels(data: Recordings, job: Job) -> None:
