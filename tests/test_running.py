@@ -11,17 +11,22 @@ import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 import fastfa
 from fastfa import FastfaError, Verifier
 from fastfa.compute import allocator, checkpoint, chunk_files, machine, threads
+from fastfa.compute.chunks import Chunks
+from fastfa.compute.rows import row_chooser
 from fastfa.compute.workspace import Workspace
 from fastfa.inference import memory
 from fastfa.inference.frames import Analyser, ProbedCorpus
@@ -341,3 +346,24 @@ def test_freed_memory_is_kept_only_where_the_plan_has_room(monkeypatch):
     assert (allocator._is_keeping, workspace.free_memory) == (True, 100)
     workspace.reserve(800, "a large model")
     assert (allocator._is_keeping, workspace.free_memory) == (False, 100)
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=60).filter(any), st.integers(1, 12))
+def test_chosen_rows_fill_chunks_no_larger_than_their_source(is_chosen, size):
+    count, rows = len(is_chosen), np.flatnonzero(is_chosen)
+    f = np.arange(count * 6, dtype=np.float32).reshape(count, 3, 2)
+    stats = fastfa.Stats(f[..., 0], f, np.arange(count))
+    chunks = Chunks.of([stats[k : k + size] for k in range(0, count, size)])
+    parts = list(row_chooser(chunks, fills=True)(rows).each())
+    assert_array_equal(np.concatenate([x.f for x in parts]), f[rows])
+    assert_array_equal(np.concatenate([x.rows for x in parts]), np.arange(len(rows)))
+    assert max(map(len, parts)) <= size
+    assert all(len(a) + len(b) > size for a, b in pairwise(parts))
+
+
+def test_a_last_pass_frees_each_chunk_as_it_goes():
+    chunk = fastfa.Stats(np.ones((1, 4), np.float32), np.ones((1, 4, 1), np.float32))
+    workspace = Workspace(max_memory=100)
+    kept = workspace.keep(Chunks.of([chunk] * 3), fastfa.Stats)
+    assert [workspace.free_memory for _ in kept.each()] == [68, 36, 4]
+    assert [workspace.free_memory for _ in kept.for_last_pass().each()] == [36, 68, 100]

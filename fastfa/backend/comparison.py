@@ -96,8 +96,8 @@ class Comparison(NamedTuple):
         joint = b / (1 + (n + 1) * b)  # the variance of the speaker, given both sides
         constant = half * np.sum(np.log1p(n * b) + np.log1p(b) - np.log1p((n + 1) * b))
         enrol_weights = half * n * n * (joint - b / (1 + n * b))
-        enrol_terms = np.einsum("rk,rk,k->r", enrol, enrol, enrol_weights) + constant
-        test_terms = np.einsum("rk,rk,k->r", test, test, half * (joint - b / (1 + b)))
+        enrol_terms = np.square(enrol, dtype=float) @ enrol_weights + constant
+        test_terms = np.square(test, dtype=float) @ (half * (joint - b / (1 + b)))
         return _Terms(enrol * (self.weight * n * joint), test, enrol_terms, test_terms)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastfa.base import Array
-from fastfa.compute.arrays import join_rows, take_rows
+from fastfa.compute.arrays import join_rows
 from fastfa.compute.chunk_files import arrays_of
 from fastfa.compute.chunks import Chunk, Chunks
 
@@ -17,19 +17,17 @@ from fastfa.compute.chunks import Chunk, Chunks
 def only(rows: Array, chunk: Any) -> Any:
     """The part of a chunk that is among some sorted rows, numbered by its places there."""
     wanted = np.isin(chunk.rows, rows)
-    if not wanted.all():
-        places = np.flatnonzero(wanted)
-        chunk = replace(chunk, **{k: take_rows(x, places) for k, x in arrays_of(chunk).items()})
-    return replace(chunk, rows=np.searchsorted(rows, chunk.rows))
+    chosen = chunk if wanted.all() else chunk[np.flatnonzero(wanted)]
+    return replace(chosen, rows=np.searchsorted(rows, chunk.rows[wanted]))
 
 
-def row_chooser(chunks: Chunks[Chunk]) -> Callable[[Array], Chunks[Chunk]]:
+def row_chooser(chunks: Chunks[Chunk], fills: bool = False) -> Callable[[Array], Chunks[Chunk]]:
     """Make a function that gives ``only`` some rows, and touches no chunk that has none of them.
 
-    It fills each new chunk from several, as matrix products are slow on a few rows.
+    With ``fills``, each new chunk is filled from several: matrix products are slow on a few rows.
     """
     rows_in_chunks = list(chunks.map(attrgetter("rows")).each())
-    most = max(map(len, rows_in_chunks))
+    most = max(map(len, rows_in_chunks)) if fills else 0
 
     def choose(rows: Array) -> Chunks[Chunk]:
         groups, room = list[list[int]](), 0

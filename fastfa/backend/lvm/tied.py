@@ -11,6 +11,7 @@ from fastfa.backend.comparison import Comparison
 from fastfa.backend.lvm.paper import LocalBackend
 from fastfa.backend.lvm.separable import Labelled, SeparablePLDA, by_slices, map_rows
 from fastfa.base import Array
+from fastfa.compute.arrays import stackwise
 from fastfa.compute.blas import blas_threads
 from fastfa.compute.chunks import Chunks, Sums
 from fastfa.embeddings.protocol import Embedded
@@ -108,8 +109,7 @@ class TiedPLDA(LocalBackend):
         sizes = np.trace(second, axis1=1, axis2=2)[:, None, None] / streams
         shapes = second / np.where(sizes > 0, sizes, 1)
         pooling = max(_POOLING, streams / (streams + recordings))
-        values, axes = np.linalg.eigh((1 - pooling) * shapes + pooling * shapes.mean(axis=0))
-        roots = (axes / np.sqrt(values.clip(min=1e-3))[:, None]) @ axes.swapaxes(1, 2)
+        roots = stackwise(_inverse_roots, (1 - pooling) * shapes + pooling * shapes.mean(axis=0))
         # A Gaussian that training hardly met has no variance to measure a new recording by.
         roots[sums.used < _RARE * sums.used.max()] = 0
         self.mean_, self.whiteners_ = mean.astype(np.float32), roots.astype(np.float32)
@@ -132,6 +132,11 @@ class TiedPLDA(LocalBackend):
 
         projected = map_rows(project_slice, data.values, _occupancy(data))
         return projected.reshape(len(data), precision.size).astype(float)
+
+
+def _inverse_roots(covariances: Array) -> Array:
+    values, axes = np.linalg.eigh(covariances)
+    return (axes / np.sqrt(values.clip(min=1e-3))[:, None]) @ axes.swapaxes(1, 2)
 
 
 def _occupancy(data: Embedded) -> Array:
