@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import subprocess
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ from fastfa.embeddings.network.inputs import network_input
 from fastfa.io.kaldi.archives import read_ark
 from fastfa.synthetic import Voice, write_corpus
 
-SIZE = 24
+SIZE = 40
 
 
 def tiny_model(shape=("B", "T", 80), **metadata):
@@ -148,7 +149,7 @@ def test_a_damaged_file_is_refused_or_still_runs(tmp_path, rng):
 def test_a_model_holds_its_network_and_does_every_task(voices, trials, tmp_path, cli):
     network, path = saved(tiny_model(framework="wespeaker"), tmp_path), tmp_path / "model"
     said = cli("train", voices / "train", "--network", network, "-o", path)
-    assert "wespeaker network of 24" in said and "Gaussians" not in said
+    assert "wespeaker network of 40" in said and "Gaussians" not in said
     network.unlink()
     assert b"/home/ann" not in path.read_bytes() and str(tmp_path).encode() not in path.read_bytes()
     model, files = fastfa.load(path), sorted((voices / "test").rglob("*.wav"))
@@ -186,6 +187,7 @@ def test_a_network_is_calibrated_on_development_audio(voices, trials, tmp_path):
     dev = write_corpus(tmp_path / "dev", 16, recordings=2, seconds=2, random_state=2)
     model = Verifier(network=network).fit(voices / "train", dev=dev)
     assert model.scorer_.held_out.keys() == {"clean", "degraded"}
+    assert model.scorer_.calibration.familiarity_
     assert fastfa.cllr(model.score(voices / "test", trials), trials.is_target) < 0.95
 
 
@@ -196,3 +198,33 @@ def test_a_networks_clean_vectors_are_treated_alike_by_every_route(voices, trial
     from_audio = Verifier(network=network, augment=False).fit(train)
     scores = from_vectors.score(extractor.embed(voices / "test"), trials)
     assert_allclose(scores, from_audio.score(voices / "test", trials), atol=1e-3)
+    assert from_audio.scorer_.calibration.familiarity_
+
+
+def test_a_network_lowers_the_ratios_of_strange_vectors_until_it_is_recalibrated(voices, tmp_path):
+    network = saved(tiny_model(framework="wespeaker"), tmp_path)
+    model = Verifier(network=network).fit(voices / "train")
+    vectors = model.embed(
+        write_corpus(tmp_path / "dev", 16, recordings=2, seconds=2, random_state=2)
+    )
+    assert model.verify(vectors.subset([0]), vectors.subset([1])).test.novelty < 1
+    vectors.arrays["vectors"][:, ::2] *= 2
+    assert model.verify(vectors.subset([0]), vectors.subset([1])).test.novelty > 2
+    careless = deepcopy(model)
+    careless.scorer_.calibration.familiarity_ = None
+    assert model.score_matrix(vectors).max() < careless.score_matrix(vectors).max() / 2
+    assert model.calibrate(vectors).scorer_.calibration.familiarity_ is None
+
+
+@pytest.mark.parametrize("options", [{"embedding": "ivector"}, {"reduction": "lda"}])
+def test_back_ends_that_read_profiles_are_calibrated_with_them(voices, tmp_path, options):
+    network = saved(tiny_model(framework="wespeaker"), tmp_path)
+    scorer = Verifier(network=network, augment=False, **options).fit(voices / "train").scorer_
+    assert scorer.by_condition and not scorer.calibration.familiarity_
+
+
+def test_profiles_in_a_users_own_vectors_are_used(voices, plain):
+    made = plain.embed(voices / "train")
+    extras = {name: made.arrays[name] for name in ("seconds", "profile")}
+    rebuilt = fastfa.Vectors(made.vectors, made.ids, speakers=made.labels.speakers, extras=extras)
+    assert Verifier().fit(rebuilt).scorer_.by_condition

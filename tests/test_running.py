@@ -354,7 +354,7 @@ def test_chosen_rows_fill_chunks_no_larger_than_their_source(is_chosen, size):
     f = np.arange(count * 6, dtype=np.float32).reshape(count, 3, 2)
     stats = fastfa.Stats(f[..., 0], f, np.arange(count))
     chunks = Chunks.of([stats[k : k + size] for k in range(0, count, size)])
-    parts = list(row_chooser(chunks, fills=True)(rows).each())
+    parts = list(row_chooser(chunks, full_chunks=True)(rows).each())
     assert_array_equal(np.concatenate([x.f for x in parts]), f[rows])
     assert_array_equal(np.concatenate([x.rows for x in parts]), np.arange(len(rows)))
     assert max(map(len, parts)) <= size

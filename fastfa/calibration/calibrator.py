@@ -165,12 +165,16 @@ class Calibrator(Estimator):
         return ratios
 
     def add_familiarity(self, vectors: Array, speakers: Array) -> None:
-        """Learn to notice vectors that are unlike some of those that it was trained on."""
+        """Learn to notice unlike vectors, from a sample of those of the calibration's speakers.
+
+        A calibration that knows only one condition has strong caution of its own, and gets no more.
+        """
         assert self.held_out_ is not None and self.limits_ is not None
-        # The gap between one person's log ratios and strangers', if both are normal and honest.
-        gap = (2 * ndtri(self.held_out_["clean"]["eer"])) ** 2
-        gap = float(min(gap, np.ptp(self.limits_)))
-        self.familiarity_ = Familiarity.of(vectors, speakers, gap, self.by_condition_ is not None)
+        conditions = len(self.by_condition_.conditions_.names) if self.by_condition_ else 0
+        if conditions != 1 and Familiarity.suits(vectors, speakers):
+            # The means of Gaussian, calibrated log ratios lie d' squared apart.
+            gap = min((2 * ndtri(self.held_out_["clean"]["eer"])) ** 2, np.ptp(self.limits_))
+            self.familiarity_ = Familiarity.of(vectors, speakers, float(gap), conditions > 0)
 
     def bound(self, ratios: Array) -> Array:
         """Keep log ratios within the limits."""

@@ -20,9 +20,6 @@ _DIMENSIONS = range(32, 2049)  # in fewer, a distance says too little of one vec
 # Two strangers on one strange channel score this share of the way from other strangers to one
 # person. Training's damaged copies needed 0.2, and real telephones about 0.5.
 _SHARED_CHANNEL = 0.35
-# Where calibration by condition allows for channels already, novelty counts from this many
-# deviations out, and only the most novel vectors have their ratios scaled.
-_ALLOWANCE, _WITH_CONDITIONS = 1.0, {"novelties": (0.0, 2.0, 5.0), "factors": (1.0, 1.0, 0.1)}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,13 +27,14 @@ class Familiarity(Estimator):
     """A Gaussian of the training vectors' directions.
 
     A vector's novelty is its log distance from that, in standard deviations above what a new
-    speaker's would be. A trial's log ratio is lowered by the lesser novelty of its sides, as two
-    strangers on one strange channel sound alike. It is then scaled down by the greater novelty.
+    speaker's would be, less any allowance.
 
     Parameters
     ----------
     novelties, factors, shifts
-        What is done to a log ratio at each of some novelties. Between them it changes evenly.
+        What is done to a log ratio at each of some novelties. Between them it changes evenly. The
+        shift goes by the lesser novelty of a trial's sides, as two strangers on one strange channel
+        sound alike. The factor comes after it, and goes by the greater.
     """
 
     novelties: Sequence[float] = (0.6, 1.5, 5.0)
@@ -45,29 +43,43 @@ class Familiarity(Estimator):
 
     mean_: Array = learned("D")
     whitener_: Array = learned("D D")
-    usual_: Array = learned("B")  # the mean and the deviation of new speakers' log distances
+    usual_: Array = learned("B")  # the log distance whose novelty is 0, and the step to 1
+
+    @staticmethod
+    def suits(vectors: Array, speakers: Array) -> bool:
+        """Whether some vectors (R, ...) are plain ones, of enough dimensions and speakers."""
+        if vectors.ndim != 2 or vectors.shape[1] not in _DIMENSIONS or len(set(speakers)) < _FOLDS:
+            return False
+        x = length_normalise(vectors.astype(float))
+        return bool(
+            np.linalg.matrix_rank(x.T @ x, _NEGLIGIBLE, hermitian=True) >= _DIMENSIONS.start
+        )
 
     @classmethod
-    def of(cls, vectors: Array, speakers: Array, gap: float, has_conditions: bool) -> Self | None:
-        """Learn from plain vectors (R, D) and their speakers, if they are of a kind that allows.
+    def of(cls, vectors: Array, speakers: Array, gap: float, has_conditions: bool) -> Self:
+        """Learn from vectors (R, D) that it ``suits``, and their speakers.
 
-        ``gap`` is how far one person's log ratios usually lie above those of strangers.
+        Parameters
+        ----------
+        gap
+            How far one person's log ratios usually lie above those of strangers.
+        has_conditions
+            Whether calibration by condition allows for channels already. Novelty then counts from
+            one deviation further out, and only the most novel vectors have their ratios scaled.
         """
+        shift, allowance = -_SHARED_CHANNEL * gap, 1 if has_conditions else 0
+        familiarity = cls(shifts=(0.0, shift, shift))
+        if has_conditions:
+            familiarity = clone(familiarity, novelties=(0.0, 2.0, 5.0), factors=(1.0, 1.0, 0.1))
+        x = length_normalise(vectors.astype(float))
         folds = np.unique(speakers, return_inverse=True)[1] % _FOLDS
-        if vectors.ndim != 2 or vectors.shape[1] not in _DIMENSIONS or folds.max() < _FOLDS - 1:
-            return None
-        x, shift = length_normalise(vectors.astype(float)), -_SHARED_CHANNEL * gap
-        familiarity = cls(shifts=(0.0, shift, shift), **_WITH_CONDITIONS if has_conditions else {})
-        if np.linalg.matrix_rank(x.T @ x, _NEGLIGIBLE, hermitian=True) < _DIMENSIONS.start:
-            return None
         unseen = [
             clone(familiarity)._fit_gaussian(x[folds != k])._log_distances(x[folds == k])
             for k in range(_FOLDS)
         ]
         distances = np.concatenate(unseen)
         deviation = max(distances.std(), _LEAST_DEVIATION)
-        usual = distances.mean() + has_conditions * _ALLOWANCE * deviation
-        familiarity.usual_ = np.array([usual, deviation])
+        familiarity.usual_ = np.array([distances.mean() + allowance * deviation, deviation])
         return familiarity._fit_gaussian(x)
 
     def _fit_gaussian(self, directions: Array) -> Self:
@@ -88,10 +100,11 @@ class Familiarity(Estimator):
     def transform(self, ratios: Array, bound: Callable[[Array], Array], sides: TrialSides) -> Array:
         """Apply the caution to some trials' log ratios (N,). ``bound`` keeps those within limits.
 
-        A strange channel can put a ratio far beyond them, where no factor would bring it back.
+        A strange channel can put a ratio far beyond them, where no factor would bring it back. So
+        a ratio is bounded first: wholly from a factor of a half, and not at all if it is familiar.
         """
         enrol, test = sides.enrol.novelty[sides.left, 0], sides.test.novelty[sides.right, 0]
         ratios = ratios + np.interp(np.minimum(enrol, test), self.novelties, self.shifts)
         factors = np.interp(np.maximum(enrol, test), self.novelties, self.factors)
-        bounded_share = np.minimum(1, 2 * (1 - factors))  # so that a familiar ratio is untouched
+        bounded_share = np.minimum(1, 2 * (1 - factors))
         return factors * (ratios + bounded_share * (bound(ratios) - ratios))

@@ -21,18 +21,20 @@ def only(rows: Array, chunk: Any) -> Any:
     return replace(chosen, rows=np.searchsorted(rows, chunk.rows[wanted]))
 
 
-def row_chooser(chunks: Chunks[Chunk], fills: bool = False) -> Callable[[Array], Chunks[Chunk]]:
+def row_chooser(
+    chunks: Chunks[Chunk], full_chunks: bool = False
+) -> Callable[[Array], Chunks[Chunk]]:
     """Make a function that gives ``only`` some rows, and touches no chunk that has none of them.
 
-    With ``fills``, each new chunk is filled from several: matrix products are slow on a few rows.
+    With ``full_chunks``, each new chunk is filled from several, as few rows make slow products.
     """
     rows_in_chunks = list(chunks.map(attrgetter("rows")).each())
-    most = max(map(len, rows_in_chunks)) if fills else 0
+    most = max(map(len, rows_in_chunks)) if full_chunks else 0
 
     def choose(rows: Array) -> Chunks[Chunk]:
         groups, room = list[list[int]](), 0
         for k, held in enumerate(rows_in_chunks):
-            if count := np.count_nonzero(np.isin(held, rows)):
+            if count := int(np.isin(held, rows).sum()):
                 if count > room:
                     groups.append([])
                     room = most

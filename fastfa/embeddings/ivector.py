@@ -177,7 +177,7 @@ class TotalVariability(FactorModel):
         """The E-step's sums for each fold, and last for any recordings that are in none."""
         masks = [*job.folds, ~np.any(job.folds, axis=0)]
         groups = [np.flatnonzero(mask) for mask in masks if mask.any()]
-        stats_of = row_chooser(job.stats, fills=True)
+        stats_of = row_chooser(job.stats, full_chunks=True)
         started: dict[int, Callable[[], IVectorSums]] = {}
         # A list, so that the copy and its large derived matrices can be freed after the last pass.
         accumulate = [job.workspace.share(copy(self).accumulate)]

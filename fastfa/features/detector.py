@@ -67,10 +67,10 @@ class SpeechDetector:
 
     def find_speech(self, voicing: Array) -> Array:
         """Mark the blocks of speech, from a sound's rows of ``analyse_voicing``."""
-        return kernels.speech_blocks(voicing, *self.arguments)
+        return kernels.speech_blocks(voicing, *self.kernel_arguments)
 
     @cached_property
-    def arguments(self) -> tuple[object, ...]:
+    def kernel_arguments(self) -> tuple[object, ...]:
         """This detector as the kernels take it."""
         kinds = float, float, int, float, int, int
         rules = tuple(kind(rule) for kind, rule in zip(kinds, self._rules, strict=True))

@@ -112,7 +112,7 @@ def speech_in(sounds: Sequence[Sound], detector: SpeechDetector) -> list[Sound |
     parts, part_rows = ([np.empty_like(x) for x in arrays] for arrays in (samples, rows))
     lengths, deviations = np.empty((len(sounds), 2), np.intp), np.empty(len(sounds))
     block_sizes = BLOCK_SECONDS * rate, float(BLOCK_FRAMES * columns)
-    inputs = table_of(samples), table_of(rows), detector.arguments, block_sizes
+    inputs = table_of(samples), table_of(rows), detector.kernel_arguments, block_sizes
     kernels.keep_speech(*inputs, table_of(parts), table_of(part_rows), lengths, deviations)
     found: list[Sound | None] = []
     for k, (length, values) in enumerate(lengths.tolist()):

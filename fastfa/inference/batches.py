@@ -98,3 +98,9 @@ def roster_of(provenance: Mapping[str, Array]) -> Roster | None:
         return None
     centre, signs, of_recordings = (provenance[name] for name in names)
     return Roster(centre, signs, bool(of_recordings))
+
+
+def made_by_network(vectors: Vectors) -> bool:
+    """Whether fastfa made some vectors and their profiles, by an extractor that has no roster."""
+    has_roster = roster_of(vectors.provenance) is not None
+    return PROFILE in vectors.arrays and vectors.extractor is not None and not has_roster

@@ -80,6 +80,11 @@ class Extractor:
         """What its vectors carry with them: see ``Vectors.provenance``."""
         return provenance_of(self.identity, self.roster)
 
+    @property
+    def is_network(self) -> bool:
+        """Whether its first embedding comes straight from the samples, as a network's does."""
+        return isinstance(self.embeddings["vectors"], SampleEmbedding)
+
     def describe(self) -> str:
         """Name the stages and their sizes."""
         ubm = [f"{self.ubm.components} Gaussians ({self.ubm.covariance})"] if self.ubm else []

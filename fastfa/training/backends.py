@@ -14,7 +14,7 @@ from fastfa.backend.scatter import evenly
 from fastfa.base import Array, as_codes
 from fastfa.calibration.calibrator import Calibrator, fusion_weights
 from fastfa.calibration.conditions import ConditionModel
-from fastfa.calibration.familiarity import MOST_VECTORS
+from fastfa.calibration.familiarity import MOST_VECTORS, Familiarity
 from fastfa.calibration.folds import domains_in
 from fastfa.calibration.held_out_trials import HeldOutTrials, TrialSides
 from fastfa.calibration.trial_lists import Fold, Utterances, most_trials
@@ -67,13 +67,25 @@ def backend_memory(
     return training + most_trials(each, len(labels)) * (_BYTES_PER_TRIAL + regression)
 
 
-def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> Scorer:
-    """Train a scorer's back ends and, if there are folds, calibrate it."""
+def train_backends(
+    scorer: Scorer, data: TrainingSet, cohort: Cohort | None, is_foreign: bool
+) -> Scorer:
+    """Train a scorer's back ends and, if there are folds, calibrate it.
+
+    ``is_foreign`` marks a network's vectors, or another program's. Those show by themselves what is
+    unfamiliar. With no damaged copies they show it better than profiles do, and take their place.
+    """
     copies = _each(lambda branch: _train(branch, data), scorer.branches, data)
     if not data.folds:
         return scorer
 
-    speakers = data.utterances.speakers()
+    speakers, first = data.utterances.speakers(), data.vectors[scorer.branches[0].array]
+    sample = sample_of(first.rows, speakers) if is_foreign and len(first.shape) == 1 else None
+    needs_profiles = data.utterances.each > 1 or any(
+        x.backend.reads_profile for x in scorer.branches
+    )
+    if sample and not needs_profiles and Familiarity.suits(*sample):
+        data = data._replace(sketches=replace(data.sketches, profile=None))
 
     def score(k: int, backends: list[Backend], left_out: Array) -> HeldOutTrials:
         """Score fold k with some back ends, whose training left these utterances out."""
@@ -119,6 +131,8 @@ def train_backends(scorer: Scorer, data: TrainingSet, cohort: Cohort | None) -> 
         names = (data.folds[0].domains[number].name or "(others)" for number in numbers)
         left_out = dict(zip(names, _each(without_domain, numbers, data), strict=True))
         scorer.calibration.allow_for_new_domains(trials, left_out, scorer.weights)
+    if scorer.calibration and sample:
+        scorer.calibration.add_familiarity(*sample)
     return scorer
 
 
@@ -187,15 +201,10 @@ def calibrated(scorer: Scorer, calibrator: Calibrator, trials: HeldOutTrials) ->
     return replace(scorer, weights=weights, calibration=calibrator.fit(trials, weights))
 
 
-def add_familiarity(scorer: Scorer, read: Callable[[Array], Array], speakers: Array) -> None:
-    """Let any new calibration notice vectors that are unlike its own.
-
-    ``read`` gives some rows of its first branch's vectors.
-    """
-    if scorer.calibration is not None:
-        step = len(speakers) // MOST_VECTORS + 1
-        rows = np.sort(np.random.default_rng(0).permutation(len(speakers))[::step])
-        scorer.calibration.add_familiarity(read(rows), speakers[rows])
+def sample_of(read: Callable[[Array], Embedded], speakers: Array) -> tuple[Array, Array]:
+    """Enough vectors for ``Familiarity``, and their speakers. ``read`` gives some sorted rows."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(speakers))[:MOST_VECTORS])
+    return read(rows).values, speakers[rows]
 
 
 def train_conditions(

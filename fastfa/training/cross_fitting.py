@@ -113,7 +113,7 @@ def embed_training_set(
             work = fingerprint(frames.name, extractor.ubm, embedding, speakers)
             masks, title = [fold.held_out for fold in folds], type(embedding).__name__
             job = CrossFitting(stats, extractor.ubm, speakers, masks, workspace, f"{title}-{work}")
-            stats_of = cache(partial(row_chooser, stats, fills=True))
+            stats_of = cache(partial(row_chooser, stats, full_chunks=True))
             for k, copy in enumerate(embedding.fit_folds(job)):
                 embed, rows = embedder(extractor, copy), folds[k].rows
                 if embedding.holding_out == "sums":

@@ -14,7 +14,7 @@ from fastfa.estimator import clone
 from fastfa.features.front_end import MAX_DEFAULT_RATE
 from fastfa.features.steps import FrameSteps, GivenFeatures
 from fastfa.gmm.ubm import UBM
-from fastfa.inference.batches import OCCUPANCY, PROFILE, shapes_in
+from fastfa.inference.batches import OCCUPANCY, PROFILE, made_by_network, shapes_in
 from fastfa.inference.branch import Branch
 from fastfa.inference.extractor import Extractor
 from fastfa.inference.frames import ProbedCorpus
@@ -98,6 +98,8 @@ def plan_for_vectors(options: Options, vectors: Vectors, given: Given) -> list[B
     )
     shapes = shapes_in(vectors) if extractor is None else extractor.shapes
     known = None if extractor is None else _kinds(extractor)
+    if extractor is None and made_by_network(vectors):
+        known = {"vectors": "network"}
     branches, backends = _branches(options, shapes, known, data, copies=0)
     _check_sizes(branches, shapes, data)
     refuse_unused(options, Scope(False, False, False, [], backends), is_audio=False)

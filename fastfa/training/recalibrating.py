@@ -32,7 +32,7 @@ from fastfa.inference.scorer import Scorer
 from fastfa.inference.vector_checks import check_vectors, extent_of
 from fastfa.io.lists.trials import Trials
 from fastfa.io.vectors import Vectors
-from fastfa.training.backends import add_familiarity, calibrated, score_fold
+from fastfa.training.backends import calibrated, sample_of, score_fold
 from fastfa.training.cohort import Cohort
 
 log = logging.getLogger(__name__)
@@ -95,8 +95,8 @@ def recalibrate(
     if result.calibration is not None:
         before = score_fold(scorer.branches, scorer.calibration, batch, fold)
         result.calibration.recalibration_ = _worth(fold, scorer, before, scored, learned_from)
-        if not engine.takes_audio and result.by_condition is None:
-            add_familiarity(result, lambda rows: data.values[rows], speakers)
+        if not keeps_conditions and (not engine.takes_audio or engine.extractor.is_network):
+            result.calibration.add_familiarity(*sample_of(data.__getitem__, speakers))
     return result
 
 

@@ -21,10 +21,9 @@ from fastfa.calibration.trial_lists import (
 )
 from fastfa.compute.checkpoint import fingerprint
 from fastfa.compute.workspace import Workspace
-from fastfa.embeddings.from_samples import SampleEmbedding
 from fastfa.embeddings.protocol import Embedded, join_embedded
 from fastfa.errors import FastfaError, some
-from fastfa.inference.batches import PROFILE, roster_of, shapes_in
+from fastfa.inference.batches import PROFILE, made_by_network, roster_of, shapes_in
 from fastfa.inference.branch import Branch
 from fastfa.inference.engine import Engine, Recordings
 from fastfa.inference.extractor import Extractor
@@ -37,9 +36,9 @@ from fastfa.io.corpus.summary import summarise
 from fastfa.io.vectors import Vectors
 from fastfa.training.backends import (
     TrainingSet,
-    add_familiarity,
     backend_memory,
     calibrated,
+    sample_of,
     score_fold,
     train_backends,
     train_conditions,
@@ -105,13 +104,8 @@ def _train_on_audio(corpus: Corpus, job: Job) -> Trained:
     extractor, data = _train_embeddings(plan, frames, job)
     if not branches:
         return Trained(extractor, None, skipped)
-    is_network = isinstance(extractor.embeddings[branches[0].array], SampleEmbedding)
-    if is_network and data.folds and not plan.augmentation.copies:
-        # With one condition, a network's own vectors tell better than profiles what is unfamiliar.
-        data = data._replace(sketches=replace(data.sketches, profile=None))
-    scorer = train_backends(_untrained(branches, data, extractor.identity), data, None)
-    if is_network:
-        _add_familiarity(scorer, data)
+    untrained = _untrained(branches, data, extractor.identity)
+    scorer = train_backends(untrained, data, None, extractor.is_network)
     if dev_frames is not None:
         scorer = _calibrate_with_copies(scorer, extractor, data, dev_frames, job)
     elif job.dev is not None:
@@ -121,9 +115,7 @@ def _train_on_audio(corpus: Corpus, job: Job) -> Trained:
 
 def _train_on_vectors(vectors: Vectors, job: Job) -> Trained:
     log.info(summarise(vectors))
-    # An extractor with no roster has learned nothing here: it is a network, or another program's.
-    is_foreign = job.given.extractor is None and roster_of(vectors.provenance) is None
-    if not job.options.profile or is_foreign:
+    if not job.options.profile:
         vectors = vectors.relabelled()
         vectors.arrays.pop(PROFILE, None)
     branches, extractor = plan_for_vectors(job.options, vectors, job.given), job.given.extractor
@@ -144,17 +136,10 @@ def _train_on_vectors(vectors: Vectors, job: Job) -> Trained:
     if extractor is None and arrays == {"vectors"}:
         scorer = replace(scorer, extent=extent_of(vectors))
     kept = Cohort.of(cohort, branches, vectors.labels) if cohort else None
-    scorer = train_backends(scorer, data, kept)
-    is_flat = len(data.vectors[branches[0].array].shape) == 1
-    if extractor is None and is_flat and scorer.by_condition is None:
-        _add_familiarity(scorer, data)
+    is_foreign = PROFILE not in vectors.arrays or made_by_network(vectors)
+    scorer = train_backends(scorer, data, kept, extractor.is_network if extractor else is_foreign)
     scorer = _calibrate_on_dev(scorer, extractor, job)
     return Trained(extractor and with_occupancy_for(branches, extractor), scorer, [])
-
-
-def _add_familiarity(scorer: Scorer, data: TrainingSet) -> None:
-    first = data.vectors[scorer.branches[0].array]
-    add_familiarity(scorer, lambda rows: first.rows(rows).values, data.utterances.speakers())
 
 
 def _check_labels(data: Recordings, job: Job) -> None:
@@ -322,7 +307,11 @@ def _calibrate_with_copies(
         train_conditions(both, data.utterances.followed_by(dev.utterances))
     )
     batch = {name: embedding.rows(fold.rows) for name, embedding in vectors.items()}
-    return calibrated(scorer, calibrator, score_fold(scorer.branches, calibrator, batch, fold))
+    scorer = calibrated(scorer, calibrator, score_fold(scorer.branches, calibrator, batch, fold))
+    if scorer.calibration and extractor.is_network:
+        first = vectors[scorer.branches[0].array]
+        scorer.calibration.add_familiarity(*sample_of(first.rows, dev.utterances.speakers()))
+    return scorer
 
 
 def _calibrate_on_dev(scorer: Scorer, extractor: Extractor | None, job: Job) -> Scorer:

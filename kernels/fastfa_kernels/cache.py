@@ -62,7 +62,8 @@ class KernelCache(FunctionCache):
         try:
             # Numba's own method first imports its whole compiler, which loading does not need.
             rtsys.initialize(target_context)
-            compiled = self._load_overload(sig, target_context)
+            with self._guard_against_spurious_io_errors():
+                compiled = self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             try:
                 self.flush()

@@ -34,6 +34,7 @@ def _window(frames: Floats, gain: float, window: Floats, emphasis: float) -> Any
 
 @helper
 def _apply_filters(power: Floats, filters: Ints, weights: Floats, bands: Floats, lane: int) -> None:
+    """Sum the bins under each filter, into the columns from ``lane``. Row 0 is below the band."""
     k, rising = 1, spread(0)
     for m in range(len(bands)):
         total, rising = rising, spread(0)
@@ -63,7 +64,8 @@ def mel_energies(
     Bin k adds ``weights[k]`` of its power to filter ``filters[k]``, and the rest to the one before.
     Those count from 1; filters 0 and M + 1 lie outside the band.
     """
-    stretch = np.empty((WIDTH + (len(window) + WIDTH) // hop, hop), np.float32)  # a frame to a row
+    # Frame t starts at row t, and runs on into the next rows. The last one's final pack must fit.
+    stretch = np.empty((WIDTH + (len(window) + WIDTH) // hop, hop), np.float32)
     frames, power = aligned(2 * len(reversal), WIDTH), aligned(len(reversal), WIDTH)
     for first in range(0, len(out) * LANES, WIDTH):
         bands, lane = out[first // LANES], first % LANES

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ def microphone(rate: int, rng: np.random.Generator) -> Fault:
 
 def telephone(rate: int, rng: np.random.Generator) -> Fault:
     """Draw a line: a handset's band, 8 kHz, and a real codec."""
-    codec, peak, widen = None, 1.0, partial(resample, rate=TELEPHONE_RATE, new_rate=rate)
+    codec, peak, doubler = None, 1.0, None
     if rng.random() < 0.15:  # merely recorded or saved at that rate
         band = equaliser(TELEPHONE_RATE, rng)
     else:
@@ -68,11 +68,13 @@ def telephone(rate: int, rng: np.random.Generator) -> Fault:
         codec = str(rng.choice(list(_TELEPHONE_CODECS), p=list(_TELEPHONE_CODECS.values())))
         peak = rng.uniform(0.15, 0.9)
     if rate == 2 * TELEPHONE_RATE and rng.random() < 0.5:
-        widen = partial(_crude_doubler(int(rng.choice([2, 8, 16, 24]))).apply)
+        doubler = _crude_doubler(int(rng.choice([2, 8, 16, 24])))
 
     def call(samples: Array) -> Array:
         narrow = band.apply(resample(samples, rate, TELEPHONE_RATE))
-        return widen(through_codec(narrow, TELEPHONE_RATE, codec, peak) if codec else narrow)
+        if codec:
+            narrow = through_codec(narrow, TELEPHONE_RATE, codec, peak)
+        return doubler.apply(narrow) if doubler else resample(narrow, TELEPHONE_RATE, rate)
 
     return Fault(step=call)
 

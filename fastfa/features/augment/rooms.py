@@ -1,7 +1,5 @@
 """Simulated rooms."""
 
-import math
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
@@ -57,7 +55,7 @@ class Room:
     def apply(self, samples: Array) -> Array:
         """Reverberate float32 samples, and keep their length."""
         overlap, step = len(self.response), self._size - len(self.response)
-        count = math.ceil(len(samples) / step / _BLOCKS_AT_A_TIME) * _BLOCKS_AT_A_TIME
+        count = (len(samples) // (step * _BLOCKS_AT_A_TIME) + 1) * _BLOCKS_AT_A_TIME
         padded = np.zeros(overlap + count * step, np.float32)
         padded[overlap : overlap + len(samples)] = samples
         spectra = fft.rfft(sliding_window_view(padded, self._size)[::step])
