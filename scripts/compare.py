@@ -80,9 +80,11 @@ class Comparison:
         yield "Kaldi, audio to scores", f"{total:.0f} s, EER {kaldi['eer']:.2%}", ""
         same = "--components", o.components, "--rank", o.rank, "--iterations", o.iterations
         small = "--components", 128, "--rank", 150, "--iterations", 2
+        least = "--components", 64, "--rank", 100, "--iterations", 1
         systems = {
             "Kaldi's sizes": ("--no-augment", *same),
             "small sizes": ("--no-augment", *small),
+            "the least sizes": ("--no-augment", *least, "--covariance", "diag"),
             "the default sizes": ("--no-augment",),
             "the defaults": (),
         }

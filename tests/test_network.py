@@ -212,7 +212,7 @@ def test_a_network_lowers_the_ratios_of_strange_vectors_until_it_is_recalibrated
     assert model.verify(vectors.subset([0]), vectors.subset([1])).test.novelty > 2
     careless = deepcopy(model)
     careless.scorer_.calibration.familiarity_ = None
-    assert model.score_matrix(vectors).max() < careless.score_matrix(vectors).max() / 2
+    assert model.score_matrix(vectors).max() < careless.score_matrix(vectors).max() - 1
     assert model.calibrate(vectors).scorer_.calibration.familiarity_ is None
 
 

@@ -236,7 +236,7 @@ class Engine:
         if info.novelty.size and (share := _share_of_novel(info.novelty[:, 0])):
             log.warning(
                 f"{source}: {share:.0%} are unlike training's vectors, so their ratios are "
-                "weakened. Recalibrate on the like"
+                "weakened. Recalibrate on similar ones"
             )
         if (by_condition := self.scorer.by_condition) is None:
             return

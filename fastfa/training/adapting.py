@@ -36,7 +36,8 @@ def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float
         backend, data = branch.backend, batch[branch.array]
         if (space := backend.speaker_space(data)) is None:
             raise FastfaError(
-                f"only a simplified PLDA can be adapted, and this is {backend.describe()}"
+                f"only a simplified PLDA can be adapted, and this is {backend.describe()}: train "
+                "one first, or only recalibrate"
             )
         voices = count_voices(*space, speakers)
         if shares is None and not branches:
@@ -45,4 +46,9 @@ def adapt(scorer: Scorer, vectors: Vectors, within: float | None, between: float
             )
         adaptation = Adaptation(voices, speakers, sessions, shares)
         branches.append(replace(branch, backend=backend.adapted(data, adaptation)))
+    if scorer.by_condition and len(scorer.by_condition.conditions_.names) > 1:
+        log.warning(
+            "adapting drops the calibration for noise, rooms and telephones, and a new one covers "
+            "only its own data. To keep it, recalibrate without adapting"
+        )
     return replace(scorer, branches=branches, calibration=None)

@@ -161,7 +161,7 @@ def _unmet_needs(options: Options, scope: Scope, is_audio: bool) -> dict[str, st
         (
             "network",
             "network" in trained,
-            "training on audio, with no given extractor or `branches`",
+            "audio to train on, and no given extractor or branches",
         ),
         ("network_kind", options.network, "a `network`"),
         ("rank", has_rank, "i-vectors to train, or the LVM alone with no `lvm_rank`"),

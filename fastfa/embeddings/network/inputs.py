@@ -43,7 +43,10 @@ def kind_of(metadata: Mapping[str, str], given: str | None, name: object) -> str
     if stated in KINDS and given not in (None, stated):
         raise FastfaError(f"{name} says that it is of the kind {stated}: leave out `network_kind`")
     if not (kind := given or stated):
-        raise FastfaError(f"{name} does not say what it takes: give `network_kind`, of {choices}")
+        raise FastfaError(
+            f"{name} does not say what it takes: give the toolkit that made it as `network_kind`, "
+            f"one of {choices}"
+        )
     expected = {
         "normalize_samples": ["0" if kind == WESPEAKER else "1"],
         "feature_normalize_type": ["", "global-mean"],
