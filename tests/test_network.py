@@ -150,6 +150,9 @@ def test_a_model_holds_its_network_and_does_every_task(voices, trials, tmp_path,
     network, path = saved(tiny_model(framework="wespeaker"), tmp_path), tmp_path / "model"
     said = cli("train", voices / "train", "--network", network, "-o", path)
     assert "wespeaker network of 40" in said and "Gaussians" not in said
+    assert "train --network" in cli(
+        "embed", network, voices / "test", "-o", tmp_path / "v.npz", fails=True
+    )
     network.unlink()
     assert b"/home/ann" not in path.read_bytes() and str(tmp_path).encode() not in path.read_bytes()
     model, files = fastfa.load(path), sorted((voices / "test").rglob("*.wav"))

@@ -115,8 +115,8 @@ def require_extractor(extractor: Extractor | None) -> Extractor:
     """Refuse audio for a system that has no extractor."""
     if extractor is None:
         raise FastfaError(
-            "this model is only a back end, so it takes vectors and not audio: "
-            "name their file, such as a Kaldi folder's xvector.scp"
+            "this model is only a back end, so it takes vectors and not audio: name their file, "
+            "such as a Kaldi folder's xvector.scp, or train it with an `extractor`"
         )
     return extractor
 

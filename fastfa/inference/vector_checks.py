@@ -77,7 +77,7 @@ def _check_extent(scorer: Scorer, vectors: Vectors) -> None:
         return
     raise FastfaError(
         f"the vectors of {source} have lengths near {length:.3g}, and this model's had "
-        f"{least:.3g} to {most:.3g}: scale or normalise them as those were, or train on similar ones"
+        f"{least:.3g} to {most:.3g}: scale or normalise them as those were, or train again"
     )
 
 

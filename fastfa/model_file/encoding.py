@@ -41,6 +41,8 @@ def model_path(name: PathLike) -> PathLike:
 
 def load_model(path: PathLike, systems: Sequence[type]) -> Any:
     """Read a trained system of one of some classes. Only those and the table's are ever built."""
+    if str(path).lower().endswith(".onnx"):
+        raise FastfaError(f"{path} is a network: make a model of it with 'fastfa train --network'")
     arrays = read_npz(model_path(path), "a fastfa model")
     header, kinds = _header(path, arrays), {kind.__name__: kind for kind in systems}
     try:
