@@ -190,7 +190,9 @@ def test_an_imported_system_gives_kaldis_scores(recipe, kaldi, cli, monkeypatch,
         assert difference("ours", "theirs").mean() < 0.02
     cli("import-kaldi", *parts, "-o", "extractor")
     ours = fastfa.load("extractor").embed("test/feats.scp").vectors
-    assert np.abs(ours - fastfa.Vectors.read("test.ark").vectors).mean() < 1e-3
+    is_pruned_alike = files[0] == "final.dubm"  # whose posteriors the recipe uses
+    error = np.abs(ours - fastfa.Vectors.read("test.ark").vectors).mean()
+    assert error < (2e-5 if is_pruned_alike else 1e-3)
 
 
 def test_an_imported_system_is_recalibrated_adapted_and_retrained(

@@ -6,6 +6,7 @@ from fastfa.features.kaldi import KaldiFeatures, KaldiFrontEnd
 from fastfa.files import PathLike
 from fastfa.gmm.ubm import UBM
 from fastfa.inference.extractor import Extractor
+from fastfa.io.kaldi.models import read_kaldi_gmm
 
 _LEAST_POSTERIOR = 0.025  # of the best 20 Gaussians, in Kaldi's recipes
 _NEGLIGIBLE = 1e-7  # of a frame's best posterior: below float32's rounding
@@ -15,8 +16,12 @@ def import_ubm(path: PathLike) -> UBM:
     """A UBM that aligns frames as Kaldi's recipes do."""
     ubm = UBM.from_kaldi(path)
     ubm.least_posterior = _LEAST_POSTERIOR
-    # Full covariances may favour any of the 20, however poorly the diagonal ones rate it.
-    ubm.prune = 0 if ubm.covariance == "full" else _NEGLIGIBLE
+    if ubm.covariance == "full":
+        ubm.prune = 0  # it may favour any of the 20, however poorly the diagonal model rates it
+    elif read_kaldi_gmm(path)[2].ndim == 2:
+        ubm.prune = _LEAST_POSTERIOR  # as gmm-global-get-post does, which takes such a file
+    else:
+        ubm.prune = _NEGLIGIBLE  # a full UBM's file, though its covariances are diagonal
     return ubm
 
 
