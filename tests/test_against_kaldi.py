@@ -16,6 +16,7 @@ from fastfa.features.kaldi import KaldiFrontEnd
 from fastfa.io.audio import Audio
 from fastfa.io.kaldi.archives import read_ark, write_ark
 from fastfa.synthetic import Voice
+from fastfa.training.kaldi_extractor import import_ubm
 
 pytestmark = pytest.mark.skipif(not shutil.which("ivector-plda-scoring"), reason="needs Kaldi")
 
@@ -190,9 +191,20 @@ def test_an_imported_system_gives_kaldis_scores(recipe, kaldi, cli, monkeypatch,
         assert difference("ours", "theirs").mean() < 0.02
     cli("import-kaldi", *parts, "-o", "extractor")
     ours = fastfa.load("extractor").embed("test/feats.scp").vectors
-    is_pruned_alike = files[0] == "final.dubm"  # whose posteriors the recipe uses
-    error = np.abs(ours - fastfa.Vectors.read("test.ark").vectors).mean()
-    assert error < (2e-5 if is_pruned_alike else 1e-3)
+    assert np.abs(ours - fastfa.Vectors.read("test.ark").vectors).mean() < 1e-3
+
+
+def test_an_imported_diagonal_ubm_gives_kaldis_posteriors(kaldi, rng):
+    frames = rng.normal(size=(3000, 3)).astype(np.float32)  # so that the Gaussians overlap
+    write_ark("x.ark", [("x", frames)])
+    kaldi("""
+        gmm-global-init-from-feats --num-gauss=32 --num-iters=5 ark:x.ark final.dubm
+        gmm-global-get-post --n=20 --min-post=0.025 final.dubm ark:x.ark ark:- |
+            post-to-feats --post-dim=32 ark:- ark:posteriors
+    """)
+    ((_, theirs),) = read_ark("posteriors")
+    ours = import_ubm("final.dubm").posteriors(frames).dense(32)
+    assert np.abs(ours - theirs).sum(axis=1).mean() < 1e-3
 
 
 def test_an_imported_system_is_recalibrated_adapted_and_retrained(

@@ -35,7 +35,8 @@ from fastfa.outcomes import attempt, then
 log = logging.getLogger(__name__)
 
 SECONDS_PER_RECORDING = 10  # a chunk of B recordings holds about B times this much audio at most
-BATCH_SECONDS = 120  # of audio, that one thread takes through the front end at a time
+BATCH_SECONDS = 120  # the most audio that one thread takes through the front end at a time
+_BATCH_SECONDS_PER_THREAD = 15
 _PROBED_TOGETHER = 1024
 _CHECKED_ON_WORKERS = 2000  # files
 _GOLDEN_RATIO = 0.618034  # its multiples spread evenly over 0 to 1
@@ -313,15 +314,17 @@ def analyse_speech(
 def _batches(seconds: Array) -> list[list[int]]:
     """Deal recordings into batches for the threads, the longest first.
 
-    The batches shrink as the work runs out, so that the threads finish together. They stay large
-    enough to outweigh their calls from Python, which only one thread can make at a time.
+    Small batches stay in the cache. Large ones make fewer calls from Python, which only one thread
+    can make at a time, so more threads get larger ones. The batches shrink as the work runs out, so
+    that the threads finish together.
     """
     batches, room, left, threads = list[list[int]](), 0.0, float(seconds.sum()), thread_count()
-    least = min(BATCH_SECONDS / 4, left / threads / 2)
+    most = min(BATCH_SECONDS, _BATCH_SECONDS_PER_THREAD * max(threads, 2))
+    least = min(most / 4, left / threads / 2)
     for k in np.argsort(-seconds, kind="stable").tolist():
         if room <= 0:
             batches.append([])
-            room = min(BATCH_SECONDS, max(least, left / (2 * threads - 1)))
+            room = min(most, max(least, left / (2 * threads - 1)))
         batches[-1].append(k)
         room, left = room - seconds[k], left - seconds[k]
     return batches
