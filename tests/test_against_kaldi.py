@@ -195,7 +195,8 @@ def test_an_imported_system_gives_kaldis_scores(recipe, kaldi, cli, monkeypatch,
 
 
 def test_an_imported_diagonal_ubm_gives_kaldis_posteriors(kaldi, rng):
-    frames = rng.normal(size=(3000, 3)).astype(np.float32)  # so that the Gaussians overlap
+    centres = 2 * rng.normal(size=(32, 4))  # near enough for posteriors of every size
+    frames = (centres.repeat(100, axis=0) + rng.normal(size=(3200, 4))).astype(np.float32)
     write_ark("x.ark", [("x", frames)])
     kaldi("""
         gmm-global-init-from-feats --num-gauss=32 --num-iters=5 ark:x.ark final.dubm
