@@ -47,7 +47,7 @@ def repeated(voices, corpus, times):
 
 
 def test_training_and_scoring_keep_to_the_least_cap_that_they_accept(voices, trained, tmp_path):
-    corpus, model = repeated(voices, tmp_path / "copies", 24), tmp_path / "model.npz"
+    corpus, model = repeated(voices, tmp_path / "copies", 44), tmp_path / "model.npz"
     train = "train", corpus, "-o", model, "--embedding", "ivector+lvm", "--iterations", 1
     train += "--components", 256, "--rank", 50, "--no-augment"
     cap = least_cap(*train)
