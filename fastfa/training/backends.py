@@ -81,10 +81,9 @@ def train_backends(
 
     speakers, first = data.utterances.speakers(), data.vectors[scorer.branches[0].array]
     sample = sample_of(first.rows, speakers) if is_foreign and len(first.shape) == 1 else None
-    needs_profiles = data.utterances.each > 1 or any(
-        x.backend.reads_profile for x in scorer.branches
-    )
-    if sample and not needs_profiles and Familiarity.suits(*sample):
+    reads_profiles = any(x.backend.reads_profile for x in scorer.branches)
+    is_one_condition = data.sketches.profile is not None and data.utterances.each == 1
+    if sample and is_one_condition and not reads_profiles and Familiarity.suits(*sample):
         data = data._replace(sketches=replace(data.sketches, profile=None))
 
     def score(k: int, backends: list[Backend], left_out: Array) -> HeldOutTrials:

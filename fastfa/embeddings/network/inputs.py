@@ -1,6 +1,7 @@
 """What each kind of network takes, exactly as its makers compute it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -26,10 +27,10 @@ def network_input(samples: Array, rate: int, kind: str) -> Array:
 
 @cache
 def _mel_tables(rate: int, kind: str) -> MelTables:
-    options = {"sample_rate": rate, "cepstra": 1, "filters": BANDS, "low": 20.0, "high": rate / 2}
+    analysis = Analysis(rate, cepstra=1, filters=BANDS, low=20.0, high=rate / 2)
     if kind == WESPEAKER:
-        return MelTables(Analysis(**options, window_power=1), np.hamming)  # type: ignore[arg-type]
-    return MelTables(Analysis(**options))  # type: ignore[arg-type]
+        return MelTables(replace(analysis, window_power=1), np.hamming)
+    return MelTables(analysis)
 
 
 def kind_of(metadata: Mapping[str, str], given: str | None, name: object) -> str:
